@@ -1,0 +1,17 @@
+# Scrapes sagabus processes on this machine. `sagabus run` serves its metrics on port 9464;
+# `sagabus dev` gives each further service the next port. Ports with no service show as down.
+global:
+  scrape_interval: 2s
+
+scrape_configs:
+  - job_name: sagabus
+    static_configs:
+      - targets:
+          - 127.0.0.1:9464
+          - 127.0.0.1:9465
+          - 127.0.0.1:9466
+          - 127.0.0.1:9467
+          - 127.0.0.1:9468
+          - 127.0.0.1:9469
+          - 127.0.0.1:9470
+          - 127.0.0.1:9471
