@@ -1,0 +1,33 @@
+"""Loopback ports."""
+
+import contextlib
+import errno
+import socket
+
+from sagabus.broker.errors import BrokerError, PortInUseError
+
+HOST = "127.0.0.1"
+
+
+def free_ports(count: int) -> list[int]:
+    """Distinct loopback ports that nothing uses just now."""
+    with contextlib.ExitStack() as held:
+        return [held.enter_context(socket.create_server((HOST, 0))).getsockname()[1] for _ in range(count)]
+
+
+def require_free(port: int) -> None:
+    if not 0 < port < 65536:
+        raise BrokerError(f"Kafka cannot listen on port {port}. Choose a port from 1 to 65535.")
+    try:
+        socket.create_server((HOST, port)).close()
+    except OSError as error:
+        problem = f"Kafka cannot listen on {HOST}:{port}"
+        if error.errno == errno.EADDRINUSE:
+            raise PortInUseError(f"{problem}: the port is taken. Stop what uses it, or choose another port.") from None
+        raise BrokerError(f"{problem}: {error.strerror}. Choose another port.") from None
+
+
+def is_listening(port: int) -> bool:
+    with contextlib.suppress(OSError), socket.create_connection((HOST, port), timeout=1):
+        return True
+    return False

@@ -1,0 +1,63 @@
+"""Three Kafka nodes on loopback, set up as a production cluster would be."""
+
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Self
+
+from sagabus.broker import HOST, Broker, free_ports, new_cluster_id
+
+_NODE_IDS = (1, 2, 3)
+_REPLICATED = {
+    "default.replication.factor": 3,
+    "min.insync.replicas": 2,
+    "offsets.topic.replication.factor": 3,
+    "transaction.state.log.replication.factor": 3,
+    "transaction.state.log.min.isr": 2,
+}
+
+
+class Cluster:
+    """`brokers` maps node ids to nodes, each of which can be killed and started again on its own."""
+
+    def __init__(self, directory: Path, properties: Mapping[str, object] | None = None) -> None:
+        ports = iter(free_ports(2 * len(_NODE_IDS)))
+        controllers = {node: next(ports) for node in _NODE_IDS}
+        voters = ",".join(f"{node}@{HOST}:{port}" for node, port in controllers.items())
+        shared = {**_REPLICATED, "controller.quorum.voters": voters, **(properties or {})}
+        cluster_id = new_cluster_id()
+        self.brokers = {
+            node: Broker(
+                directory / f"node-{node}",
+                next(ports),
+                properties={**shared, "node.id": node},
+                controller_port=controllers[node],
+                cluster_id=cluster_id,
+            )
+            for node in _NODE_IDS
+        }
+
+    def __enter__(self) -> Self:
+        self.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.kill()
+
+    @property
+    def address(self) -> str:
+        return ",".join(broker.address for broker in self.brokers.values())
+
+    def start(self) -> None:
+        """Starts the nodes that do not run, all at once: none serves until a majority is up."""
+        try:
+            with ThreadPoolExecutor(len(self.brokers)) as pool:
+                list(pool.map(Broker.start, self.brokers.values()))
+        except BaseException:
+            self.kill()
+            raise
+
+    def kill(self) -> None:
+        # The last node of a clean shutdown would wait in vain for a quorum.
+        for broker in self.brokers.values():
+            broker.kill()
