@@ -1,0 +1,101 @@
+"""Settings, from arguments or from `SAGABUS_*` variables."""
+
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from pydantic import Field, FilePath, ImportString, SecretStr, ValidationError, field_validator, model_validator
+from pydantic_settings import BaseSettings, SettingsConfigDict
+
+from sagabus.errors import BadInput
+
+TokenCallback = Callable[[], str | Awaitable[str]]
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(
+        env_prefix="SAGABUS_", env_ignore_empty=True, hide_input_in_errors=True, str_strip_whitespace=True, frozen=True
+    )
+
+    brokers: str = "127.0.0.1:9092"
+    """Bootstrap addresses as `host:port`, separated by commas."""
+
+    namespace: str = Field("sagabus", pattern=r"^[A-Za-z0-9][A-Za-z0-9_-]{0,63}$")
+    """The first segment of every topic, group and transactional id."""
+
+    partitions: int | None = Field(None, ge=1, le=1024)
+    """Default: what the namespace has, or 4 for a new one. It caps the processes per service; more cost throughput."""
+
+    state_dir: Path = Path(".sagabus")
+    """Holds the local copies of tables. Losing it costs a restore from Kafka and nothing else."""
+
+    metrics_host: str = "127.0.0.1"
+
+    metrics_port: int | None = Field(None, ge=0, le=65535)
+    """Default: 9464, or a free port if that is taken. 0 is any free port."""
+
+    session_timeout: float = Field(10, ge=1, le=300)
+    """Seconds until a silent process loses its partitions. Too low, a pause moves them; too high, a crash stalls."""
+
+    tls: bool = False
+    tls_ca_file: FilePath | None = None
+    tls_cert_file: FilePath | None = None
+    tls_key_file: FilePath | None = None
+
+    sasl_mechanism: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "OAUTHBEARER"] | None = None
+    sasl_username: str | None = None
+    sasl_password: SecretStr | None = None
+    sasl_token: ImportString[TokenCallback] | None = Field(None, repr=False)
+    """For OAUTHBEARER: a function that returns a token, or its `module:name`."""
+
+    @classmethod
+    def load(cls, **given: Any) -> Self:
+        """The given values that are not None, over the environment's."""
+        try:
+            return cls(**{name: value for name, value in given.items() if value is not None})
+        except ValidationError as error:
+            problems = (
+                "".join(f"Setting {name} (SAGABUS_{str(name).upper()}): " for name in problem["loc"][:1])
+                + problem["msg"].removeprefix("Value error, ")
+                for problem in error.errors()
+            )
+            raise BadInput("\n".join(problems)) from None
+
+    @property
+    def addresses(self) -> list[tuple[str, int]]:
+        return _addresses(self.brokers)
+
+    @property
+    def encrypted(self) -> bool:
+        return self.tls or self.tls_ca_file is not None or self.tls_cert_file is not None
+
+    @field_validator("brokers")
+    @classmethod
+    def _check_brokers(cls, brokers: str) -> str:
+        _addresses(brokers)
+        return brokers
+
+    @model_validator(mode="after")
+    def _check_credentials(self) -> Self:
+        if self.sasl_mechanism == "OAUTHBEARER":
+            if self.sasl_token is None:
+                raise ValueError("OAUTHBEARER needs SAGABUS_SASL_TOKEN: the `module:name` of a function.")
+        elif self.sasl_mechanism:
+            if self.sasl_username is None or self.sasl_password is None:
+                raise ValueError(f"{self.sasl_mechanism} needs SAGABUS_SASL_USERNAME and SAGABUS_SASL_PASSWORD.")
+        elif self.sasl_username or self.sasl_password or self.sasl_token:
+            raise ValueError("Credentials are set without a mechanism. Set SAGABUS_SASL_MECHANISM.")
+        return self
+
+
+def _addresses(brokers: str) -> list[tuple[str, int]]:
+    addresses = []
+    for address in brokers.replace(",", " ").split():
+        host, _, port = address.rpartition(":")
+        if not host or not port.isdecimal() or int(port) > 65535 or "/" in host or "@" in host:
+            # The text is not repeated: an address with a scheme may hold a password.
+            raise ValueError("each address must be host:port, such as 127.0.0.1:9092, with no scheme.")
+        addresses.append((host.strip("[]"), int(port)))
+    if not addresses:
+        raise ValueError("give at least one host:port.")
+    return addresses

@@ -1,0 +1,1 @@
+"""What is written on topics: message classes, their JSON, their CloudEvents headers and where they go."""

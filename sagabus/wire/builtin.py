@@ -1,0 +1,120 @@
+"""The messages that sagabus itself sends."""
+
+import builtins
+from typing import Any, Literal, TypeVar
+
+from pydantic import BaseModel, ConfigDict
+
+from sagabus.wire.codec import decode, decode_value
+from sagabus.wire.messages import Command, Event, Failure, find_class
+
+T = TypeVar("T")
+
+REASON_LIMIT = 1000
+
+
+class Payload(BaseModel):
+    """A message or value as the JSON text that was written, so that no digit changes on its way to a reader."""
+
+    model_config = ConfigDict(frozen=True)
+
+    type: str = ""
+    text: str
+
+    def read(self, annotation: "builtins.type[T] | None" = None) -> "T | Any":
+        """As `annotation`; without one, as its message class if that is imported, or else as plain data."""
+        if annotation is None and self.type and (cls := find_class(self.type)):
+            return decode(cls, self.text.encode())
+        return decode_value(annotation or Any, self.text.encode())
+
+
+class Cause(BaseModel):
+    """The first thing that went wrong in a run."""
+
+    model_config = ConfigDict(frozen=True)
+
+    kind: Literal["failure", "error", "timeout", "deadline", "cancelled"]
+    step: str = ""
+    message: str = ""
+    payload: Payload | None = None
+
+    @property
+    def failure(self) -> Any:
+        """The failure or error event, typed if its class is imported."""
+        return self.payload.read() if self.payload else None
+
+
+class Lifecycle(Event):
+    saga: str
+    version: str
+
+
+class Started(Lifecycle, type="sagabus.started"):
+    pass
+
+
+class Stuck(Lifecycle, type="sagabus.stuck"):
+    step: str
+    reason: str
+
+
+class Completed(Lifecycle, type="sagabus.completed"):
+    result: Payload | None = None
+
+
+class Compensated(Lifecycle, type="sagabus.compensated"):
+    cause: Cause
+
+
+class Partial(Lifecycle, type="sagabus.partial"):
+    cause: Cause
+
+
+class Done(Event, type="sagabus.done"):
+    """The success of a command that declares no answer for it."""
+
+
+class Failed(Failure, type="sagabus.failed"):
+    """A failure with no class of its own: `raise Fail(...)`, a child that rolled back, or an operator's verdict."""
+
+    reason: str = ""
+    kinds: list[str] = []
+
+
+class Errored(Event, type="sagabus.error"):
+    """A handler raised or would not start, so the outcome is unknown."""
+
+    message: str = ""
+    kinds: list[str] = []
+    """The names of the exception's class and its bases."""
+    answers: list[str] = []
+    """The event types that the handler might have returned."""
+
+
+class Cancel(Command[Done | Failed], type="sagabus.cancel"):
+    """A parent's compensation of its child run."""
+
+
+class Release(Command, type="sagabus.release"):
+    """A parent has ended, and will not compensate this child any more."""
+
+
+class Fail(Exception):
+    """Raise it in a handler or a local step to say no. Like any failure, it promises that nothing was changed."""
+
+
+ANSWERS: dict[str, type[Event]] = {"sagabus.done": Done, "sagabus.failed": Failed, "sagabus.error": Errored}
+
+
+def kinds_of(error: BaseException) -> list[str]:
+    return [cls.__name__ for cls in type(error).__mro__[:-2]]
+
+
+def describe(error: BaseException) -> str:
+    return clip(f"{type(error).__name__}: {error}")
+
+
+def clip(text: str) -> str:
+    """Short enough for a header or a timeline, and valid UTF-8 whatever an exception put in it."""
+    short = text if len(text) <= REASON_LIMIT else text[: REASON_LIMIT - 1] + "…"
+    return short.encode(errors="replace").decode()

@@ -1,0 +1,132 @@
+"""A record that was read, with its headers at hand and its payload still unread."""
+
+from typing import Any, Self
+
+from sagabus.errors import BadInput, TooLarge
+from sagabus.wire import headers as h
+from sagabus.wire.codec import PAYLOAD_LIMIT, too_large
+from sagabus.wire.routing import KEY_LIMIT, check_key, digest
+
+# Numbers in headers are times in milliseconds or small counts.
+_MOST_DIGITS = 13
+# A compensation carries its original's answer in a header.
+_HEADERS_LIMIT = PAYLOAD_LIMIT + 64 * 1024
+_MOST_HEADERS = 1000
+
+
+class Envelope:
+    __slots__ = ("headers", "key", "offset", "partition", "suspect", "timestamp", "topic", "type", "value")
+
+    def __init__(
+        self,
+        topic: str,
+        partition: int,
+        offset: int,
+        timestamp: int,
+        key: bytes | None,
+        value: bytes | None,
+        headers: dict[str, bytes | None],
+    ) -> None:
+        self.topic = topic
+        self.partition = partition
+        self.offset = offset
+        self.timestamp = timestamp
+        self.key = key
+        self.value = value
+        self.headers = headers
+        self.type = (headers.get(h.TYPE) or b"").decode(errors="replace")
+        # An earlier owner of the partition may have begun to handle it.
+        self.suspect = False
+
+    def text(self, name: str) -> str:
+        value = self.headers.get(name)
+        return value.decode(errors="replace") if value else ""
+
+    def number(self, name: str) -> int:
+        value = self.headers.get(name)
+        if not value:
+            return 0
+        if not value.isdigit() or len(value) > _MOST_DIGITS:
+            raise BadInput(f"Header {name} must be a whole number of up to 13 digits, not {value[:40]!r}.")
+        return int(value)
+
+    def process_id(self) -> str:
+        return self._key_text(self.headers.get(h.PROCESS_ID) or self.key)
+
+    def routing_key(self) -> str:
+        return self._key_text(self.key or self.headers.get(h.PROCESS_ID))
+
+    def payload(self) -> bytes:
+        if not self.type:
+            raise BadInput("The record has no ce_type header. Set it to the message's type.")
+        if not self.value:
+            raise BadInput("The record's value is null or empty. Send a JSON object; {} if there are no fields.")
+        if len(self.value) > PAYLOAD_LIMIT:
+            raise too_large("The payload", len(self.value))
+        return self.value
+
+    def check_size(self) -> None:
+        """Before a record is stored or sent on whole: what fitted its topic may not fit the next."""
+        self.payload()
+        size = sum(map(len, self.headers)) + sum(map(len, filter(None, self.headers.values()))) + len(self.key or b"")
+        if size > _HEADERS_LIMIT or len(self.headers) > _MOST_HEADERS:
+            raise TooLarge(
+                f"The record has {len(self.headers):,} headers of {size:,} bytes, over the limit of {_MOST_HEADERS:,} "
+                f"or {_HEADERS_LIMIT:,} bytes. Send fewer."
+            )
+
+    def log_fields(self) -> dict[str, str]:
+        process_id = self.text(h.PROCESS_ID) or (self.key or b"").decode(errors="replace")
+        return {"process_id": process_id[:KEY_LIMIT], "transaction_id": self.text(h.TRANSACTION_ID)[:KEY_LIMIT]}
+
+    def identity(self) -> str:
+        """Equal for two deliveries of one event. Without a `ce_id`, each record is an event of its own."""
+        if id := self.text(h.ID):
+            return digest(self.text(h.SOURCE), id)
+        return digest(self.origin())
+
+    def origin(self) -> str:
+        return f"{self.topic} {self.partition} {self.offset} {self.timestamp}"
+
+    def restore_origin(self) -> None:
+        """Make a forwarded record look as it did where it was first read."""
+        try:
+            self.topic, *numbers = self.text(h.ORIGIN).split()
+            self.partition, self.offset, self.timestamp = map(int, numbers)
+        except ValueError:
+            raise BadInput("Only its own service writes to a `forwarded` topic. Use `commands`.") from None
+        del self.headers[h.ORIGIN]
+
+    def to_row(self) -> list[Any]:
+        headers = {name: _to_text(value) for name, value in self.headers.items()}
+        position = [self.topic, self.partition, self.offset, self.timestamp]
+        return [*position, _to_text(self.key), _to_text(self.value), headers]
+
+    @classmethod
+    def from_row(cls, row: list[Any]) -> Self:
+        topic, partition, offset, timestamp, key, value, headers = row
+        headers = {name: _to_bytes(text) for name, text in headers.items()}
+        return cls(topic, partition, offset, timestamp, _to_bytes(key), _to_bytes(value), headers)
+
+    @staticmethod
+    def _key_text(key: bytes | None) -> str:
+        if not key:
+            raise BadInput("The record's key is null or empty. Set it to the ProcessId.")
+        try:
+            return check_key(key.decode(), "The key")
+        except UnicodeDecodeError:
+            raise BadInput("The record's key is not UTF-8. Set it to the ProcessId, as text.") from None
+
+
+def record_size(key: bytes | None, value: bytes | None, headers: h.Headers) -> int:
+    """No less than the record takes in a batch of its own."""
+    return 100 + len(key or b"") + len(value or b"") + sum(10 + len(n.encode()) + len(v or b"") for n, v in headers)
+
+
+# Latin-1 maps each byte to one character, so any record survives being stored as JSON.
+def _to_text(data: bytes | None) -> str | None:
+    return None if data is None else data.decode("latin-1")
+
+
+def _to_bytes(text: str | None) -> bytes | None:
+    return None if text is None else text.encode("latin-1")

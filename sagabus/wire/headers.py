@@ -1,0 +1,98 @@
+"""The CloudEvents attributes and extensions that records carry as Kafka headers. docs/wire.md defines each."""
+
+from collections.abc import Collection, Iterable, Mapping
+from typing import Literal
+
+from sagabus.errors import BadInput, DefinitionError, TooLarge
+
+Headers = list[tuple[str, bytes | None]]
+Propagate = Collection[str] | Literal["all"]
+
+ID = "ce_id"
+SOURCE = "ce_source"
+TYPE = "ce_type"
+PROCESS_ID = "ce_processid"
+TRANSACTION_ID = "ce_transactionid"
+
+ATTEMPT = "ce_attempt"
+SENT = "ce_sent"
+EXPIRES = "ce_expires"
+NOT_BEFORE = "ce_notbefore"
+DEPTH = "ce_depth"
+REPLY_TO = "ce_replyto"
+UNDOES = "ce_undoes"
+ORIGINAL_TYPE = "ce_originaltype"
+ORIGINAL = "ce_original"
+
+# How an event stands to its transaction: one of the four values below.
+OUTCOME = "ce_outcome"
+SUCCESS, FAILURE, UNCERTAIN, INTERIM = b"success", b"failure", b"uncertain", b"interim"
+CHILD = "ce_child"
+STREAM = "ce_stream"
+
+# Where a forwarded record or a dead letter was first read: topic, partition, offset and timestamp.
+ORIGIN = "sagabus_origin"
+REASON = "sagabus_reason"
+
+TRACE_CONTEXT = ("traceparent", "tracestate")
+USER_LIMIT = 16 * 1024
+
+# Every TransactionId that a tracker gives out begins so.
+TRACKED = "saga:"
+
+_SPEC_VERSION = ("ce_specversion", b"1.0")
+_CONTENT_TYPE = ("content-type", b"application/json")
+_RESERVED = ("ce_", "sagabus_", "content-type")
+
+
+def source_of(namespace: str, service: str) -> bytes:
+    return f"/{namespace}/{service}".encode()
+
+
+def cloud_event(source: bytes, id: str, type: str, process_id: str, transaction_id: str) -> Headers:
+    return [
+        _SPEC_VERSION,
+        _CONTENT_TYPE,
+        (SOURCE, source),
+        (ID, id.encode()),
+        (TYPE, type.encode()),
+        (PROCESS_ID, process_id.encode()),
+        (TRANSACTION_ID, transaction_id.encode()),
+    ]
+
+
+def user_headers(headers: Mapping[str, bytes | None]) -> dict[str, str]:
+    return {
+        name: value.decode(errors="replace")
+        for name, value in headers.items()
+        if value is not None and not name.startswith(_RESERVED)
+    }
+
+
+def propagated(headers: Mapping[str, bytes | None], policy: Propagate) -> dict[str, str]:
+    """The headers that go on to the next hop. Trace context always does."""
+    if not policy and "traceparent" not in headers:
+        return {}
+    kept = user_headers(headers)
+    if policy != "all":
+        kept = {name: value for name, value in kept.items() if name in policy or name in TRACE_CONTEXT}
+    return check_user_headers(kept)
+
+
+def check_user_headers(headers: dict[str, str]) -> dict[str, str]:
+    for name, value in headers.items():
+        if not isinstance(name, str) or not isinstance(value, str) or name.startswith(_RESERVED):
+            raise BadInput(f"Header {name!r} must be text with a text value, and not begin with {_RESERVED}.")
+    if (size := sum(len(name.encode()) + len(value.encode()) for name, value in headers.items())) > USER_LIMIT:
+        raise TooLarge(f"The headers are {size:,} bytes, over the limit of {USER_LIMIT:,}. Move data to the payload.")
+    return headers
+
+
+def check_policy(policy: Propagate, where: str) -> Propagate:
+    if isinstance(policy, str) and policy != "all":
+        raise DefinitionError(f'{where}: `propagate` is "all" or a list of header names. Write ["{policy}"].')
+    return policy
+
+
+def encoded(headers: Mapping[str, str]) -> Iterable[tuple[str, bytes]]:
+    return [(name, value.encode()) for name, value in headers.items()]

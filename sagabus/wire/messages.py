@@ -1,0 +1,159 @@
+"""The base classes of messages, and what each class knows about its place on the wire."""
+
+import builtins
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from decimal import Decimal
+from types import NoneType, UnionType
+from typing import Any, ClassVar, Generic, Union, get_args, get_origin
+
+from pydantic import BaseModel, ConfigDict, Secret, SecretBytes, SecretStr
+from typing_extensions import TypeVar
+
+from sagabus.errors import DefinitionError
+
+NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,79}")
+TYPE = re.compile(rf"{NAME.pattern}(\.[\w-]{{1,80}}){{1,8}}")
+BUILT_IN = "sagabus"
+
+Answer = TypeVar("Answer", default=None, covariant=True)
+
+
+@dataclass(frozen=True, slots=True)
+class Spec:
+    type: str
+    service: str
+    is_command: bool
+    is_failure: bool
+    key: str | None
+    answers: tuple["builtins.type[Event]", ...]
+
+
+class Message(BaseModel):
+    model_config = ConfigDict(
+        frozen=True, allow_inf_nan=False, validate_by_name=True, ser_json_bytes="base64", val_json_bytes="base64"
+    )
+
+    # None on a class without `type=`, which only shares fields.
+    __wire__: ClassVar[Spec | None] = None
+
+    def __init_subclass__(cls, type: str | None = None, key: str | None = None, **rest: Any) -> None:
+        super().__init_subclass__(**rest)
+
+    @classmethod
+    def __pydantic_init_subclass__(cls, type: str | None = None, key: str | None = None, **rest: Any) -> None:
+        cls.__wire__ = None if type is None else _describe(cls, type, key)
+
+
+class Event(Message):
+    """Something that happened: `class CardCharged(Event, type="payments.charged")`."""
+
+
+class Failure(Event):
+    """An answer by which a participant says no, and promises that it changed nothing."""
+
+
+class Command(Message, Generic[Answer]):
+    """A request, with its answers: `class Charge(Command[Charged | Declined], type="payments.charge")`.
+
+    `key="field"` routes it by that field, which makes its participant the single writer for each value.
+    """
+
+
+def spec_of(cls: type) -> Spec:
+    spec: Spec | None = getattr(cls, "__wire__", None)
+    if spec is None:
+        raise DefinitionError(
+            f"{getattr(cls, '__name__', cls)} is not a message class with a type. "
+            'Derive it from Command or Event, and give it `type="service.name"`.'
+        )
+    return spec
+
+
+def is_message(annotation: Any, kind: type[Message] = Message) -> bool:
+    return isinstance(annotation, type) and issubclass(annotation, kind) and annotation.__wire__ is not None
+
+
+def members(annotation: Any) -> tuple[Any, ...]:
+    """The alternatives of a union, or the annotation alone. `None` comes back as `NoneType`."""
+    if get_origin(annotation) in (Union, UnionType):
+        return get_args(annotation)
+    return (NoneType if annotation is None else annotation,)
+
+
+def find_class(type_name: str) -> type[Message] | None:
+    """The imported class of a wire type, for readers that declare none: the client and the command line."""
+    found, waiting = None, [Message]
+    for cls in waiting:
+        waiting.extend(cls.__subclasses__())
+        if cls.__wire__ and cls.__wire__.type == type_name:
+            found = cls
+    return found
+
+
+def leaves(annotation: Any, seen: set[type] | None = None) -> Iterator[Any]:
+    """Every type within an annotation, through containers and the fields of models and dataclasses."""
+    seen = set() if seen is None else seen
+    yield get_origin(annotation) or annotation
+    inner = list(get_args(annotation))
+    if isinstance(annotation, type) and annotation not in seen:
+        seen.add(annotation)
+        if issubclass(annotation, BaseModel):
+            inner += [field.annotation for field in annotation.model_fields.values()]
+        else:
+            inner += getattr(annotation, "__annotations__", {}).values()
+    for part in inner:
+        yield from leaves(part, seen)
+
+
+def holds_decimals(annotation: Any) -> bool:
+    return any(leaf is Decimal for leaf in leaves(annotation))
+
+
+def check_survives(model: type[BaseModel]) -> None:
+    """Refuse a model whose JSON would not give its values back."""
+    for leaf in leaves(model):
+        if leaf in (SecretStr, SecretBytes, Secret):
+            raise DefinitionError(
+                f"{model.__name__} holds a {leaf.__name__}, which would be written as asterisks. "
+                "Send a reference to the secret, or use a plain `str`."
+            )
+        if isinstance(leaf, type) and issubclass(leaf, BaseModel):
+            for name, field in leaf.model_fields.items():
+                written, read = field.serialization_alias or name, field.validation_alias or name
+                if field.exclude or (isinstance(read, str) and written not in (read, name)):
+                    raise DefinitionError(
+                        f'{model.__name__}: field "{name}" of {leaf.__name__} would not be read back as it was '
+                        "written. Remove its `exclude`, or give it one alias for both directions."
+                    )
+
+
+def _describe(cls: type[Message], type_name: str, key: str | None) -> Spec:
+    if not isinstance(type_name, str) or not TYPE.fullmatch(type_name):
+        raise DefinitionError(
+            f'{cls.__name__}: type {type_name!r} is malformed. Write "service.name", such as "payments.charge".'
+        )
+    service = type_name.partition(".")[0]
+    if service == BUILT_IN and not cls.__module__.startswith("sagabus."):
+        raise DefinitionError(f'{cls.__name__}: the service "{BUILT_IN}" is reserved. Name your own.')
+    is_command = issubclass(cls, Command)
+    if key is not None and not (is_command and key in cls.model_fields):
+        raise DefinitionError(f'{cls.__name__}: `key="{key}"` must name a field of a command.')
+    check_survives(cls)
+    return Spec(type_name, service, is_command, issubclass(cls, Failure), key, _answers(cls))
+
+
+def _answers(cls: type[Message]) -> tuple[type[Event], ...]:
+    for base in cls.__mro__:
+        generic = getattr(base, "__pydantic_generic_metadata__", {})
+        if generic.get("origin") is Command:
+            answers = tuple(answer for answer in members(generic["args"][0]) if answer is not NoneType)
+            for answer in answers:
+                if not is_message(answer, Event):
+                    raise DefinitionError(
+                        f"{cls.__name__}: the answer {answer!r} is not an Event or Failure class with a `type=`. "
+                        "Define each answer before its command."
+                    )
+            return answers
+    return ()

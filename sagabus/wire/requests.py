@@ -1,0 +1,166 @@
+"""What a client asks of a running service, and the replies. They travel on `queries`, `repairs` and `replies`."""
+
+from typing import Any, Literal, NamedTuple, Self, TypeVar
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from sagabus.errors import BadInput
+from sagabus.wire.builtin import REASON_LIMIT, Cause, Payload
+from sagabus.wire.messages import Command, Event
+
+T = TypeVar("T")
+
+Status = Literal["running", "compensating", "stuck", "completed", "compensated", "partial"]
+Ending = Literal["completed", "compensated", "partial"]
+Action = Literal["cancel", "pause", "retry", "resolve"]
+
+
+class ReplyTo(NamedTuple):
+    """The `ce_replyto` header: who should reply, on which partition of its `replies`, under which key."""
+
+    service: str
+    partition: int
+    key: str
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        parts = text.split(" ")
+        if len(parts) != 3 or not parts[1].isdecimal() or len(text) > 200:
+            raise BadInput(f'Header ce_replyto must be "SERVICE PARTITION KEY", not {text[:40]!r}.')
+        return cls(parts[0], int(parts[1]), parts[2])
+
+
+class AwaitEnd(Command, type="sagabus.await"):
+    """Reply with the outcome once there is one, and meanwhile with `Waiting`."""
+
+
+class Show(Command, type="sagabus.show"):
+    since: int = Field(0, ge=0)
+    """The first timeline entry wanted."""
+
+
+class ListRuns(Command, type="sagabus.list"):
+    model_config = ConfigDict(extra="forbid")
+
+    status: Status | None = None
+    step: str | None = None
+    version: str | None = None
+    """A whole version, or a line such as "1.2"."""
+    overdue: bool = False
+    prefix: str = ""
+    started_before: int | None = None
+    after: str = ""
+    limit: int = Field(100, ge=1, le=1000)
+
+
+class CountRuns(Command, type="sagabus.count"):
+    pass
+
+
+class ReadState(Command, type="sagabus.read-state"):
+    pass
+
+
+class Repair(Command, type="sagabus.repair"):
+    action: Action
+    who: str = Field("", max_length=200)
+    why: str = Field("", max_length=REASON_LIMIT)
+    step: str | None = None
+    item: int | None = None
+    verdict: Literal["done", "failed"] = "done"
+    answer: Payload | None = None
+
+
+class Outcome(Event, type="sagabus.outcome"):
+    """How a run ended."""
+
+    status: Ending
+    payload: Payload | None = None
+    cause: Cause | None = None
+
+    @property
+    def result(self) -> Any:
+        """What the saga's `result` function returned: an event as its class, anything else as plain data."""
+        return self.payload.read() if self.payload else None
+
+    def result_as(self, annotation: type[T]) -> T:
+        if self.payload is None:
+            raise BadInput(f"The run ended {self.status} with no result.")
+        return self.payload.read(annotation)
+
+
+class Waiting(Event, type="sagabus.waiting"):
+    pass
+
+
+class Rejected(Event, type="sagabus.rejected"):
+    kind: Literal["not-found", "conflict", "refused", "bad-input"]
+    message: str
+
+
+class Entry(BaseModel):
+    """One line of a run's timeline."""
+
+    at: int
+    """Milliseconds since 1970, by the tracker's clock."""
+    kind: str
+    step: str = ""
+    item: int = 0
+    type: str = ""
+    detail: str = ""
+    transaction_id: str = ""
+    payload: Payload | None = None
+
+
+class Pending(BaseModel):
+    """Something that a run is waiting for."""
+
+    step: str
+    item: int = 0
+    kind: Literal["command", "compensation", "wait", "sleep"]
+    transaction_id: str = ""
+    attempt: int = 0
+    since: int
+    due: int | None = None
+    overdue: bool = False
+    stuck: str = ""
+
+
+class RunSummary(BaseModel):
+    saga: str
+    process_id: str
+    version: str
+    status: Status
+    started: int
+    ended: int | None = None
+    steps: list[str] = []
+    """The steps that the run is at."""
+    overdue: bool = False
+    paused: bool = False
+    stuck: str = ""
+    """Why it is stuck."""
+
+
+class RunStatus(RunSummary, Event, type="sagabus.status"):
+    cause: Cause | None = None
+    result: Payload | None = None
+    pending: list[Pending] = []
+    kept_events: int = 0
+    """Events that wait for a later step, or for a repair."""
+    timeline: list[Entry] = []
+    entries: int = 0
+    """The length of the whole timeline, of which one reply may hold a part."""
+
+
+class RunPage(Event, type="sagabus.page"):
+    runs: list[RunSummary]
+    after: str | None = None
+    """Where the next page begins; None after the last."""
+
+
+class RunCounts(Event, type="sagabus.counts"):
+    counts: dict[str, int]
+
+
+class State(Event, type="sagabus.state"):
+    payload: Payload | None = None

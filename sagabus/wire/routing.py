@@ -1,0 +1,64 @@
+"""Which topic and which partition a record goes to."""
+
+import hashlib
+import struct
+from functools import lru_cache
+from typing import Literal
+
+from sagabus.errors import BadInput
+from sagabus.wire.messages import BUILT_IN, Message, Spec
+
+KEY_LIMIT = 512
+
+Channel = Literal["commands", "events", "state", "dead", "forwarded", "queries", "repairs", "replies", "meta"]
+
+
+def topic_name(namespace: str, service: str, channel: Channel) -> str:
+    return f"{namespace}.{service}.{channel}"
+
+
+def home_of(spec: Spec, sender: str) -> tuple[str, Channel]:
+    """A message goes to the service that its type names; a built-in event stays with its sender."""
+    return sender if spec.service == BUILT_IN else spec.service, "commands" if spec.is_command else "events"
+
+
+def routing_key(message: Message, spec: Spec, process_id: str) -> str:
+    if spec.key is None:
+        return process_id
+    return key_from(message, spec.key)
+
+
+def key_from(message: Message, field: str) -> str:
+    value = getattr(message, field)
+    return check_key("" if value is None else str(value), f'Field "{field}" of {type(message).__name__}, its key,')
+
+
+def check_key(key: str, what: str = "The ProcessId") -> str:
+    # Printable text only: keys appear in headers and logs, and NUL separates the parts of a row's key.
+    if not isinstance(key, str) or not key:
+        raise BadInput(f"{what} must be text that is not empty.")
+    if not key.isprintable() and any(ord(c) < 0x20 or 0x7F <= ord(c) < 0xA0 or 0xD800 <= ord(c) < 0xE000 for c in key):
+        raise BadInput(f"{what} {key[:40]!r} holds a control character. Remove it.")
+    if len(key) * 4 > KEY_LIMIT and len(key.encode()) > KEY_LIMIT:
+        raise BadInput(f"{what} is {len(key.encode()):,} bytes, over the limit of {KEY_LIMIT}. Use a shorter one.")
+    return key
+
+
+def digest(*parts: str) -> str:
+    """96 bits that name these parts, in 24 characters."""
+    return hashlib.blake2s("\0".join(parts).encode(), digest_size=12).hexdigest()
+
+
+@lru_cache(maxsize=16384)
+def key_hash(key: bytes) -> int:
+    """The murmur2 of Kafka's Java client, without its sign bit. The partition is this modulo their count."""
+    mask, m = 0xFFFFFFFF, 0x5BD1E995
+    words, tail = divmod(len(key), 4)
+    h = 0x9747B28C ^ len(key)
+    for word in struct.unpack_from(f"<{words}I", key):
+        word = word * m & mask
+        h = (h * m ^ (word ^ word >> 24) * m) & mask
+    if tail:
+        h = (h ^ int.from_bytes(key[-tail:], "little")) * m & mask
+    h = (h ^ h >> 13) * m & mask
+    return (h ^ h >> 15) & 0x7FFFFFFF
