@@ -1,0 +1,1 @@
+"""Topics, transactions and groups, behind one interface: on Kafka, and in memory."""

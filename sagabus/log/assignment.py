@@ -1,0 +1,21 @@
+"""How a group shares partitions: evenly, moving as few as it can, and never from under a holder."""
+
+from collections.abc import Collection, Mapping
+
+
+def assign(partitions: int, held: Mapping[str, Collection[int]]) -> dict[str, list[int]]:
+    """A partition that must move is given to nobody until its holder has released it and asks again."""
+    members = sorted(held, key=lambda member: (-len(held[member]), member))
+    share, extra = divmod(partitions, len(members))
+    quotas = {member: share + (rank < extra) for rank, member in enumerate(members)}
+    free = set(range(partitions))
+    assigned = {}
+    for member in members:
+        holding = sorted(free.intersection(held[member]))
+        free.difference_update(holding)
+        assigned[member] = holding[: quotas[member]]
+    for member in members:
+        taken = sorted(free)[: quotas[member] - len(assigned[member])]
+        free.difference_update(taken)
+        assigned[member] += taken
+    return assigned

@@ -1,0 +1,126 @@
+"""The interface that both logs implement, and that tests/log/test_conformance.py holds them to."""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from sagabus.errors import Unavailable
+from sagabus.wire.headers import Headers
+
+TopicPartition = tuple[str, int]
+Outgoing = tuple[bytes | None, bytes | None, Headers]
+"""A record's key, value and headers."""
+
+
+class Fenced(Unavailable):
+    """Another writer has taken this transactional id."""
+
+
+class OutOfRange(Unavailable):
+    """A reader's position is not in the partition any more, or not yet."""
+
+
+@dataclass(frozen=True)
+class TopicSpec:
+    name: str
+    partitions: int
+    config: Mapping[str, str]
+
+
+@dataclass(frozen=True)
+class TopicInfo:
+    partitions: int
+    id: str
+    """Differs between a topic and a later one of the same name."""
+    max_bytes: int
+    cleanup_policy: str
+
+
+class Record(Protocol):
+    @property
+    def offset(self) -> int: ...
+    @property
+    def timestamp(self) -> int: ...
+    @property
+    def key(self) -> bytes | None: ...
+    @property
+    def value(self) -> bytes | None: ...
+    @property
+    def headers(self) -> Headers: ...
+
+
+class Writer(Protocol):
+    async def write(self, records: Mapping[TopicPartition, Sequence[Outgoing]]) -> dict[TopicPartition, int]:
+        """Write the records, in one transaction if the writer has an id; return each partition's last offset.
+
+        After any error the writer is spent, and the records may or may not be committed.
+        """
+
+    def close(self) -> None: ...
+
+
+class Reader(Protocol):
+    """Reads committed records, one fetch ahead of its caller."""
+
+    positions: dict[TopicPartition, int]
+    """The next offset after what was taken. It passes markers and aborted records too."""
+
+    def take(self) -> list[tuple[TopicPartition, Sequence[Record]]]:
+        """What has arrived, without waiting."""
+
+    def lag(self) -> int:
+        """Offsets between the positions and the ends that were last seen."""
+
+    def close(self) -> None: ...
+
+
+class Membership(Protocol):
+    """A place in a group that shares one topic's partitions. A partition moves only after its holder releases it."""
+
+    assigned: frozenset[int]
+    term: int
+    """Rises when the group has dropped this member: others may have owned its partitions since."""
+    error: Exception | None
+
+    def alive(self) -> bool:
+        """Whether the group cannot yet have given this member's partitions to another."""
+
+    def release(self, partition: int) -> None: ...
+
+    def report(self, offsets: Mapping[TopicPartition, int]) -> None:
+        """Offsets for lag tools. Nothing reads them back."""
+
+    async def leave(self) -> None: ...
+
+
+class Log(Protocol):
+    def now(self) -> int:
+        """Milliseconds since 1970."""
+
+    def unique(self) -> str:
+        """An id that nobody else has."""
+
+    async def partition_counts(self) -> dict[str, int]:
+        """Of every topic that can be seen."""
+
+    async def describe(self, topics: Collection[str]) -> dict[str, TopicInfo]:
+        """Those of the topics that exist."""
+
+    async def create(self, topics: Collection[TopicSpec]) -> None:
+        """Create those that do not exist."""
+
+    async def starts(self, partitions: Collection[TopicPartition]) -> dict[TopicPartition, int]: ...
+
+    async def ends(self, partitions: Collection[TopicPartition]) -> dict[TopicPartition, int]:
+        """High watermarks: they count the records of open transactions too."""
+
+    async def writer(self, transactional_id: str | None = None) -> Writer:
+        """With an id, this fences every earlier writer of that id and settles its transaction."""
+
+    def reader(self, positions: Mapping[TopicPartition, int], notify: Callable[[], None]) -> Reader:
+        """`notify` is called whenever `take` has something new to return or to raise."""
+
+    def join(self, group: str, topic: str, partitions: int, notify: Callable[[], None]) -> Membership:
+        """`notify` is called when the assignment, the term, the error or being alive may have changed."""
+
+    async def close(self) -> None: ...

@@ -1,0 +1,66 @@
+"""Opening one connection to one broker, with TLS and SASL."""
+
+import inspect
+import logging
+import ssl
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from aiokafka import errors
+from aiokafka.abc import AbstractTokenProvider
+from aiokafka.conn import create_conn
+
+from sagabus.errors import Refused
+from sagabus.settings import Settings, TokenCallback
+
+# At debug level aiokafka logs every request whole: passwords, tokens and payloads.
+logging.getLogger("aiokafka.conn").setLevel(logging.WARNING)
+
+
+class _Tokens(AbstractTokenProvider):  # type: ignore[misc]
+    def __init__(self, callback: TokenCallback) -> None:
+        self._callback = callback
+
+    async def token(self) -> str:
+        token = self._callback()
+        return await token if inspect.isawaitable(token) else token
+
+
+async def connect(settings: Settings, host: str, port: int, timeout: float) -> Any:
+    security = ("SASL_" if settings.sasl_mechanism else "") + ("SSL" if settings.encrypted else "PLAINTEXT")
+    files = settings.tls_ca_file, settings.tls_cert_file, settings.tls_key_file
+    try:
+        return await create_conn(
+            host,
+            port,
+            client_id="sagabus",
+            request_timeout_ms=1000 * timeout,
+            security_protocol=security,
+            ssl_context=_tls_context(*files) if settings.encrypted else None,
+            sasl_mechanism=settings.sasl_mechanism,
+            sasl_plain_username=settings.sasl_username,
+            sasl_plain_password=settings.sasl_password and settings.sasl_password.get_secret_value(),
+            sasl_oauth_token_provider=settings.sasl_token and _Tokens(settings.sasl_token),
+        )
+    except (errors.SaslAuthenticationFailed, errors.UnsupportedSaslMechanismError, errors.IllegalSaslStateError) as e:
+        raise Refused(
+            f"The broker at {host}:{port} refused {settings.sasl_mechanism} authentication ({type(e).__name__}). "
+            "Check SAGABUS_SASL_MECHANISM, and the user name and password or the token."
+        ) from None
+    except ssl.SSLCertVerificationError as error:
+        raise Refused(
+            f"The certificate of the broker at {host}:{port} is not trusted: {error.verify_message}. "
+            "Set SAGABUS_TLS_CA_FILE to the authority that signed it."
+        ) from None
+
+
+@cache
+def _tls_context(ca_file: Path | None, cert_file: Path | None, key_file: Path | None) -> ssl.SSLContext:
+    try:
+        context = ssl.create_default_context(cafile=ca_file)
+        if cert_file:
+            context.load_cert_chain(cert_file, key_file)
+    except ssl.SSLError as error:
+        raise Refused(f"A SAGABUS_TLS_* file cannot be read ({error.reason}). Each must be in PEM form.") from None
+    return context

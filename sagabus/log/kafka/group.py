@@ -1,0 +1,167 @@
+"""Membership of a consumer group, with partitions handed over only after their holder has released them."""
+
+import asyncio
+import contextlib
+import logging
+import time
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import orjson
+from aiokafka.coordinator.protocol import ConsumerProtocolMemberAssignment, ConsumerProtocolMemberMetadata
+from aiokafka.protocol.commit import OffsetCommitRequest
+from aiokafka.protocol.group import HeartbeatRequest, JoinGroupRequest, LeaveGroupRequest, SyncGroupRequest
+
+from sagabus.errors import Refused, Unavailable
+from sagabus.log.assignment import assign
+from sagabus.log.base import TopicPartition
+from sagabus.log.kafka.cluster import GROUP, Cluster, by_topic, check
+from sagabus.settings import Settings
+
+logger = logging.getLogger("sagabus")
+
+_PROTOCOL = "sagabus-1"
+_OLD_GENERATION, _UNKNOWN_MEMBER, _BAD_TIMEOUT, _REBALANCING, _ID_REQUIRED = 22, 25, 26, 27, 79
+# Members hear of a rebalance at their next heartbeat, and a handover takes two rebalances.
+_HEARTBEAT = 0.4
+_REPORT_EVERY = 5
+
+
+class KafkaMembership:
+    def __init__(self, settings: Settings, group: str, topic: str, partitions: int, notify: Callable[[], None]) -> None:
+        self.assigned: frozenset[int] = frozenset()
+        self.term = 0
+        self.error: Exception | None = None
+        self._timeout = settings.session_timeout
+        # A join is answered only when every member has joined, or has been waited for in vain.
+        self._joins = Cluster(settings, self._timeout + 5)
+        # A coordinator that hangs must be given up in time to reach its successor.
+        self._beats = Cluster(settings, max(1, self._timeout / 3))
+        self._group, self._topic, self._partitions = group, topic, partitions
+        self._notify = notify
+        self._member, self._generation = "", -1
+        self._held: set[int] = set()
+        self._must_join = True
+        self._released = asyncio.Event()
+        self._lease = 0.0
+        self._offsets: dict[TopicPartition, int] = {}
+        self._reported = 0.0
+        self._task = asyncio.create_task(self._stay())
+
+    def alive(self) -> bool:
+        return time.monotonic() < self._lease
+
+    def release(self, partition: int) -> None:
+        if partition in self._held and partition not in self.assigned:
+            self._held.remove(partition)
+            self._must_join = True
+            self._released.set()
+
+    def report(self, offsets: Mapping[TopicPartition, int]) -> None:
+        self._offsets.update(offsets)
+
+    async def leave(self) -> None:
+        self._task.cancel()
+        await asyncio.wait([self._task])
+        self._beats.close()  # drops a request that the task left unanswered
+        with contextlib.suppress(Unavailable, Refused):
+            if self._member:
+                await self._report()
+                await self._send(self._beats, LeaveGroupRequest(self._group, self._member))
+        self._joins.close()
+        self._beats.close()
+
+    async def _stay(self) -> None:
+        complained = False
+        while True:
+            try:
+                await (self._join() if self._must_join else self._heartbeat())
+                complained = False
+            except Unavailable as error:
+                self._joins.forget_routes()
+                self._beats.forget_routes()
+                if self._member and not self.alive() and not complained:
+                    logger.warning("Group %s cannot be reached, so its work waits. %s", self._group, error)
+                    complained = True
+                await asyncio.sleep(0.1)
+            except Exception as error:
+                self.error = error
+                return self._notify()
+
+    async def _heartbeat(self) -> None:
+        sent = time.monotonic()
+        request = HeartbeatRequest(self._group, self._generation, self._member)
+        if self._accepted((await self._send(self._beats, request)).error_code):
+            self._renew(sent)
+            if sent > self._reported + _REPORT_EVERY:
+                await self._report()
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(min(_HEARTBEAT, self._timeout / 4)):
+                    await self._released.wait()
+
+    async def _join(self) -> None:
+        self._released.clear()
+        holding = ConsumerProtocolMemberMetadata(0, [self._topic], orjson.dumps(sorted(self._held))).encode()
+        ms = int(1000 * self._timeout)
+        request = JoinGroupRequest(self._group, ms, ms, self._member, None, "consumer", [(_PROTOCOL, holding)])
+        joined = await self._send(self._joins, request)
+        if joined.error_code == _ID_REQUIRED:
+            self._member = joined.member_id
+        elif self._accepted(joined.error_code):
+            self._member, self._generation = joined.member_id, joined.generation_id
+            await self._sync(self._share_out(joined.members) if joined.leader_id == self._member else [])
+
+    async def _sync(self, shares: list[tuple[str, bytes]]) -> None:
+        sent = time.monotonic()
+        synced = await self._send(
+            self._joins, SyncGroupRequest(self._group, self._generation, self._member, None, shares)
+        )
+        if self._accepted(synced.error_code):
+            share = ConsumerProtocolMemberAssignment.decode(synced.member_assignment)
+            self.assigned = frozenset(each.partition for each in share.partitions())
+            self._held |= self.assigned
+            self._must_join = self._released.is_set()
+            self._renew(sent)
+            self._notify()
+
+    def _share_out(self, members: list[Any]) -> list[tuple[str, bytes]]:
+        held = {
+            member: orjson.loads(ConsumerProtocolMemberMetadata.decode(data).user_data) for member, *_, data in members
+        }
+        return [
+            (member, ConsumerProtocolMemberAssignment(0, [(self._topic, share)], b"").encode())
+            for member, share in assign(self._partitions, held).items()
+        ]
+
+    def _accepted(self, code: int) -> bool:
+        if code == _BAD_TIMEOUT:
+            raise Refused(
+                f"The broker refuses a session timeout of {self._timeout:g} s. Set SAGABUS_SESSION_TIMEOUT within its "
+                "group.min.session.timeout.ms and group.max.session.timeout.ms."
+            )
+        if code == _UNKNOWN_MEMBER:
+            self._member, self._lease, self.assigned = "", 0.0, frozenset()
+            self._held.clear()
+            self._offsets.clear()
+            self.term += 1
+            self._notify()
+        if code in (_UNKNOWN_MEMBER, _OLD_GENERATION, _REBALANCING):
+            self._must_join = True
+            return False
+        check(code, f'group "{self._group}"')
+        return True
+
+    def _renew(self, sent: float) -> None:
+        # Counted from before the request, so the lease ends no later than the coordinator's own timer.
+        was_alive, self._lease = self.alive(), sent + self._timeout
+        if not was_alive:
+            self._notify()
+
+    async def _report(self) -> None:
+        offsets, self._offsets, self._reported = self._offsets, {}, time.monotonic()
+        if offsets:
+            topics = by_topic((topic, (number, offset, "")) for (topic, number), offset in offsets.items())
+            await self._send(self._beats, OffsetCommitRequest(self._group, self._generation, self._member, -1, topics))
+
+    async def _send(self, cluster: Cluster, request: Any) -> Any:
+        return await cluster.send(await cluster.coordinator(GROUP, self._group), request)

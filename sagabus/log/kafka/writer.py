@@ -1,0 +1,130 @@
+"""Writing records: one transaction per call, or plain idempotent writes."""
+
+import asyncio
+import time
+from collections import deque
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+from aiokafka.protocol.produce import ProduceRequest
+from aiokafka.protocol.transaction import AddPartitionsToTxnRequest, EndTxnRequest, InitProducerIdRequest
+from aiokafka.record.default_records import DefaultRecordBatchBuilder
+
+from sagabus.errors import Unavailable
+from sagabus.log.base import Outgoing, TopicPartition
+from sagabus.log.kafka.cluster import REQUEST_TIMEOUT, TRANSACTION, Cluster, Passing, by_topic, check
+
+TRANSACTION_TIMEOUT = 30
+# Under Kafka's default limit of 1 MiB, so that a topic which sagabus did not create takes a full batch too.
+BATCH_BYTES = 900_000
+SEQUENCES = 2**31
+
+_ALL_REPLICAS = -1
+_NOT_ATTEMPTED, _DUPLICATE = 55, 46
+_MAGIC, _UNCOMPRESSED, _LZ4 = 2, 0, 3
+# Compressing a few records saves less than it costs.
+_COMPRESS_FROM = 16
+
+
+class _Batch(NamedTuple):
+    data: bytes
+    records: int
+
+
+class KafkaWriter:
+    def __init__(self, cluster: Cluster, transactional_id: str | None) -> None:
+        self._cluster = cluster
+        self._id = transactional_id
+        self._producer = self._epoch = -1
+        self._sequences: dict[TopicPartition, int] = {}
+        self._spent = False
+        # After a broken connection the first request may still arrive. If a second EndTxn had been sent meanwhile,
+        # the late one would commit part of the next transaction. So a transactional writer gives up instead.
+        self._retry_on = Passing if transactional_id else Unavailable
+
+    async def start(self) -> None:
+        await self._cluster.insist(self._initialise)
+
+    async def write(self, records: Mapping[TopicPartition, Sequence[Outgoing]]) -> dict[TopicPartition, int]:
+        if self._spent:
+            raise Unavailable("This writer had an error. Start another.")
+        self._spent = True
+        batches = {partition: self._pack(partition, each) for partition, each in records.items() if each}
+        offsets: dict[TopicPartition, int] = {}
+        if self._id and batches:
+            await self._cluster.insist(partial(self._enlist, list(batches)))
+        while batches:
+            await self._cluster.insist(partial(self._produce, batches, offsets), self._retry_on)
+        # Only here, once every batch is acknowledged: Kafka would commit a transaction that lost one.
+        if self._id and offsets:
+            await self._cluster.insist(self._commit)
+        self._spent = False
+        return offsets
+
+    def close(self) -> None:
+        self._spent = True
+        self._cluster.close()
+
+    def _pack(self, partition: TopicPartition, records: Sequence[Outgoing]) -> deque[_Batch]:
+        batches: deque[_Batch] = deque()
+        now, first = int(time.time() * 1000), 0
+        while first < len(records):
+            sequence, count = self._sequences.get(partition, 0), 0
+            codec = _LZ4 if len(records) - first >= _COMPRESS_FROM else _UNCOMPRESSED
+            builder = DefaultRecordBatchBuilder(
+                _MAGIC, codec, self._id is not None, self._producer, self._epoch, sequence, BATCH_BYTES
+            )
+            append = builder.append
+            for key, value, headers in records[first:] if first else records:
+                if append(count, now, key, value, headers) is None:
+                    break
+                count += 1
+            batches.append(_Batch(builder.build(), count))
+            self._sequences[partition] = (sequence + count) % SEQUENCES
+            first += count
+        return batches
+
+    async def _initialise(self) -> None:
+        request = InitProducerIdRequest(self._id, 1000 * TRANSACTION_TIMEOUT)
+        response = await (self._to_coordinator(request) if self._id else self._cluster.send_to_any(request))
+        check(response.error_code, f'transactional id "{self._id}"' if self._id else "a new writer")
+        self._producer, self._epoch = response.producer_id, response.producer_epoch
+
+    async def _enlist(self, partitions: list[TopicPartition]) -> None:
+        request = AddPartitionsToTxnRequest(self._id, self._producer, self._epoch, by_topic(partitions))
+        for topic, results in (await self._to_coordinator(request)).errors:
+            for _, code in results:
+                if code and code != _NOT_ATTEMPTED:
+                    check(code, f"topic {topic}")
+
+    async def _produce(self, batches: dict[TopicPartition, deque[_Batch]], offsets: dict[TopicPartition, int]) -> None:
+        """Send the next batch of each partition, and take those that were acknowledged off their queues."""
+        sends = []
+        for node, partitions in (await self._cluster.by_leader(batches)).items():
+            topics = by_topic((topic, (number, batches[topic, number][0].data)) for topic, number in partitions)
+            request = ProduceRequest(self._id, _ALL_REPLICAS, int(900 * REQUEST_TIMEOUT), topics)
+            sends.append(self._cluster.send(node, request))
+        responses = [await sends[0]] if len(sends) == 1 else await asyncio.gather(*sends, return_exceptions=True)
+        refusals = []
+        for response in responses:
+            if isinstance(response, BaseException):
+                raise response
+            for topic, results in response.topics:
+                for number, code, base_offset, *_ in results:
+                    if code and code != _DUPLICATE:
+                        refusals.append((code, f"topic {topic}"))
+                        continue
+                    queue = batches[topic, number]
+                    offsets[topic, number] = base_offset + queue.popleft().records - 1
+                    if not queue:
+                        del batches[topic, number]
+        if refusals:
+            check(*refusals[0])
+
+    async def _commit(self) -> None:
+        response = await self._to_coordinator(EndTxnRequest(self._id, self._producer, self._epoch, True))
+        check(response.error_code, f'transactional id "{self._id}"')
+
+    async def _to_coordinator(self, request: Any) -> Any:
+        return await self._cluster.send(await self._cluster.coordinator(TRANSACTION, self._id or ""), request)
