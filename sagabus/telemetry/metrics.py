@@ -1,0 +1,97 @@
+"""The metrics of a process. Work is tallied in plain dicts, and counted here only once it has committed."""
+
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+Series = tuple[str, ...]
+"""A metric's name without `sagabus_`, then its label values."""
+
+COUNTERS = {
+    "runs_started": ("Runs started.", "saga"),
+    "runs_ended": ("Runs ended.", "saga", "status"),
+    "compensations": ("Compensations sent, not counting their retries.", "saga", "step"),
+    "retries": ("Commands and compensations tried again after an error or a failure.", "saga", "step"),
+    "resends": ("Commands and compensations sent again after a silence.", "saga", "step"),
+    "early_events_expired": ("Events that were held for a run that never started.", "saga"),
+    "messages_handled": ("Calls of a handler.", "participant", "type", "outcome"),
+    "dead_letters": ("Records written to the dead-letter topic.", "service"),
+    "input_lost": ("Offsets that retention deleted before they were read.", "service"),
+    "partition_restarts": ("Partitions started again after an error.", "service"),
+}
+GAUGES = {
+    "runs": ("Stored runs, ended ones included until they expire.", "saga", "status"),
+    "runs_overdue": ("Runs with a step that has been silent for too long.", "saga"),
+    "input_lag": ("Input offsets not yet read.", "service"),
+    "restore_remaining": ("Offsets of the state topic still to replay.", "service"),
+    "partitions_owned": ("Partitions that this process serves.", "service"),
+    "ready": ("1 while the service is in its group and serves all its partitions.", "service"),
+}
+HISTOGRAMS = {
+    "run_duration_seconds": ("From a run's start to its end.", "saga"),
+    "step_duration_seconds": ("From a step's start to its outcome.", "saga", "step"),
+    "handler_duration_seconds": ("One call of a handler.", "participant", "type"),
+    "commit_duration_seconds": ("One Kafka transaction.", "service"),
+}
+BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300, 3600, 86400)
+
+
+class Tally:
+    __slots__ = ("counts", "seconds")
+
+    def __init__(self) -> None:
+        self.counts: defaultdict[Series, int] = defaultdict(int)
+        self.seconds: defaultdict[Series, list[float]] = defaultdict(list)
+
+
+class Metrics(Collector):
+    def __init__(self) -> None:
+        self.counts: defaultdict[Series, int] = defaultdict(int)
+        self.gauges: list[Callable[[], Iterable[tuple[Series, float]]]] = []
+        """Each is asked at a scrape, and values of one series are added up."""
+        self._buckets: defaultdict[Series, list[int]] = defaultdict(lambda: [0] * (len(BUCKETS) + 1))
+        self._sums: defaultdict[Series, float] = defaultdict(float)
+        self._unsorted: defaultdict[Series, list[float]] = defaultdict(list)
+
+    def add(self, tally: Tally) -> None:
+        for series, count in tally.counts.items():
+            self.counts[series] += count
+        for series, seconds in tally.seconds.items():
+            unsorted = self._unsorted[series]
+            unsorted += seconds
+            if len(unsorted) > 1000:
+                self._sort_into_buckets(series)
+
+    def collect(self) -> Iterator[Metric]:
+        for series in list(self._unsorted):
+            self._sort_into_buckets(series)
+        gauges: defaultdict[Series, float] = defaultdict(float)
+        for source in self.gauges:
+            for series, value in source():
+                gauges[series] += value
+        families: dict[str, Any] = {
+            name: family(f"sagabus_{name}", help, labels=labels)
+            for family, table in (
+                (CounterMetricFamily, COUNTERS),
+                (GaugeMetricFamily, GAUGES),
+                (HistogramMetricFamily, HISTOGRAMS),
+            )
+            for name, (help, *labels) in table.items()
+        }
+        for (name, *labels), value in (*self.counts.items(), *gauges.items()):
+            families[name].add_metric(labels, value)
+        for series, counts in self._buckets.items():
+            bounds = [*(str(float(bound)) for bound in BUCKETS), "+Inf"]
+            families[series[0]].add_metric(series[1:], list(zip(bounds, counts, strict=True)), self._sums[series])
+        yield from (family for family in families.values() if family.samples)
+
+    def _sort_into_buckets(self, series: Series) -> None:
+        seconds, counts = sorted(self._unsorted.pop(series)), self._buckets[series]
+        for index, bound in enumerate(BUCKETS):
+            counts[index] += bisect_right(seconds, bound)
+        counts[-1] += len(seconds)
+        self._sums[series] += sum(seconds)

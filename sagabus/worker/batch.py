@@ -1,0 +1,115 @@
+"""What a service can do within a partition's next transaction."""
+
+import asyncio
+import logging
+from collections import defaultdict
+from collections.abc import Callable
+
+from sagabus.errors import TooLarge
+from sagabus.log.base import Outgoing, TopicPartition
+from sagabus.log.topics import Topics
+from sagabus.telemetry.metrics import Tally
+from sagabus.wire import headers as h
+from sagabus.wire.builtin import clip
+from sagabus.wire.envelope import Envelope, record_size
+from sagabus.wire.messages import Message, spec_of
+from sagabus.wire.requests import ReplyTo
+from sagabus.wire.routing import key_hash
+from sagabus.worker.rows import row_key
+from sagabus.worker.table import Table
+
+logger = logging.getLogger("sagabus")
+
+DELAYED = "d"
+
+
+class Batch:
+    def __init__(
+        self,
+        topics: Topics,
+        service: str,
+        partition: int,
+        table: Table,
+        alive: Callable[[], bool],
+        notify: Callable[[], None],
+    ) -> None:
+        self.topics = topics
+        self.service = service
+        self.partition = partition
+        self.table = table
+        self.now = topics.log.now
+        self.source = h.source_of(topics.namespace, service)
+        self.alive = alive
+        """Whether the partition is certain to be still ours. No outside effect may begin otherwise."""
+        self.notify = notify
+        """Call it after adding to the batch from a task."""
+        self.records: defaultdict[TopicPartition, list[Outgoing]] = defaultdict(list)
+        self.tally = Tally()
+        self.awaiting_commit: list[asyncio.Future[None]] = []
+        self._partitions = topics.partitions
+        self._replies = topics.name(service, "replies")
+
+    def send(self, topic: str, key: bytes, value: bytes, headers: h.Headers) -> None:
+        """To a topic of the namespace. Payloads and headers have limits that keep this within the topic's."""
+        self.records[topic, key_hash(key) % self._partitions].append((key, value, headers))
+
+    def send_foreign(self, topic: str, key: bytes | None, value: bytes | None, headers: h.Headers) -> None:
+        info = self.topics.known[topic]
+        if (size := record_size(key, value, headers)) > info.max_bytes:
+            raise TooLarge(f"A record of {size:,} bytes is over the max.message.bytes of {topic}, {info.max_bytes:,}.")
+        partition = (self.partition if key is None else key_hash(key)) % info.partitions
+        self.records[topic, partition].append((key, value, headers))
+
+    def reply_with(self, to: ReplyTo, message: Message) -> None:
+        self.reply(to, spec_of(type(message)).type, message.model_dump_json().encode())
+
+    def reply(self, to: ReplyTo, type: str, value: bytes) -> None:
+        headers = h.cloud_event(self.source, f"{to.key} {type} {self.partition}", type, to.key, to.key)[:5]
+        self.records[self._replies, to.partition % self._partitions].append((to.key.encode(), value, headers))
+
+    def reply_to(self, envelope: Envelope) -> ReplyTo | None:
+        if h.REPLY_TO not in envelope.headers:
+            return None
+        to = ReplyTo.parse(envelope.text(h.REPLY_TO))
+        return to if to.service == self.service else None
+
+    def admit(self, envelope: Envelope, routing_key: str) -> bool:
+        """Whether to handle the record here and now. If not, it has been forwarded to its partition, or put by."""
+        key = routing_key.encode()
+        if key_hash(key) % self._partitions != self.partition:
+            envelope.check_size()
+            headers = {**envelope.headers, h.ORIGIN: envelope.origin().encode()}
+            headers[h.PROCESS_ID] = envelope.process_id().encode()
+            self.send(self.topics.name(self.service, "forwarded"), key, envelope.payload(), list(headers.items()))
+            return False
+        if h.NOT_BEFORE in envelope.headers and (time := envelope.number(h.NOT_BEFORE)) > self.now():
+            self.put_by(envelope, routing_key, time)
+            return False
+        return True
+
+    def put_by(self, envelope: Envelope, routing_key: str, time: int) -> None:
+        """Deliver it again at that time, once all input written before then has been delivered."""
+        envelope.check_size()
+        key = row_key(DELAYED, routing_key, envelope.identity())
+        if self.table.raw(key) is None:
+            self.table.put(key, envelope.to_row(), time)
+
+    def dead_letter(self, envelope: Envelope, reason: str) -> None:
+        topic = self.topics.name(self.service, "dead")
+        key, value, headers = envelope.key, envelope.value, list(envelope.headers.items())
+        size = record_size(key, value, headers)
+        if size + 8192 > self.topics.known[topic].max_bytes:
+            key, value, headers = key and key[:1024], value and value[:65536], []
+            reason += f" Its {size:,} bytes do not fit here: this is its beginning, and the whole is at its origin."
+        headers = [header for header in headers if header[0] not in (h.ORIGIN, h.REASON)]
+        headers += [(h.ORIGIN, envelope.origin().encode()), (h.REASON, clip(reason).encode())]
+        self.records[topic, self.partition].append((key, value, headers))
+        self.tally.counts["dead_letters", self.service] += 1
+        logger.warning("Dead letter from %s: %r", envelope.origin(), clip(reason), extra=envelope.log_fields())
+
+    async def committed(self) -> None:
+        """Returns once all that is in the batch now has committed."""
+        future = asyncio.get_running_loop().create_future()
+        self.awaiting_commit.append(future)
+        self.notify()
+        await future

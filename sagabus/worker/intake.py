@@ -1,0 +1,89 @@
+"""Handing records and timers to a processor so that none of them can stop the rest."""
+
+import logging
+from collections.abc import Sequence
+
+from sagabus.errors import BadInput, SagabusError, Unavailable
+from sagabus.log.base import Record, TopicPartition
+from sagabus.wire.builtin import describe
+from sagabus.wire.envelope import Envelope
+from sagabus.wire.requests import Rejected
+from sagabus.worker import rows
+from sagabus.worker.batch import DELAYED, Batch
+from sagabus.worker.checkpoint import Checkpoint, offset_key
+from sagabus.worker.service import Processor
+
+logger = logging.getLogger("sagabus")
+
+_DELAYED = DELAYED.encode()
+_POISON_PAUSE = 300_000
+
+Poison = dict[str | bytes, str]
+"""Records, by origin, and rows, by key, on which a processor has crashed; with the error."""
+
+
+class Intake:
+    def __init__(self, batch: Batch, processor: Processor, checkpoint: Checkpoint, poison: Poison) -> None:
+        self._batch, self._processor, self._checkpoint, self._poison = batch, processor, checkpoint, poison
+        self._forwarded = batch.topics.name(batch.service, "forwarded")
+
+    def records(self, partition: TopicPartition, records: Sequence[Record]) -> None:
+        topic, number = partition
+        suspect_before = self._checkpoint.suspect_offsets.get(offset_key(partition), 0)
+        forwarded, deliver = topic == self._forwarded, self._deliver
+        for record in records:
+            offset = record.offset
+            envelope = Envelope(topic, number, offset, record.timestamp, record.key, record.value, dict(record.headers))
+            if offset < suspect_before:
+                envelope.suspect = True
+            deliver(envelope, forwarded)
+
+    def timers(self, keys: list[bytes], until: int) -> None:
+        table = self._batch.table
+        for key in keys:
+            value = table.raw(key)
+            if value is None:
+                continue
+            if self._poison.pop(key, None):
+                table.changed[key] = rows.pack(
+                    value[rows.HEAD : -1], self._batch.now() + _POISON_PAUSE, value[rows.TAG]
+                )
+            elif key.startswith(_DELAYED):
+                envelope = Envelope.from_row(rows.unpack(value))
+                envelope.suspect = int(value[rows.WAKE]) <= self._checkpoint.suspect_time
+                table.delete(key)
+                self._deliver(envelope, forwarded=False)
+            else:
+                try:
+                    self._processor.wake(key, until)
+                except Exception as error:
+                    raise self._crashed(key, error) from None
+
+    def _deliver(self, envelope: Envelope, forwarded: bool) -> None:
+        try:
+            if forwarded:
+                envelope.restore_origin()
+            if self._poison and (error := self._poison.get(envelope.origin())):
+                raise BadInput(f"sagabus crashed on this record, which is a fault to report: {error}")
+            self._processor.receive(envelope)
+        except BadInput as bad:
+            self._reject(envelope, str(bad))
+        except Exception as unexpected:
+            raise self._crashed(envelope.origin(), unexpected) from None
+
+    def _reject(self, envelope: Envelope, reason: str) -> None:
+        self._batch.dead_letter(envelope, reason)
+        try:
+            to = self._batch.reply_to(envelope)
+        except BadInput:
+            return
+        if to:
+            self._batch.reply_with(to, Rejected(kind="bad-input", message=reason))
+
+    def _crashed(self, what: str | bytes, error: Exception) -> Exception:
+        """The processor may be half-changed, so the batch is dropped, and the next one sets the culprit aside."""
+        if isinstance(error, SagabusError) and not isinstance(error, BadInput):
+            return error
+        logger.error("%s crashed on %r, and will set it aside.", self._batch.service, what, exc_info=error)
+        self._poison[what] = describe(error)
+        return Unavailable(describe(error))

@@ -1,0 +1,57 @@
+"""Bringing a partition's local copy up to its state topic. The caller has fenced every other writer."""
+
+from collections.abc import Callable
+from contextlib import aclosing
+
+from sagabus.errors import Refused
+from sagabus.log.base import Log, TopicPartition
+from sagabus.log.reading import read
+from sagabus.worker import checkpoint
+from sagabus.worker.checkpoint import Checkpoint
+from sagabus.worker.copy import Copy
+from sagabus.worker.rows import check_format
+from sagabus.worker.store import StoreFailed
+
+
+async def restore(log: Log, state: TopicPartition, copy: Copy, progress: Callable[[int], None]) -> Checkpoint | None:
+    """Return the last checkpoint, or None for a new partition. Raises `StoreFailed` if the copy must be rebuilt."""
+    # Asked only after fencing: until the old owner's transaction is settled, the high watermark can still move.
+    start, end = (await log.starts([state]))[state], (await log.ends([state]))[state]
+    fresh = not copy.lineage and not copy.counts
+    if not fresh and not (copy.lineage and copy.offset < end):
+        raise _stale(state, "is unfinished, or ahead of the state topic")
+    last = await _replay(log, state, copy, (max(start, copy.offset), end), progress)
+    if last is None and not fresh:
+        raise _stale(state, "is of another topic or cluster")
+    stored, expected = sum(copy.counts.values()), last.rows if last else 0
+    if stored != expected and not fresh:
+        raise _stale(state, "has missed rows or deletions")
+    if stored != expected:
+        raise Refused(
+            f"Partition {state[1]} of {state[0]} has {stored:,} rows, but {expected:,} were committed. Records were "
+            "deleted from it or written into it. Restore the topic from a backup; see docs/production.md."
+        )
+    return last
+
+
+async def _replay(
+    log: Log, state: TopicPartition, copy: Copy, span: tuple[int, int], progress: Callable[[int], None]
+) -> Checkpoint | None:
+    last = None
+    async with aclosing(read(log, {state: span[0]}, {state: span[1]})) as fetches:
+        async for _, records in fetches:
+            rows = {check_format(record.key, record.value, state[0]): record.value for record in records}
+            offset = copy.offset
+            if latest := rows.pop(checkpoint.KEY, None):
+                last = Checkpoint.decode(latest)
+                if copy.lineage not in ("", last.lineage):
+                    raise _stale(state, "is of another topic or cluster")
+                offset = next(record.offset for record in reversed(records) if record.key == checkpoint.KEY)
+            copy.write(copy.stage(rows), offset, last.lineage if last else copy.lineage)
+            progress(span[1] - records[-1].offset)
+    progress(0)
+    return last
+
+
+def _stale(state: TopicPartition, why: str) -> StoreFailed:
+    return StoreFailed(f"The local copy of partition {state[1]} of {state[0]} {why}.")

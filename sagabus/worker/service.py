@@ -1,0 +1,77 @@
+"""What the worker asks of a tracker, a participant or a bridge."""
+
+import contextlib
+from abc import ABC, abstractmethod
+from collections.abc import AsyncIterator, Collection, Iterable
+
+from sagabus.log.meta import Meta
+from sagabus.telemetry.metrics import Series
+from sagabus.wire.envelope import Envelope
+from sagabus.wire.routing import Channel
+from sagabus.worker.batch import Batch
+
+Address = tuple[str, Channel]
+"""A service and one of its topics."""
+
+
+class Processor(ABC):
+    """A service's work on one partition. It is thrown away, with all that it caches, if a commit fails."""
+
+    @abstractmethod
+    def receive(self, envelope: Envelope) -> None:
+        """Raise `BadInput`, before changing anything, to make the record a dead letter."""
+
+    @abstractmethod
+    def wake(self, key: bytes, until: int) -> None:
+        """The row's time has come: delete it, or put it with a later one.
+
+        All input written before `until` has been received, so only a silence that ended by then is real.
+        """
+
+    def flush(self) -> None:
+        """Put in the batch whatever calls for a commit."""
+
+    def before_commit(self) -> None:
+        """The offsets are about to pass all that was received: put in the table whatever is not finished."""
+
+    def has_room(self) -> bool:
+        return True
+
+    def is_busy(self) -> bool:
+        """Whether a handler is at work."""
+        return False
+
+    async def settle(self) -> None:
+        """Let handlers that need not wait finish now, so that they join the next commit."""
+
+    def stop(self) -> None:
+        """Begin nothing more."""
+
+    async def abandon(self, patience: float) -> None:
+        """Return once no handler is at work, cancelling them after that many seconds. Nothing more will commit."""
+
+    def gauges(self) -> Iterable[tuple[Series, float]]:
+        return ()
+
+
+class Service(ABC):
+    name: str
+    own_inputs: Collection[Channel] = ("commands", "forwarded", "queries")
+    reads: Collection[Address] = ()
+    writes: Collection[Address] = ()
+    foreign_reads: Collection[str] = ()
+    """Topics outside the namespace. Their partitions are dealt out over the service's."""
+    foreign_writes: Collection[str] = ()
+
+    @contextlib.asynccontextmanager
+    async def running(self, meta: Meta) -> AsyncIterator[None]:
+        """Entered before the service joins its group, and left after it has released every partition."""
+        yield
+
+    @abstractmethod
+    def open(self, batch: Batch, meta: Meta, unclean: bool) -> Processor:
+        """`unclean`: the last owner may have begun handlers whose answers were never committed."""
+
+    def counters(self) -> Iterable[Series]:
+        """Those that should show as 0 from the start, so that their first rise is seen as one."""
+        return ()

@@ -1,0 +1,208 @@
+"""One spell of owning one partition: fence, restore, then commit batch after batch until told to stop or an error."""
+
+import asyncio
+import contextlib
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from sagabus.errors import Unavailable
+from sagabus.log.base import Reader, Writer
+from sagabus.telemetry.metrics import Series, Tally
+from sagabus.worker import checkpoint as checkpoints
+from sagabus.worker.batch import Batch
+from sagabus.worker.checkpoint import Checkpoint, offset_key
+from sagabus.worker.copy import FAR, Copy
+from sagabus.worker.deadlines import Deadlines
+from sagabus.worker.inputs import resume
+from sagabus.worker.intake import Intake, Poison
+from sagabus.worker.restore import restore
+from sagabus.worker.service import Processor
+from sagabus.worker.table import Table
+
+if TYPE_CHECKING:
+    from sagabus.worker.site import Site
+
+COMMIT_TIMEOUT = 25
+# How long a stop waits for handlers. Past it they are cancelled, and the next owner runs them again.
+DRAIN_MS = 25_000
+# Offsets that passed only records of no interest are committed this late.
+_IDLE_COMMIT_MS = 5000
+
+
+class Session:
+    _writer: Writer
+    _reader: Reader
+    _copy: Copy
+    _checkpoint: Checkpoint
+    _batch: Batch
+    _processor: Processor
+
+    def __init__(self, site: "Site", partition: int, poison: Poison) -> None:
+        self.serving = False
+        self._site, self._log, self._partition, self._poison = site, site.topics.log, partition, poison
+        self._state = site.topics.name(site.service.name, "state"), partition
+        self._term = site.membership.term
+        self._stirred = asyncio.Event()
+        self._alarm: tuple[int, asyncio.TimerHandle | None] = FAR, None
+        self._committed_positions: dict[tuple[str, int], int] = {}
+        self._commit_by = FAR
+        self._stop_by = FAR
+        self._restore_remaining = 0
+
+    def stop(self) -> None:
+        self._stop_by = min(self._stop_by, self._log.now() + DRAIN_MS)
+        self.stir()
+
+    def stir(self) -> None:
+        self._stirred.set()
+
+    async def run(self) -> None:
+        async with contextlib.AsyncExitStack() as stack:
+            await self._open(stack)
+            self.serving = True
+            stack.callback(self._close)
+            await self._serve()
+
+    def gauges(self) -> Iterator[tuple[Series, float]]:
+        name = self._site.service.name
+        yield ("restore_remaining", name), self._restore_remaining
+        if self.serving:
+            yield ("partitions_owned", name), 1
+            yield ("input_lag", name), self._reader.lag()
+            yield from self._processor.gauges()
+
+    async def _open(self, stack: contextlib.AsyncExitStack) -> None:
+        site, name = self._site, self._site.service.name
+        await site.check_topics()
+        self._check_term()
+        # Fence first: only then is the state topic ours to read to its end.
+        self._writer = await self._log.writer(f"{site.topics.namespace}.{name}.{self._partition}")
+        stack.callback(self._writer.close)
+        store = site.stores.open(name, self._partition)
+        stack.callback(store.close)
+        self._copy = Copy(store)
+        last = await restore(self._log, self._state, self._copy, self._note_progress)
+        self._checkpoint = last or Checkpoint(self._log.unique(), site.topics.partitions)
+        unclean = not self._checkpoint.clean
+        positions, lost = await resume(site.topics, site.meta, name, site.inputs(self._partition), self._checkpoint)
+        self._reader = self._log.reader(positions, self.stir)
+        stack.callback(self._reader.close)
+        self._batch = Batch(site.topics, name, self._partition, Table(self._copy), self._is_ours, self.stir)
+        self._batch.tally.counts["input_lost", name] += lost
+        # Before any handler runs: if this process dies, its successor must know that one may have.
+        self._checkpoint.clean = False
+        await self._commit()
+        self._processor = site.service.open(self._batch, site.meta, unclean)
+        stack.push_async_callback(self._abandon)
+
+    async def _serve(self) -> None:
+        processor, reader = self._processor, self._reader
+        intake = Intake(self._batch, processor, self._checkpoint, self._poison)
+        deadlines = Deadlines(self._log, reader, self._copy)
+        while self._stop_by == FAR:
+            self._stirred.clear()
+            self._check_term()
+            if taking := processor.has_room() and self._is_ours():
+                for partition, records in reader.take():
+                    intake.records(partition, records)
+                intake.timers(await deadlines.due(), deadlines.read_until)
+                if processor.is_busy():
+                    await processor.settle()
+            await self._commit_if_needed()
+            if self._stop_by == FAR:
+                await self._rest(min(self._commit_by, deadlines.next_look() if taking else FAR))
+        processor.stop()
+        while processor.is_busy() and self._log.now() < self._stop_by:
+            self._stirred.clear()
+            await self._commit_if_needed()
+            if processor.is_busy():
+                await self._rest(self._stop_by)
+        self._checkpoint.clean = not processor.is_busy()
+        await self._commit_if_needed(surely=True)
+
+    async def _abandon(self) -> None:
+        task = asyncio.current_task()
+        patience = 0 if task and task.cancelling() else min(DRAIN_MS, self._stop_by - self._log.now())
+        await self._processor.abandon(patience / 1000)
+
+    async def _commit_if_needed(self, surely: bool = False) -> None:
+        self._processor.flush()
+        batch = self._batch
+        if self._commit_by == FAR and self._reader.positions != self._committed_positions:
+            self._commit_by = self._log.now() + _IDLE_COMMIT_MS
+        if (
+            surely
+            or batch.records
+            or batch.table.changed
+            or batch.awaiting_commit
+            or self._commit_by <= self._log.now()
+        ):
+            self._processor.before_commit()
+            await self._commit()
+
+    async def _commit(self) -> None:
+        """Rows, messages and offsets in one transaction; the local copy only after it."""
+        batch, checkpoint, loop = self._batch, self._checkpoint, asyncio.get_running_loop()
+        began, rows = loop.time(), batch.table.seal()
+        records, batch.records = batch.records, defaultdict(list)
+        tally, batch.tally = batch.tally, Tally()
+        awaiting = len(batch.awaiting_commit)
+        changes = self._copy.stage(rows)
+        positions = dict(self._reader.positions)
+        checkpoint.offsets.update((offset_key(partition), offset) for partition, offset in positions.items())
+        checkpoint.rows = sum(self._copy.counts.values())
+        records[self._state] = [
+            (key, value, []) for key, value in (*rows.items(), (checkpoints.KEY, checkpoint.encode()))
+        ]
+        try:
+            async with asyncio.timeout(COMMIT_TIMEOUT):
+                offsets = await self._writer.write(records)
+        except TimeoutError:
+            raise Unavailable(f"A commit took more than {COMMIT_TIMEOUT} s.") from None
+        tally.seconds["commit_duration_seconds", batch.service].append(loop.time() - began)
+        self._site.metrics.add(tally)
+        self._copy.write(changes, offsets[self._state], checkpoint.lineage)
+        batch.table.merged()
+        self._committed_positions, self._commit_by = positions, FAR
+        self._site.membership.report(positions)
+        for future in batch.awaiting_commit[:awaiting]:
+            if not future.done():
+                future.set_result(None)
+        del batch.awaiting_commit[:awaiting]
+
+    async def _rest(self, until: int) -> None:
+        """Until something stirs, or that time."""
+        if until < self._alarm[0]:
+            self._set_alarm(until)
+        await self._stirred.wait()
+
+    def _set_alarm(self, time: int) -> None:
+        if self._alarm[1]:
+            self._alarm[1].cancel()
+        delay = max(0, time - self._log.now()) / 1000
+        self._alarm = time, asyncio.get_running_loop().call_later(delay, self._ring) if time < FAR else None
+
+    def _ring(self) -> None:
+        self._alarm = FAR, None
+        self.stir()
+
+    def _is_ours(self) -> bool:
+        return self._site.membership.alive() and self._site.membership.term == self._term
+
+    def _check_term(self) -> None:
+        if self._site.membership.term != self._term:
+            raise Unavailable("The group dropped this process, which was silent for longer than the session timeout.")
+
+    def _note_progress(self, remaining: int) -> None:
+        self._restore_remaining = remaining
+        self._check_term()
+        if self._stop_by < FAR and remaining:
+            raise Unavailable("Told to stop while restoring.")
+
+    def _close(self) -> None:
+        self.serving = False
+        self._term = -1
+        self._set_alarm(FAR)
+        for future in self._batch.awaiting_commit:
+            future.cancel()

@@ -1,0 +1,56 @@
+"""A service as set up in one process: its topics, checked, and what its sessions share."""
+
+import asyncio
+
+from sagabus.log.base import Membership, TopicPartition
+from sagabus.log.meta import Meta
+from sagabus.log.topics import Topics
+from sagabus.telemetry.metrics import Metrics
+from sagabus.worker.pins import pin
+from sagabus.worker.service import Service
+from sagabus.worker.store import Stores
+
+
+class Site:
+    membership: Membership
+
+    def __init__(self, service: Service, topics: Topics, stores: Stores, metrics: Metrics) -> None:
+        self.service, self.topics, self.stores, self.metrics = service, topics, stores, metrics
+        self.meta = Meta(topics, service.name)
+        own = [
+            topics.name(service.name, channel)
+            for channel in ("state", "events", "dead", "replies", "forwarded", "meta")
+        ]
+        self._state = own[0]
+        self._written = sorted({*own, *(topics.name(*address) for address in service.writes)})
+        addresses = [*((service.name, channel) for channel in service.own_inputs), *service.reads]
+        self._read = list(dict.fromkeys(topics.name(*address) for address in addresses))
+        self._checking: asyncio.Task[None] | None = None
+
+    async def set_up(self) -> None:
+        await self.topics.require({*self._read, *self._written})
+        await self.check_topics()
+
+    async def check_topics(self) -> None:
+        """Partitions that start together share one check."""
+        if self._checking is None or self._checking.done():
+            self._checking = asyncio.create_task(self._check_topics())
+            self._checking.add_done_callback(lambda task: task.cancelled() or task.exception())
+        await asyncio.shield(self._checking)
+
+    def inputs(self, partition: int) -> list[TopicPartition]:
+        foreign = [
+            (topic, number)
+            for topic in self.service.foreign_reads
+            for number in range(partition, self.topics.known[topic].partitions, self.topics.partitions)
+        ]
+        return [(topic, partition) for topic in self._read] + foreign
+
+    async def _check_topics(self) -> None:
+        fresh = Topics(self.topics.log, self.topics.namespace, self.topics.partitions)
+        await fresh.require({*self._read, *self._written})
+        await fresh.require_writable(self._written)
+        await fresh.require_foreign({*self.service.foreign_reads, *self.service.foreign_writes})
+        await self.meta.read()
+        await pin(fresh, self.meta, self.service.name, [self._state, *self._read, *self.service.foreign_reads])
+        self.topics.known |= fresh.known

@@ -1,0 +1,140 @@
+"""Ownership: a session for each partition that the group gives this process, started again after any error."""
+
+import asyncio
+import logging
+from collections.abc import Iterator
+
+from sagabus.errors import Unavailable
+from sagabus.log.topics import Topics
+from sagabus.telemetry.metrics import Metrics, Series
+from sagabus.worker.intake import Poison
+from sagabus.worker.service import Service
+from sagabus.worker.session import Session
+from sagabus.worker.site import Site
+from sagabus.worker.store import StoreFailed, Stores
+
+logger = logging.getLogger("sagabus")
+
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 2.0
+
+
+class Worker:
+    def __init__(self, service: Service, topics: Topics, stores: Stores, metrics: Metrics) -> None:
+        self.name = service.name
+        self._site = Site(service, topics, stores, metrics)
+        self._owners: dict[int, asyncio.Task[None]] = {}
+        self._sessions: dict[int, Session] = {}
+        self._changed = asyncio.Event()
+        self._joined = self._stopping = False
+        self._error: BaseException | None = None
+        metrics.gauges.append(self._gauges)
+        for series in (
+            *service.counters(),
+            *((name, self.name) for name in ("dead_letters", "input_lost", "partition_restarts")),
+        ):
+            metrics.counts[series] += 0
+
+    @property
+    def ready(self) -> bool:
+        if not self._joined or self._stopping or not self._site.membership.alive():
+            return False
+        return all(p in self._sessions and self._sessions[p].serving for p in self._site.membership.assigned)
+
+    def stop(self) -> None:
+        """Finish what is under way, commit, and leave the group; then `run` returns."""
+        self._stopping = True
+        self._changed.set()
+
+    async def run(self) -> None:
+        site = self._site
+        await site.set_up()
+        async with site.service.running(site.meta):
+            group, topics = f"{site.topics.namespace}.{self.name}", site.topics
+            site.membership = topics.log.join(
+                group, topics.name(self.name, "commands"), topics.partitions, self._changed.set
+            )
+            self._joined = True
+            try:
+                while self._owners or not self._stopping:
+                    await self._changed.wait()
+                    self._changed.clear()
+                    self._follow_assignment()
+            finally:
+                self._stopping = True
+                for owner in self._owners.values():
+                    owner.cancel()
+                await asyncio.gather(*self._owners.values(), return_exceptions=True)
+                await site.membership.leave()
+        if self._error:
+            raise self._error
+
+    async def recheck(self) -> None:
+        """Notice topics that were changed under a running worker, and a clock that was set."""
+        site = self._site
+        if not self._joined:
+            return
+        before = [site.inputs(partition) for partition in range(site.topics.partitions)]
+        try:
+            await site.check_topics()
+        except Unavailable:
+            return
+        except Exception as error:
+            return self._fail(error)
+        for partition, session in self._sessions.items():
+            session.stir() if site.inputs(partition) == before[partition] else session.stop()
+
+    def _wants(self, partition: int) -> bool:
+        return not self._stopping and partition in self._site.membership.assigned
+
+    def _follow_assignment(self) -> None:
+        membership = self._site.membership
+        if membership.error and not self._error:
+            self._fail(membership.error)
+        for partition in range(self._site.topics.partitions):
+            if partition in self._owners and self._owners[partition].done():
+                del self._owners[partition]
+            if session := self._sessions.get(partition):
+                session.stir() if self._wants(partition) else session.stop()
+            elif partition not in self._owners and self._wants(partition):
+                self._owners[partition] = asyncio.create_task(self._own(partition))
+                self._owners[partition].add_done_callback(lambda _: self._changed.set())
+            elif partition not in self._owners:
+                membership.release(partition)
+
+    async def _own(self, partition: int) -> None:
+        site, loop = self._site, asyncio.get_running_loop()
+        poison: Poison = {}
+        pause = _FIRST_PAUSE
+        while self._wants(partition):
+            began = loop.time()
+            try:
+                # Fencing is only for a member that the group still counts on: anyone else would fence the owner.
+                if site.membership.alive():
+                    await self._serve(partition, poison)
+                    continue
+            except Unavailable as error:
+                if isinstance(error, StoreFailed):
+                    site.stores.destroy(self.name, partition)
+                site.metrics.counts["partition_restarts", self.name] += 1
+                logger.warning("Partition %d of %s is interrupted. %s", partition, self.name, error)
+            except Exception as error:
+                return self._fail(error)
+            pause = _FIRST_PAUSE if loop.time() > began + _LONGEST_PAUSE else min(2 * pause, _LONGEST_PAUSE)
+            await asyncio.sleep(pause)
+
+    async def _serve(self, partition: int, poison: Poison) -> None:
+        session = self._sessions[partition] = Session(self._site, partition, poison)
+        try:
+            await session.run()
+        finally:
+            del self._sessions[partition]
+
+    def _fail(self, error: BaseException) -> None:
+        self._error = self._error or error
+        self.stop()
+
+    def _gauges(self) -> Iterator[tuple[Series, float]]:
+        yield ("ready", self.name), self.ready
+        yield ("partitions_owned", self.name), 0
+        for session in self._sessions.values():
+            yield from session.gauges()
