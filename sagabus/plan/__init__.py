@@ -1,0 +1,1 @@
+"""Declaring a saga, and compiling it into a checked graph of nodes."""

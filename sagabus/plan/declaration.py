@@ -1,0 +1,98 @@
+"""A saga as it was written down, before anything is checked."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, Literal, TypedDict
+
+from sagabus.plan.durations import Duration
+from sagabus.plan.edges import After, Condition
+from sagabus.plan.retry import Retry
+from sagabus.wire.headers import Propagate
+
+Function = Callable[..., Any]
+Kind = Literal["command", "local", "nothing", "wait", "sleep", "reaction"]
+
+
+class Placing(TypedDict, total=False):
+    name: str
+    """Default: the function's or the event's name. Runs store it, so a patch cannot change it."""
+    after: After
+    """Default: the step before."""
+    when: Function
+    """If it returns false the step is skipped, which counts as passed."""
+
+
+class Undoing(TypedDict, total=False):
+    compensate: Function
+    """Builds the command that undoes the step; it may return None."""
+    compensate_on_failure: bool
+    """For a participant whose failures do not promise that nothing changed."""
+    compensation_retry: Retry
+    """Default: the step's `retry` if it has one, then the saga's, then ten retries in about four minutes."""
+    timeout: Duration | Function
+    """Covers all attempts. Too low compensates work that was merely slow; without one, silence never rolls back."""
+
+
+class Sending(TypedDict, total=False):
+    retry: Retry
+    """Default: the saga's, then six retries in about half a minute."""
+    read_only: bool
+    """There is nothing to undo."""
+    resend: bool
+    """Default True. Turn it off for a participant that cannot recognise a command that it has already had."""
+    child: bool
+    """The command starts a saga. Needed only where that saga's module is not imported."""
+
+
+class WaitOptions(Placing, Undoing, total=False):
+    pivot: bool
+    """The point of no return: once it has succeeded, the run only goes forward."""
+
+
+class StepOptions(WaitOptions, Sending, total=False):
+    pass
+
+
+class ReactionOptions(Undoing, Sending, total=False):
+    name: str
+    when: Function
+
+
+OPTIONS: dict[Kind, set[str]] = {
+    "command": set(StepOptions.__annotations__),
+    "local": set(StepOptions.__annotations__) - {"child"},
+    "nothing": {*Placing.__annotations__, "compensate", "compensation_retry", "retry"},
+    "wait": set(WaitOptions.__annotations__),
+    "sleep": set(Placing.__annotations__),
+    "reaction": set(ReactionOptions.__annotations__),
+}
+
+
+@dataclass
+class DeclaredStep:
+    kind: Kind
+    name: str
+    after: Condition
+    options: dict[str, Any]
+    function: Function | None = None
+    events: Any = None
+    fails_on: Any = None
+    match: Function | None = None
+    duration: Duration | Function | None = None
+
+
+@dataclass
+class Declaration:
+    name: str
+    version: str
+    start: Any
+    until: Any
+    on_failure: str
+    go_ahead: bool
+    deadline: Duration | Function | None
+    retry: Retry | None
+    overdue_after: Duration
+    retention: Duration
+    propagate: Propagate
+    steps: list[DeclaredStep] = field(default_factory=list)
+    results: list[Function] = field(default_factory=list)

@@ -1,0 +1,19 @@
+"""Durations as users write them. Everything below this module counts in milliseconds."""
+
+import math
+from datetime import timedelta
+
+Duration = float | timedelta
+
+_LONGEST = timedelta(days=36500).total_seconds()
+
+
+def milliseconds(duration: object, what: str, zero: bool = False) -> int:
+    """Raises ValueError with a sentence that begins with `what`."""
+    seconds = duration.total_seconds() if isinstance(duration, timedelta) else duration
+    if isinstance(seconds, bool) or not isinstance(seconds, int | float):
+        raise ValueError(f"{what} is {duration!r}. Give seconds as a number, or a timedelta.")
+    if not 0 <= seconds <= _LONGEST or (seconds == 0 and not zero):
+        least = "0" if zero else "more than 0"
+        raise ValueError(f"{what} is {duration!r}. Give {least} seconds to 100 years.")
+    return math.ceil(round(seconds * 1000, 3))

@@ -1,0 +1,83 @@
+"""What a step comes after."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+Outcome = Literal["passed", "failed", "finished"]
+
+
+@dataclass(frozen=True, slots=True)
+class Edge:
+    step: str
+    outcome: Outcome = "passed"
+
+
+@dataclass(frozen=True, slots=True)
+class Join:
+    arms: tuple["Condition", ...]
+    needs_all: bool
+
+
+Condition = Edge | Join
+
+START = Join((), needs_all=True)
+
+
+@dataclass(frozen=True)
+class Step:
+    """What `step`, `wait`, `local` and `sleep` return, for use in `after=`."""
+
+    name: str
+
+    @property
+    def failed(self) -> Edge:
+        """It failed, or its outcome was unknown and it has been compensated."""
+        return Edge(self.name, "failed")
+
+    @property
+    def finished(self) -> Edge:
+        """It passed or failed."""
+        return Edge(self.name, "finished")
+
+
+After = Step | Condition | str | Sequence["After"]
+
+
+def any_of(*arms: After) -> Join:
+    """Start as soon as one of these holds."""
+    return Join(tuple(map(condition, arms)), needs_all=False)
+
+
+def condition(after: Any) -> Condition:
+    if isinstance(after, Edge | Join):
+        return after
+    if isinstance(after, list | tuple):
+        return Join(tuple(map(condition, after)), needs_all=True)
+    # Anything else is reported as a step that does not exist.
+    return Edge(after.name if isinstance(after, Step) else after if isinstance(after, str) else repr(after))
+
+
+def edges(after: Condition) -> Iterator[Edge]:
+    if isinstance(after, Edge):
+        yield after
+    else:
+        for arm in after.arms:
+            yield from edges(arm)
+
+
+def joins(after: Condition) -> Iterator[Join]:
+    if isinstance(after, Join):
+        yield after
+        for arm in after.arms:
+            yield from joins(arm)
+
+
+def written(after: Condition) -> str:
+    """As a user would write it, with arms in a fixed order."""
+    if isinstance(after, Edge):
+        return after.step if after.outcome == "passed" else f"{after.step}.{after.outcome}"
+    arms = sorted(map(written, after.arms))
+    if len(arms) < 2:
+        return arms[0] if arms else "START"
+    return f"[{', '.join(arms)}]" if after.needs_all else f"any_of({', '.join(arms)})"

@@ -1,0 +1,81 @@
+"""Local steps are sugar: each becomes a command to a participant, `{saga}-local`, that runs beside the tracker."""
+
+from functools import reduce
+from operator import or_
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, PydanticSchemaGenerationError, create_model
+
+from sagabus.errors import DefinitionError
+from sagabus.plan.binding import Binder, Scope
+from sagabus.plan.declaration import Function
+from sagabus.plan.nodes import Bound, Injected, Local, Value
+from sagabus.plan.signatures import UNSAID, Problem, Wanted, name_of, signature
+from sagabus.wire.builtin import Done, Payload
+from sagabus.wire.codec import encode
+from sagabus.wire.messages import Command, Event, is_message
+
+M = TypeVar("M", bound=BaseModel)
+
+
+def local_service(saga: str) -> str:
+    return f"{saga}-local"
+
+
+def declare(type_name: str, function: Function, keeps_value: bool) -> Local:
+    """Make the message classes of one function. Its arguments are bound later, when every step's answers are known."""
+    found = signature(function)
+    returns = Wanted.of(None if found.return_annotation is UNSAID else found.return_annotation)
+    answers: list[type[Event]] = [each for each in returns.types if is_message(each, Event)]
+    values = [each for each in returns.types if each not in answers and keeps_value]
+    carrier = _carrier(f"{type_name}.value", function, values) if values else None
+    answers += [carrier] if carrier else []
+    answers += [Done] if returns.optional or not keeps_value else []
+
+    def wrap(returned: Any) -> Event | None:
+        if isinstance(returned, Event) and type(returned) in answers:
+            return returned
+        if carrier and (returned is not None or not returns.optional):
+            return carrier(value=returned)
+        if returned is None or not keeps_value:
+            return None
+        raise TypeError(f"{name_of(function)} returned a {type(returned).__name__}. Declare that as its return type.")
+
+    base: Any = Command[reduce(or_, answers)]  # type: ignore[misc]
+    command = _message(name_of(function), base, type_name, arguments=(dict[str, list[Payload]], ...))
+    contexts = [
+        name
+        for name, p in found.parameters.items()
+        if isinstance(p.annotation, type) and issubclass(p.annotation, Injected)
+    ]
+    return Local(command, Bound(function, (), name_of(function)), tuple(contexts), wrap)
+
+
+def bind(local: Local, binder: Binder, scope: Scope) -> Bound:
+    """The tracker's half: it puts the arguments into the command."""
+    params = binder.params(local.bound.function, scope, skip=local.contexts)
+    local.bound = Bound(local.bound.function, params, local.bound.name)
+
+    def send(**arguments: Any) -> Command[Any]:
+        return local.command(arguments={name: _payloads(value) for name, value in arguments.items()})
+
+    return Bound(send, params, local.bound.name, unwraps=False)
+
+
+def _payloads(argument: Any) -> list[Payload]:
+    models = argument if isinstance(argument, list) else [] if argument is None else [argument]
+    return [Payload(type=getattr(getattr(m, "__wire__", None), "type", ""), text=encode(m).decode()) for m in models]
+
+
+def _carrier(type_name: str, function: Function, values: list[Any]) -> type[Value]:
+    try:
+        return _message(f"value of {name_of(function)}", Value, type_name, value=(reduce(or_, values), ...))
+    except (PydanticSchemaGenerationError, DefinitionError):
+        raise Problem(
+            f"cannot store what {name_of(function)} returns as JSON. Return a pydantic model, a dataclass or plain "
+            "data, with no secrets."
+        ) from None
+
+
+def _message(name: str, base: type[M], type_name: str, **fields: Any) -> type[M]:
+    return create_model(name, __base__=base, __cls_kwargs__={"type": type_name}, **fields)

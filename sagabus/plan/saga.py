@@ -1,0 +1,116 @@
+"""The builder that users write a saga with."""
+
+from collections.abc import Callable, Mapping
+from datetime import timedelta
+from typing import Any, Literal, TypeVar, Unpack
+
+from sagabus.plan.compile import compile_plan
+from sagabus.plan.declaration import (
+    Declaration,
+    DeclaredStep,
+    Function,
+    Kind,
+    Placing,
+    ReactionOptions,
+    StepOptions,
+    WaitOptions,
+)
+from sagabus.plan.durations import Duration
+from sagabus.plan.edges import START, Edge, Step, condition
+from sagabus.plan.nodes import STARTS_SAGA, Plan
+from sagabus.plan.retry import Retry
+from sagabus.wire.headers import Propagate
+from sagabus.wire.messages import Command, Message, is_message, members
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+class Saga:
+    """A named, versioned plan of steps. Nothing is checked until `plan()`, which reports every problem at once.
+
+    Args:
+        start: The command or event that starts a run.
+        until: The event that a saga of reactions ends with.
+        on_failure: "compensate-failed" starts all steps at once, and compensates only those that fail.
+        go_ahead: While one compensation is stuck, let those that would follow it run.
+        deadline: A run that has not reached its pivot by then is rolled back.
+        retry: The policy of each step and compensation that names none.
+        overdue_after: A silent step shows as overdue after this long, and its command is sent again. Too low sends
+            needless duplicates; too high hides a lost command.
+        retention: How long an ended run is remembered. A second start after that is a new run.
+        propagate: The start's headers that go on to every command: a list of names, or "all".
+    """
+
+    def __init__(
+        self,
+        name: str,
+        *,
+        version: str,
+        start: type[Message],
+        until: Any = None,
+        on_failure: Literal["compensate", "compensate-failed"] = "compensate",
+        go_ahead: bool = False,
+        deadline: Duration | Function | None = None,
+        retry: Retry | None = None,
+        overdue_after: Duration = 30,
+        retention: Duration = timedelta(days=7),
+        propagate: Propagate = (),
+    ) -> None:
+        self.name, self.version = name, version
+        self.declaration = Declaration(
+            name, version, start, until, on_failure, go_ahead, deadline, retry, overdue_after, retention, propagate
+        )
+        self._plan: Plan | None = None
+        if is_message(start, Command):
+            setattr(start, STARTS_SAGA, True)
+
+    def __repr__(self) -> str:
+        return f'Saga "{self.name}" {self.version}'
+
+    def step(self, function: Function | None = None, **options: Unpack[StepOptions]) -> Step:
+        """Send what `function` returns: a command, a list of them, or None. Without one, the step only compensates."""
+        name = _name_of(function or options.get("compensate"))
+        return self._add("command" if function else "nothing", name, options, function=function)
+
+    def local(self, function: Function, **options: Unpack[StepOptions]) -> Step:
+        """Call `function` beside the tracker. It may have side effects, return a value, or raise `Fail`."""
+        return self._add("local", _name_of(function), options, function=function)
+
+    def wait(
+        self, event: Any, *, fails_on: Any = None, match: Function | None = None, **options: Unpack[WaitOptions]
+    ) -> Step:
+        """Send nothing, and wait for an event of this class or union. One that came early counts."""
+        return self._add("wait", _name_of(members(event)[0]), options, events=event, fails_on=fails_on, match=match)
+
+    def sleep(self, duration: Duration | Function, **options: Unpack[Placing]) -> Step:
+        earlier = sum(step.kind == "sleep" for step in self.declaration.steps)
+        return self._add("sleep", f"sleep_{earlier + 1}" if earlier else "sleep", options, duration=duration)
+
+    def on(self, event: Any, function: Function, **options: Unpack[ReactionOptions]) -> None:
+        """Each time that such an event arrives while the run goes forward, send what `function` returns."""
+        self._add("reaction", _name_of(function), options, function=function, events=event)
+
+    def result(self, function: F) -> F:
+        """Build the result of a run that completes."""
+        self.declaration.results.append(function)
+        self._plan = None
+        return function
+
+    def plan(self) -> Plan:
+        """Raises `DefinitionError` with every problem found."""
+        if self._plan is None:
+            self._plan = compile_plan(self.declaration)
+        return self._plan
+
+    def _add(self, kind: Kind, name: str, options: Mapping[str, Any], **parts: Any) -> Step:
+        given = {option: value for option, value in options.items() if value is not None}
+        before = [step.name for step in self.declaration.steps if step.kind != "reaction"][-1:]
+        in_order = before and kind != "reaction" and self.declaration.on_failure != "compensate-failed"
+        after = condition(given["after"]) if "after" in given else Edge(before[0]) if in_order else START
+        self.declaration.steps.append(DeclaredStep(kind, given.get("name", name), after, given, **parts))
+        self._plan = None
+        return Step(given.get("name", name))
+
+
+def _name_of(thing: object) -> str:
+    return getattr(getattr(thing, "func", thing), "__name__", "")
