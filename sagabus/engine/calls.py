@@ -1,0 +1,134 @@
+"""Calling a saga's functions with the arguments that they were bound to at start-up."""
+
+from collections.abc import Mapping
+from datetime import UTC, datetime
+from typing import Any
+
+from sagabus.engine.state import START, Item
+from sagabus.engine.turn import Faulted, Turn, Unsupplied
+from sagabus.errors import BadInput
+from sagabus.plan.durations import milliseconds
+from sagabus.plan.nodes import Bound, Param, RunInfo, Value
+from sagabus.wire.builtin import describe
+from sagabus.wire.codec import decode, encode
+from sagabus.wire.messages import Command, Message
+from sagabus.wire.routing import routing_key
+
+
+def call(turn: Turn, bound: Bound, step: str, event: Message | None = None, undoing: Item | None = None) -> Any:
+    """`event` is the one being matched or reacted to, and `undoing` the item that a compensation is for."""
+    arguments = {}
+    try:
+        for param in bound.params:
+            if param.source == "start":
+                argument: Any = _command(turn.run.item(START, 0), param.classes)
+            else:
+                argument = _argument(turn, param, event, undoing)
+                if argument is None and not param.optional:
+                    names = " | ".join(cls.__name__ for cls in param.classes.values())
+                    raise Unsupplied(step, f"{bound.name} needs {names}, which this run does not have.")
+                if bound.unwraps and turn.plan.locals:
+                    argument = [_unwrapped(each) for each in argument] if param.many else _unwrapped(argument)
+            arguments[param.name] = argument
+    except BadInput as error:
+        raise Faulted(step, f"This deploy cannot read what the run has stored for {bound.name}. {error}") from None
+    try:
+        return bound.function(**arguments)
+    except Exception as error:
+        raise Faulted(step, f"{bound.name} raised {describe(error)}", error) from None
+
+
+def start_message(turn: Turn) -> Message:
+    try:
+        return _command(turn.run.item(START, 0), {turn.plan.start_type: turn.plan.start})
+    except BadInput as error:
+        raise Faulted(START, f"This deploy cannot read the run's start. {error}") from None
+
+
+def duration(turn: Turn, given: int | Bound | None, step: str, event: Message | None = None) -> int:
+    """In milliseconds, and at least 1; 0 for none."""
+    if not isinstance(given, Bound):
+        return 0 if given is None else max(1, given)
+    try:
+        return max(1, milliseconds(call(turn, given, step, event), f"What {given.name} returned", zero=True))
+    except ValueError as error:
+        raise Faulted(step, str(error)) from None
+
+
+def written(
+    turn: Turn, command: Any, declared: tuple[type[Command[Any]], ...], bound: Bound, step: str
+) -> tuple[str, str, str]:
+    """A returned command's type, JSON and routing key."""
+    if type(command) not in declared:
+        names = " | ".join(cls.__name__ for cls in declared) or "None"
+        raise Faulted(step, f"{bound.name} returned a {type(command).__name__}, but declares {names}.")
+    spec = command.__wire__
+    try:
+        return spec.type, encode(command).decode(), "" if spec.key is None else routing_key(command, spec, "")
+    except BadInput as error:
+        raise Faulted(step, f"What {bound.name} returned cannot be sent. {error}") from None
+
+
+def _argument(turn: Turn, param: Param, event: Message | None, undoing: Item | None) -> Any:
+    if param.source == "steps":
+        return _from_steps(turn, param, undoing is not None or bool(turn.run.rollback))
+    if param.source == "info":
+        return _info(turn)
+    if undoing is None:
+        return event if isinstance(event, tuple(param.classes.values())) else None
+    if param.source == "event":
+        cls = param.classes.get(undoing.event_type)
+        return cls and decode(cls, undoing.event.encode())
+    if param.source == "command":
+        return _command(undoing, param.classes) if undoing.type in param.classes else None
+    return _answer(undoing, param.classes)
+
+
+def _from_steps(turn: Turn, param: Param, undoing: bool) -> Any:
+    run, found = turn.run, []
+    for name in param.steps:
+        if (step := run.step(name)) is None or not step.items:
+            continue
+        # What a failed step achieved has been undone, so a step that goes forward may see only why it failed.
+        sees_success = undoing or step.outcome == "succeeded"
+        only_failure = not param.many and turn.plan.nodes[name].fan_out
+        for index in (step.troubled_item,) if only_failure else range(step.items):
+            item = run.item(name, index)
+            if (sees_success or item.outcome == "failed") and (answer := _answer(item, param.classes)) is not None:
+                if not param.many:
+                    return answer
+                found.append(answer)
+    return found if param.many else None
+
+
+def _command(item: Item, classes: Mapping[str, type[Message]]) -> Message:
+    if item._command is None:
+        item._command = decode(classes[item.type], item.body.encode())
+    return item._command
+
+
+def _answer(item: Item, classes: Mapping[str, type[Message]]) -> Message | None:
+    if (cls := classes.get(item.answer_type)) is None:
+        return None
+    if item._answer is None:
+        item._answer = decode(cls, item.answer.encode())
+    return item._answer
+
+
+def _unwrapped(argument: Any) -> Any:
+    return argument.value if isinstance(argument, Value) else argument
+
+
+def _info(turn: Turn) -> RunInfo:
+    run = turn.run
+    return RunInfo.model_validate(
+        {
+            "saga": turn.plan.name,
+            "version": run.version,
+            "process_id": run._process_id,
+            "started_at": datetime.fromtimestamp(run.started / 1000, UTC),
+            "now": datetime.fromtimestamp(turn.now / 1000, UTC),
+            "headers": run.headers or {},
+            "cause": run.cause,
+        }
+    )

@@ -1,0 +1,44 @@
+"""Events that a run keeps: queued until it starts or is repaired, or held until a step waits for them."""
+
+from sagabus.engine.state import MAIL, Run
+from sagabus.errors import BadInput
+from sagabus.plan import limits
+from sagabus.wire.envelope import Envelope
+
+# Queued mail is numbered up from 0 and held mail down from -1.
+
+
+def enqueue(run: Run, envelope: Envelope) -> None:
+    limit = limits.QUEUED_EVENTS if run.token else limits.HELD_EVENTS
+    _check(envelope, run.queue_end - run.queue, limit, "is stuck" if run.token else "has not started")
+    run.parts[f"{MAIL}{run.queue_end}"] = envelope.to_row()
+    run.queue_end += 1
+
+
+def check_hold(run: Run, envelope: Envelope) -> None:
+    _check(envelope, len(run.held or ()), limits.HELD_EVENTS, "is not at a step that waits for them")
+
+
+def hold(run: Run, envelope: Envelope) -> None:
+    run.held_count += 1
+    run.held = run.held or {}
+    run.held[str(-run.held_count)] = envelope.type
+    run.parts[f"{MAIL}{-run.held_count}"] = envelope.to_row()
+
+
+def read(run: Run, number: int) -> Envelope:
+    return Envelope.from_row(run.part(f"{MAIL}{number}"))
+
+
+def remove(run: Run, number: int) -> None:
+    run.drop(f"{MAIL}{number}")
+    if number >= 0:
+        run.queue = number + 1
+    elif run.held:
+        del run.held[str(number)]
+
+
+def _check(envelope: Envelope, kept: int, limit: int, why: str) -> None:
+    envelope.check_size()
+    if kept >= limit:
+        raise BadInput(f"The run {why}, and already keeps {limit:,} events. Replay this one when it has moved on.")

@@ -1,0 +1,105 @@
+"""One input's work on one run, and the effects that come of it."""
+
+from collections import defaultdict
+from typing import Any
+
+from sagabus.engine.state import HELD, PAGE, Cause, During, Item, Run
+from sagabus.plan import limits
+from sagabus.plan.nodes import Node, Plan
+from sagabus.wire import headers as h
+from sagabus.wire.builtin import clip
+from sagabus.wire.envelope import Envelope
+from sagabus.wire.requests import ReplyTo
+from sagabus.wire.routing import Channel
+
+PAGE_ENTRIES = 16
+# How often whatever is stuck is tried again by itself.
+SLOW_RETRY = 300_000
+
+
+class Faulted(Exception):
+    """Raised before a run is changed, when it cannot go on without a deploy or a person."""
+
+    def __init__(self, step: str, reason: str, error: Exception | None = None) -> None:
+        self.step, self.reason, self.error = step, clip(reason), error
+        self.during: During = "begin"
+        self.mail = 0
+
+
+class Unsupplied(Faulted):
+    """A function asks for an event that the run does not have."""
+
+
+class Effects:
+    """Everything that the engine wants done, as data. The caller empties it."""
+
+    def __init__(self, namespace: str, saga: str) -> None:
+        self.namespace = namespace
+        self.source = h.source_of(namespace, saga)
+        self.messages: list[tuple[str, Channel, str, bytes, h.Headers]] = []
+        """Service, channel, key, value and headers."""
+        self.replies: list[tuple[ReplyTo, str, bytes]] = []
+        self.dead: list[tuple[Envelope, str]] = []
+        self.stuck: list[tuple[str, str, Exception | None]] = []
+        """ProcessId, reason and error, for the log."""
+        self.counts: defaultdict[tuple[str, ...], int] = defaultdict(int)
+        self.seconds: defaultdict[tuple[str, ...], list[float]] = defaultdict(list)
+
+    def clear(self) -> None:
+        for each in self.messages, self.replies, self.dead, self.stuck, self.counts, self.seconds:
+            each.clear()
+
+
+class Turn:
+    __slots__ = ("effects", "error", "now", "plan", "run", "troubled")
+
+    def __init__(self, plan: Plan, run: Run, now: int, effects: Effects) -> None:
+        self.plan, self.run, self.now, self.effects = plan, run, now, effects
+        self.troubled = False
+        """Something became stuck."""
+        self.error: Exception | None = None
+
+    def node(self, step: str, item: Item) -> Node:
+        return self.plan.nodes[item.reaction or step]
+
+    def note(self, kind: str, *rest: Any) -> None:
+        """Add to the timeline. `rest` is a prefix of: step, item, round, type, detail."""
+        run = self.run
+        if len(run.timeline) >= PAGE_ENTRIES:
+            if run.pages * PAGE_ENTRIES >= limits.TIMELINE:
+                del run.timeline[0]
+            else:
+                run.parts[f"{PAGE}{run.pages}"], run.timeline = run.timeline, []
+                run.pages += 1
+        run.timeline.append((self.now - run.started, kind, *rest))
+
+    def remark(self, kind: str, detail: str, step: str = "") -> None:
+        self.note(kind, step, 0, "", "", clip(detail))
+
+    def roll_back(self, cause: Cause) -> None:
+        """Start nothing more. Compensation begins once every open step has settled."""
+        run = self.run
+        if run.rollback:
+            return
+        if run.pivot == "open":
+            run.wanted = run.wanted or cause
+            return
+        run.rollback, run.cause, run.wanted, run.unhandled = "draining", cause, None, None
+        self.remark("rolling back", cause["message"], cause["step"])
+        run.todo += run.active
+        if run.held:
+            run.todo.append(HELD)
+
+    def goes_only_forward(self, node: Node) -> bool:
+        """Whether a failure of this node has nowhere to go."""
+        pivot = self.run.pivot
+        return bool(pivot) and not node.handlers and (pivot == "passed" or node.kind == "reaction")
+
+
+def cause_of(kind: str, step: str, message: str, type_name: str = "", text: str = "") -> Cause:
+    return {
+        "kind": kind,
+        "step": step,
+        "message": clip(message),
+        "payload": {"type": type_name, "text": text} if text else None,
+    }

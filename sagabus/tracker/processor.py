@@ -1,0 +1,175 @@
+"""Sorting a partition's records into the engine's inputs, and the engine's effects into the batch."""
+
+import logging
+from collections.abc import Iterator
+from itertools import islice
+
+from sagabus.engine.engine import Engine
+from sagabus.engine.timers import is_over, wake_time
+from sagabus.errors import BadInput, Conflict
+from sagabus.plan.nodes import Plan
+from sagabus.plan.versions import Versions
+from sagabus.telemetry.metrics import Series
+from sagabus.tracker.requests import Requests
+from sagabus.tracker.runs import HEAD, TAGS, Runs
+from sagabus.wire import headers as h
+from sagabus.wire.codec import check_json, decode
+from sagabus.wire.envelope import Envelope
+from sagabus.wire.requests import Rejected
+from sagabus.wire.routing import check_key
+from sagabus.worker.batch import Batch
+from sagabus.worker.service import Processor
+
+logger = logging.getLogger("sagabus")
+
+_TRACKED = h.TRACKED.encode()
+_RECHECKED_AT_ONCE = 500
+
+
+class TrackerProcessor(Processor):
+    def __init__(self, batch: Batch, versions: Versions, awaited: set[str]) -> None:
+        self._batch, self._versions, self._awaited = batch, versions, awaited
+        self._engine = Engine(batch.topics.namespace, versions)
+        self._runs = Runs(batch.table, batch.topics.partitions)
+        self._requests = Requests(batch, self._engine, self._runs)
+        self._own = versions.newest.id_prefix.encode()
+        self._namespace = batch.topics.namespace
+        self._classes = {
+            type_name: cls
+            for plan in versions.lines.values()
+            for node in plan.nodes.values()
+            for type_name, cls in (node.triggers or (node.answers if node.kind == "wait" else {})).items()
+        }
+        # A new deploy may be the fix that stuck runs wait for. These are the indexes still to go through.
+        self._to_recheck = dict.fromkeys(TAGS["stuck"], b"")
+
+    def receive(self, envelope: Envelope) -> None:
+        if envelope.topic.endswith(".events"):
+            self._from_events(envelope)
+        elif envelope.topic.endswith(".commands"):
+            self._from_commands(envelope)
+        else:
+            self._requests.receive(envelope)
+
+    def wake(self, key: bytes, until: int) -> None:
+        if (run := self._runs.edit(key[1:].decode())) is None:
+            return
+        run._wake = 0
+        if not is_over(run):
+            self._engine.wake(run, self._batch.now(), until)
+        elif 0 < wake_time(run) <= until:
+            if not run.token:
+                self._engine.effects.counts["early_events_expired", self._batch.service] += run.queue_end
+            self._runs.delete(run)
+
+    def flush(self) -> None:
+        if self._to_recheck:
+            self._recheck_stuck()
+        self._runs.flush()
+        batch, effects, namespace = self._batch, self._engine.effects, self._namespace
+        for service, channel, key, value, headers in effects.messages:
+            batch.send(f"{namespace}.{service}.{channel}", key.encode(), value, headers)
+        for reply in effects.replies:
+            batch.reply(*reply)
+        for letter in effects.dead:
+            batch.dead_letter(*letter)
+        for process_id, reason, error in effects.stuck:
+            logger.error(
+                "Run %r of %s is stuck. %r",
+                process_id,
+                batch.service,
+                reason,
+                exc_info=error,
+                extra={"process_id": process_id},
+            )
+        for series, count in effects.counts.items():
+            batch.tally.counts[series] += count
+        for series, seconds in effects.seconds.items():
+            batch.tally.seconds[series] += seconds
+        effects.clear()
+
+    def gauges(self) -> Iterator[tuple[Series, float]]:
+        counts, saga = self._batch.table.committed.counts, self._batch.service
+        for status, (on_time, overdue) in TAGS.items():
+            yield ("runs", saga, status), counts.get(on_time, 0) + counts.get(overdue, 0)
+            yield ("runs_overdue", saga), counts.get(overdue, 0)
+
+    def _from_events(self, envelope: Envelope) -> None:
+        id, type_name = envelope.headers.get(h.TRANSACTION_ID) or b"", envelope.type
+        if id.startswith(self._own):
+            process_id = envelope.process_id()
+            if not type_name:
+                envelope.payload()
+            if self._batch.admit(envelope, process_id) and (run := self._runs.edit(process_id)):
+                self._engine.event(run, envelope, self._batch.now())
+        elif not type_name:
+            envelope.payload()
+        elif plan := self._versions.by_start.get(type_name):
+            if envelope.topic.split(".")[1] == type_name.partition(".")[0] and not plan.starts_with_command:
+                self._start(envelope, plan, envelope.process_id(), parent="")
+        elif type_name in self._awaited or (type_name == "sagabus.error" and self._awaited):
+            # Another saga's answer is that saga's to act on, and to undo.
+            if not id.startswith(_TRACKED) or envelope.headers.get(h.OUTCOME) == h.INTERIM:
+                self._event(envelope)
+
+    def _from_commands(self, envelope: Envelope) -> None:
+        type_name, process_id = envelope.type, envelope.process_id()
+        if plan := self._versions.by_start.get(type_name):
+            if (envelope.headers.get(h.TRANSACTION_ID) or b"").startswith(_TRACKED):
+                self._start(envelope, plan, check_key(envelope.text(h.TRANSACTION_ID)), parent=process_id)
+            else:
+                self._start(envelope, plan, process_id, parent="")
+        elif type_name in self._awaited:
+            self._event(envelope)
+        elif type_name in ("sagabus.cancel", "sagabus.release"):
+            self._from_parent(envelope, process_id)
+        else:
+            envelope.payload()
+            known = ", ".join(sorted({*self._versions.by_start, *self._awaited}))
+            raise BadInput(
+                f'Saga "{self._batch.service}" does not know the type {type_name[:200]!r}. It takes: {known}.'
+            )
+
+    def _start(self, envelope: Envelope, plan: Plan, process_id: str, parent: str) -> None:
+        batch = self._batch
+        if batch.admit(envelope, process_id):
+            reply_to = batch.reply_to(envelope)
+            try:
+                self._engine.start(self._runs.edit_or_create(process_id), plan, envelope, batch.now(), parent, reply_to)
+            except Conflict as conflict:
+                batch.dead_letter(envelope, str(conflict))
+                if reply_to:
+                    batch.reply_with(reply_to, Rejected(kind="conflict", message=str(conflict)))
+
+    def _event(self, envelope: Envelope) -> None:
+        process_id = envelope.process_id()
+        if self._batch.admit(envelope, process_id):
+            run = self._runs.edit_or_create(process_id)
+            if not run.token:
+                # No version is chosen yet, but a sender should not wait for the start to hear that it is unreadable.
+                cls = self._classes.get(envelope.type)
+                decode(cls, envelope.payload()) if cls else check_json(envelope.payload())
+            self._engine.event(run, envelope, self._batch.now())
+
+    def _from_parent(self, envelope: Envelope, parent: str) -> None:
+        child = check_key(envelope.text(h.UNDOES), f"Header {h.UNDOES}")
+        if not child.startswith(h.TRACKED):
+            raise BadInput("Only a child run can be cancelled this way. Use `sagabus cancel`.")
+        if not self._batch.admit(envelope, child):
+            return
+        if envelope.type == "sagabus.cancel":
+            id = check_key(envelope.text(h.TRANSACTION_ID), f"Header {h.TRANSACTION_ID}")
+            self._engine.cancel_child(self._runs.edit_or_create(child), parent, id, self._batch.now())
+        elif run := self._runs.edit(child):
+            self._engine.release_child(run, self._batch.now())
+
+    def _recheck_stuck(self) -> None:
+        tag, after = self._to_recheck.popitem()
+        keys = list(islice(self._batch.table.committed.tagged(tag, HEAD.encode(), after), _RECHECKED_AT_ONCE))
+        for key in keys:
+            process_id = key[1:].decode()
+            if (seen := self._runs.read(process_id)) and seen.fault and (run := self._runs.edit(process_id)):
+                self._engine.wake(run, self._batch.now(), until=0)
+        if keys:
+            self._to_recheck[tag] = keys[-1]
+        self._batch.notify()
