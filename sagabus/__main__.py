@@ -1,0 +1,3 @@
+from sagabus.cli import main
+
+main()

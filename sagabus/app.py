@@ -1,0 +1,140 @@
+"""Running sagas and participants in one process."""
+
+import asyncio
+import contextlib
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Self
+
+from sagabus.errors import DefinitionError
+from sagabus.log.base import Log
+from sagabus.log.kafka import KafkaLog
+from sagabus.log.topics import Topics
+from sagabus.participant import Middleware, Participant
+from sagabus.participant.local import local_participant
+from sagabus.participant.service import ParticipantService
+from sagabus.plan.nodes import Plan
+from sagabus.plan.saga import Saga
+from sagabus.settings import Settings
+from sagabus.telemetry.metrics import Metrics
+from sagabus.tracker import Tracker
+from sagabus.worker.rocks import RocksStores
+from sagabus.worker.service import Service
+from sagabus.worker.store import Stores
+from sagabus.worker.worker import Worker
+
+Definition = Saga | Participant | Service
+
+_RECHECK_EVERY = 15
+
+
+def build_services(definitions: Iterable[Definition], middleware: Sequence[Middleware] = ()) -> list[Service]:
+    """Raises `DefinitionError` with every problem of every definition."""
+    services: list[Service] = []
+    problems: list[str] = []
+    plans: dict[str, list[Plan]] = defaultdict(list)
+    for definition in dict.fromkeys(definitions):
+        with _collecting(problems):
+            if isinstance(definition, Saga):
+                plans[definition.name].append(definition.plan())
+            else:
+                services.append(
+                    ParticipantService(definition, middleware) if isinstance(definition, Participant) else definition
+                )
+    for versions in filter(None, plans.values()):
+        with _collecting(problems):
+            services.append(tracker := Tracker(versions))
+            if participant := local_participant(list(tracker.versions.lines.values())):
+                services.append(ParticipantService(participant, middleware))
+    names = [service.name for service in services]
+    problems += [
+        f'Two services are named "{name}", and would share topics. Rename one.'
+        for name in sorted(set(names))
+        if names.count(name) > 1
+    ]
+    if not services and not problems:
+        problems.append(
+            "There is no saga and no participant to run. Give at least one `Saga(...)` or `Participant(...)`."
+        )
+    if problems:
+        raise DefinitionError(problems)
+    return services
+
+
+@contextlib.contextmanager
+def _collecting(problems: list[str]) -> Iterator[None]:
+    try:
+        yield
+    except DefinitionError as error:
+        problems += error.problems
+
+
+class App:
+    """`await App(checkout, payments).run()`, or `async with App(...)` beside other work.
+
+    `middleware` runs around every handler of every participant, outside their own.
+    """
+
+    def __init__(
+        self,
+        *definitions: Definition,
+        settings: Settings | None = None,
+        middleware: Sequence[Middleware] = (),
+        log: Log | None = None,
+        stores: Stores | None = None,
+    ) -> None:
+        self.services = build_services(definitions, middleware)
+        self.settings = settings = settings or Settings.load()
+        self.metrics = Metrics()
+        self._log = log or KafkaLog(settings)
+        self._stores = stores or RocksStores(settings.state_dir / settings.namespace)
+        topics = Topics(self._log, settings.namespace, settings.partitions)
+        self.workers = [Worker(service, topics, self._stores, self.metrics) for service in self.services]
+        self._task: asyncio.Task[None] | None = None
+
+    @property
+    def ready(self) -> bool:
+        """Every service is in its group, and has restored all its partitions."""
+        return all(worker.ready for worker in self.workers)
+
+    def stop(self) -> None:
+        """Let running handlers finish, commit, and hand the partitions over; then `run` returns."""
+        for worker in self.workers:
+            worker.stop()
+
+    async def run(self) -> None:
+        """Until `stop`, or until one service meets an error that waiting cannot mend; that stops the others too."""
+        tasks = [asyncio.create_task(worker.run()) for worker in self.workers]
+        try:
+            # Only a real cluster is changed under a process, and a virtual clock should not have to tick.
+            every = _RECHECK_EVERY if isinstance(self._log, KafkaLog) else None
+            while not (await asyncio.wait(tasks, timeout=every, return_when=asyncio.FIRST_COMPLETED))[0]:
+                await asyncio.gather(*(worker.recheck() for worker in self.workers))
+            self.stop()
+            await asyncio.wait(tasks)
+            for error in [task.exception() for task in tasks]:
+                if error:
+                    raise error
+        finally:
+            for task in tasks:
+                task.cancel()
+            await asyncio.gather(*tasks, return_exceptions=True)
+            await self._log.close()
+            self._stores.close()
+
+    async def __aenter__(self) -> Self:
+        self._task = asyncio.create_task(self.run())
+        try:
+            while not self.ready and not self._task.done():
+                await asyncio.wait([self._task], timeout=0.01)
+        except BaseException:
+            self._task.cancel()
+            raise
+        if self._task.done():
+            self._task.result()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        self.stop()
+        if self._task:
+            await self._task

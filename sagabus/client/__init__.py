@@ -1,0 +1,7 @@
+"""Starting runs, sending messages, and asking trackers about runs."""
+
+from sagabus.client.client import Client
+from sagabus.client.runs import Run
+from sagabus.client.subscriptions import Received
+
+__all__ = ["Client", "Received", "Run"]

@@ -1,0 +1,244 @@
+"""The async client."""
+
+import contextlib
+from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
+from typing import Any, Self, TypeVar, cast
+
+from pydantic import BaseModel
+
+from sagabus.client import listing
+from sagabus.client.connection import Connection
+from sagabus.client.records import Draft, delayed, draft
+from sagabus.client.runs import PATIENCE, Run
+from sagabus.client.subscriptions import Received, subscription
+from sagabus.errors import BadInput
+from sagabus.log.base import Log
+from sagabus.log.kafka import KafkaLog
+from sagabus.plan.durations import Duration
+from sagabus.settings import Settings
+from sagabus.wire import headers as h
+from sagabus.wire.builtin import Done, Fail, Failed, Payload
+from sagabus.wire.messages import Command, Event, Message, spec_of
+from sagabus.wire.requests import ListRuns, Outcome, ReadState, RunPage, RunStatus, RunSummary, State
+from sagabus.wire.routing import Channel, check_key, digest
+
+Answer = TypeVar("Answer")
+Model = TypeVar("Model", bound=BaseModel)
+UserHeaders = Mapping[str, str] | None
+
+_STARTS_AT_ONCE = 5000
+
+
+class Client:
+    """`async with Client() as bus`. Keyword arguments are those of `Settings`, over the `SAGABUS_*` variables.
+
+    Every call that sends returns once Kafka has the record on all its in-sync replicas.
+    """
+
+    def __init__(self, settings: Settings | None = None, *, log: Log | None = None, **given: Any) -> None:
+        self.settings = Settings.load(**{**dict(settings or ()), **given})
+        self.connection = Connection(log or KafkaLog(self.settings), self.settings)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def close(self) -> None:
+        await self.connection.close()
+
+    async def start(
+        self,
+        message: Message | Payload,
+        process_id: str | None = None,
+        *,
+        saga: str | None = None,
+        delay: Duration | None = None,
+        headers: UserHeaders = None,
+    ) -> Run:
+        """Start a run, or join the one that has this ProcessId. Without one, every call is a new run.
+
+        Name the `saga` if it is started by an event of another service.
+        """
+        run, record = await self._starting(message, process_id, saga, delay, headers)
+        await self.connection.sender.send(record)
+        return run
+
+    async def start_many(
+        self, starts: Mapping[str, Message] | Iterable[Message], *, saga: str | None = None
+    ) -> list[Run]:
+        """Many starts in few writes. If it raises, some may have started; with ProcessIds it is safe to repeat."""
+        runs, flights = [], set()
+        pairs = starts.items() if isinstance(starts, Mapping) else ((None, message) for message in starts)
+        for process_id, message in pairs:
+            run, record = await self._starting(message, process_id, saga, None, None)
+            runs.append(run)
+            flights.add(await self.connection.sender.board(record))
+            while flights and len(runs) % _STARTS_AT_ONCE == 0:
+                await flights.pop().wait()
+        for flight in flights:
+            await flight.wait()
+        return runs
+
+    def run(self, saga: str, process_id: str) -> Run:
+        """A run that was started elsewhere: for its `result`, its `status`, or its repair."""
+        return Run(self.connection, saga, check_key(process_id))
+
+    async def result(self, saga: str, process_id: str, timeout: float | None = None) -> Outcome:
+        return await self.run(saga, process_id).result(timeout)
+
+    async def status(self, saga: str, process_id: str, timeout: float = PATIENCE) -> RunStatus:
+        return await self.run(saga, process_id).status(timeout)
+
+    async def cancel(self, saga: str, process_id: str, why: str = "", **options: Any) -> RunStatus:
+        return await self.run(saga, process_id).cancel(why, **options)
+
+    async def pause(self, saga: str, process_id: str, why: str = "", **options: Any) -> RunStatus:
+        return await self.run(saga, process_id).pause(why, **options)
+
+    async def retry(self, saga: str, process_id: str, why: str = "", **options: Any) -> RunStatus:
+        return await self.run(saga, process_id).retry(why, **options)
+
+    async def resolve(
+        self, saga: str, process_id: str, verdict: Any = "done", why: str = "", **options: Any
+    ) -> RunStatus:
+        return await self.run(saga, process_id).resolve(verdict, why, **options)
+
+    async def page(self, saga: str, timeout: float = PATIENCE, **filters: Any) -> RunPage:
+        """One page of runs. The filters are the fields of `wire.requests.ListRuns`."""
+        return await listing.page(self.connection, saga, ListRuns(**filters), timeout)
+
+    async def runs(self, saga: str, timeout: float = PATIENCE, **filters: Any) -> AsyncIterator[RunSummary]:
+        """Every run that passes the filters, in the order of ProcessIds."""
+        after: str | None = filters.pop("after", "")
+        while after is not None:
+            page = await self.page(saga, timeout, **{"limit": 1000, **filters, "after": after})
+            for run in page.runs:
+                yield run
+            after = page.after
+
+    async def counts(self, saga: str, timeout: float = PATIENCE) -> dict[str, int]:
+        """Stored runs by status, and how many of them are "overdue"."""
+        return await listing.counts(self.connection, saga, timeout)
+
+    async def publish(
+        self,
+        message: Message | Payload,
+        process_id: str | None = None,
+        *,
+        stream: str | None = None,
+        idempotency_key: str | None = None,
+        headers: UserHeaders = None,
+    ) -> None:
+        """Write an event, or a command, to its service's topic. A `Payload` is taken for an event."""
+        channel: Channel | None = "events" if isinstance(message, Payload) else None
+        record = self._draft(message, process_id, idempotency_key, None, channel, headers)
+        if stream is not None:
+            record.headers.append((h.STREAM, check_key(stream, "The stream's name").encode()))
+        await self.connection.sender.send(record)
+
+    async def send(
+        self,
+        command: Command[Any] | Payload,
+        process_id: str | None = None,
+        *,
+        delay: Duration | None = None,
+        idempotency_key: str | None = None,
+        headers: UserHeaders = None,
+    ) -> None:
+        """Send a command without waiting for its answer. With the same `idempotency_key` it is handled once."""
+        record = self._draft(_command(command), process_id, idempotency_key, None, None, headers)
+        if delay is not None:
+            delayed(record, self.connection.log.now(), delay)
+        await self.connection.sender.send(record)
+
+    async def call(
+        self,
+        command: Command[Answer],
+        process_id: str | None = None,
+        *,
+        idempotency_key: str | None = None,
+        headers: UserHeaders = None,
+        timeout: float | None = 60,
+    ) -> Answer:
+        """Send a command to a participant and return its answer, be that a success or a `Failure`.
+
+        Raises `Fail` if the handler did, and `HandlerError` or `Unavailable` if the outcome is unknown.
+        """
+        record = self._draft(_command(command), process_id, idempotency_key, None, None, headers)
+        declared: tuple[Any, ...] = spec_of(type(command)).answers
+        answer = await self.connection.exchange(
+            record, {spec_of(cls).type: cls for cls in (*declared, Done, Failed)}, timeout
+        )
+        if isinstance(answer, Failed) and Failed not in declared:
+            raise Fail(answer.reason)
+        return cast(Answer, None if isinstance(answer, Done) and Done not in declared else answer)
+
+    async def signal(
+        self,
+        saga: str,
+        process_id: str,
+        event: Event | Payload,
+        *,
+        idempotency_key: str | None = None,
+        headers: UserHeaders = None,
+    ) -> None:
+        """Give one run an event that it waits for or reacts to. It may be early, even before the start."""
+        await self.connection.sender.send(self._draft(event, process_id, idempotency_key, saga, "commands", headers))
+
+    def subscribe(
+        self, events: Any, *, of: str | Sequence[str] = (), stream: str | None = None, from_start: bool = False
+    ) -> contextlib.AbstractAsyncContextManager[AsyncIterator[Received]]:
+        """`async with bus.subscribe(A | B) as events`: those published from then on. For durable ones, use `on`."""
+        return subscription(self.connection.topics, events, [of] if isinstance(of, str) else of, stream, from_start)
+
+    async def state(self, participant: str, key: str, model: type[Model], timeout: float = PATIENCE) -> Model:
+        """A key's committed state; the model's defaults if it has none yet."""
+        payload = (
+            await self.connection.ask(self.connection.request(participant, key, ReadState()), State, timeout)
+        ).payload
+        return model() if payload is None else payload.read(model)
+
+    async def _starting(
+        self,
+        message: Message | Payload,
+        process_id: str | None,
+        saga: str | None,
+        delay: Duration | None,
+        headers: UserHeaders,
+    ) -> tuple[Run, Draft]:
+        connection = self.connection
+        id = connection.next_id()
+        process_id = id if process_id is None else process_id
+        record = draft(connection.source, id, message, process_id, headers=headers)
+        if delay is not None:
+            delayed(record, connection.log.now(), delay)
+        slot = await connection.replies.slot(saga or record.service)
+        record.headers.append((h.REPLY_TO, slot.reply_to))
+        return Run(connection, saga or record.service, process_id, slot), record
+
+    def _draft(
+        self,
+        message: Message | Payload,
+        process_id: str | None,
+        idempotency_key: str | None,
+        service: str | None,
+        channel: Channel | None,
+        headers: UserHeaders,
+    ) -> Draft:
+        id = self.connection.next_id()
+        if idempotency_key is not None:
+            type_name = message.type if isinstance(message, Payload) else spec_of(type(message)).type
+            id = digest(
+                self.settings.namespace, type_name, process_id or "", check_key(idempotency_key, "The idempotency key")
+            )
+        return draft(
+            self.connection.source, id, message, id if process_id is None else process_id, service, channel, headers
+        )
+
+
+def _command(message: Any) -> Any:
+    if isinstance(message, Event):
+        raise BadInput(f"{type(message).__name__} is an event. Use `publish`, or `signal` for one run.")
+    return message

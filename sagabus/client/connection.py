@@ -1,0 +1,62 @@
+"""What every call of a client shares: its log, its writer, its replies, and one request with one reply."""
+
+import asyncio
+from collections.abc import Mapping
+from typing import TypeVar, cast
+
+from sagabus.client.records import Draft, draft
+from sagabus.client.replies import Replies
+from sagabus.client.sender import Sender
+from sagabus.errors import Unavailable
+from sagabus.log.base import Log
+from sagabus.log.topics import Topics
+from sagabus.settings import Settings
+from sagabus.wire import headers as h
+from sagabus.wire.messages import Message, spec_of
+from sagabus.wire.routing import Channel
+
+M = TypeVar("M", bound=Message)
+
+
+class Connection:
+    def __init__(self, log: Log, settings: Settings) -> None:
+        self.log = log
+        self.topics = Topics(log, settings.namespace, settings.partitions)
+        self.source = h.source_of(settings.namespace, "sagabus/client")
+        self.sender = Sender(self.topics)
+        self._id, self._count = log.unique(), 0
+        self.replies = Replies(self.topics, self._id)
+
+    def next_id(self) -> str:
+        self._count += 1
+        return f"{self._id}-{self._count}"
+
+    def request(self, service: str, key: str, message: Message, channel: Channel = "queries") -> Draft:
+        return draft(self.source, self.next_id(), message, key, service, channel)
+
+    async def ask(self, record: Draft, reply: type[M], timeout: float | None, partition: int | None = None) -> M:
+        return cast(M, await self.exchange(record, {spec_of(reply).type: reply}, timeout, partition))
+
+    async def exchange(
+        self, record: Draft, expected: Mapping[str, type[Message]], timeout: float | None, partition: int | None = None
+    ) -> Message:
+        slot = await self.replies.slot(record.service)
+        try:
+            record.headers.append((h.REPLY_TO, slot.reply_to))
+            await self.sender.send(record, partition)
+            async with asyncio.timeout(timeout):
+                await slot.arrived.wait()
+        except TimeoutError:
+            later = "" if record.channel == "queries" else " The request is kept, and is carried out when it is read."
+            raise Unavailable(
+                f'"{record.service}" did not answer within {timeout:g} s. Check that it is running in namespace '
+                f'"{self.topics.namespace}".{later}'
+            ) from None
+        finally:
+            del self.replies.slots[slot.key]
+        return slot.read(expected)
+
+    async def close(self) -> None:
+        await self.sender.close()
+        await self.replies.close()
+        await self.log.close()

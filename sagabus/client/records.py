@@ -1,0 +1,65 @@
+"""The record that a client writes for a message."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from sagabus.errors import BadInput
+from sagabus.plan.durations import Duration, milliseconds
+from sagabus.wire import headers as h
+from sagabus.wire.builtin import Payload
+from sagabus.wire.codec import PAYLOAD_LIMIT, check_json, encode, too_large
+from sagabus.wire.messages import NAME, TYPE, Message, Spec, spec_of
+from sagabus.wire.routing import Channel, check_key, routing_key
+
+
+class Draft(NamedTuple):
+    service: str
+    channel: Channel
+    key: bytes
+    value: bytes
+    headers: h.Headers
+
+
+def draft(
+    source: bytes,
+    id: str,
+    message: Message | Payload,
+    process_id: str,
+    service: str | None = None,
+    channel: Channel | None = None,
+    headers: Mapping[str, str] | None = None,
+) -> Draft:
+    """By default it goes where its type says. A `Payload` is sent as it is written, and taken for a command."""
+    key = check_key(process_id)
+    if isinstance(message, Payload):
+        spec, value = _unread(message), message.text.encode()
+    elif isinstance(message, Message):
+        spec, value = spec_of(type(message)), encode(message)
+        key = routing_key(message, spec, process_id)
+    else:
+        raise BadInput(f"{type(message).__name__} is not a message. Send an instance of a Command or Event class.")
+    if service is not None and not NAME.fullmatch(service):
+        raise BadInput(f"{service[:100]!r} cannot be the name of a saga or participant. Check it.")
+    made = h.cloud_event(source, id, spec.type, process_id, id)
+    if headers:
+        made += h.encoded(h.check_user_headers(dict(headers)))
+    return Draft(
+        service or spec.service, channel or ("commands" if spec.is_command else "events"), key.encode(), value, made
+    )
+
+
+def delayed(record: Draft, now: int, delay: Duration) -> None:
+    try:
+        record.headers.append((h.NOT_BEFORE, b"%d" % (now + milliseconds(delay, "`delay`", zero=True))))
+    except ValueError as error:
+        raise BadInput(str(error)) from None
+
+
+def _unread(payload: Payload) -> Spec:
+    if not TYPE.fullmatch(payload.type):
+        raise BadInput(f'The type {payload.type[:100]!r} is malformed. Write "service.name", such as "checkout.place".')
+    body = payload.text.encode(errors="surrogatepass")
+    if len(body) > PAYLOAD_LIMIT:
+        raise too_large("The payload", len(body))
+    check_json(body)
+    return Spec(payload.type, payload.type.partition(".")[0], True, False, None, ())

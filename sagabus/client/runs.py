@@ -1,0 +1,140 @@
+"""One run, as a client holds it."""
+
+import asyncio
+import contextlib
+from typing import Literal, cast
+
+from sagabus.client.connection import Connection
+from sagabus.client.replies import Slot
+from sagabus.errors import NotFound, Unavailable
+from sagabus.wire import headers as h
+from sagabus.wire.builtin import Payload
+from sagabus.wire.codec import encode
+from sagabus.wire.messages import Event, spec_of
+from sagabus.wire.requests import AwaitEnd, Outcome, Repair, RunStatus, Show
+
+PATIENCE = 15.0
+"""Seconds to wait for a tracker's reply: longer than it takes another process to replace one that died."""
+_LONGEST_QUIET = 3600.0
+_OUTCOME = {spec_of(Outcome).type: Outcome}
+
+
+class Run:
+    def __init__(self, connection: Connection, saga: str, process_id: str, slot: Slot | None = None) -> None:
+        self.saga, self.process_id = saga, process_id
+        self._connection, self._slot = connection, slot
+        self._started_here = slot is not None
+
+    def __repr__(self) -> str:
+        return f"Run({self.saga!r}, {self.process_id!r})"
+
+    def __del__(self) -> None:
+        if self._slot:
+            self._connection.replies.slots.pop(self._slot.key, None)
+
+    async def result(self, timeout: float | None = None) -> Outcome:
+        """Wait for the end, through restarts of the tracker. A run that is stuck has not ended.
+
+        Raises `Conflict` if the ProcessId was taken by other input, and `TimeoutError` after `timeout` seconds.
+        """
+        if timeout is None:
+            return await self._outcome()
+        try:
+            async with asyncio.timeout(timeout):
+                return await self._outcome()
+        except TimeoutError:
+            raise TimeoutError(f"{self} has not ended within {timeout:g} s. It goes on; see its `status()`.") from None
+
+    async def status(self, timeout: float = PATIENCE) -> RunStatus:
+        """With its whole timeline. Raises `NotFound`, or `Unavailable` if the tracker is silent."""
+        status = await self._show(0, timeout)
+        timeline = list(status.timeline)
+        while len(timeline) < status.entries and (more := (await self._show(len(timeline), timeout)).timeline):
+            timeline += more
+        return status.model_copy(update={"timeline": timeline[: status.entries]})
+
+    async def cancel(self, why: str = "", *, who: str = "", timeout: float = PATIENCE) -> RunStatus:
+        """Roll it back. If its pivot is open this waits for that answer; past the pivot it raises `Refused`."""
+        return await self.repair(Repair(action="cancel", why=why, who=who), timeout)
+
+    async def pause(self, why: str = "", *, who: str = "", timeout: float = PATIENCE) -> RunStatus:
+        """Send nothing more for it, and fire no timer, until `retry` or `resolve`. Answers are still recorded."""
+        return await self.repair(Repair(action="pause", why=why, who=who), timeout)
+
+    async def retry(
+        self, why: str = "", *, step: str | None = None, who: str = "", timeout: float = PATIENCE
+    ) -> RunStatus:
+        """End a pause, and try now, with a fresh budget of retries, whatever is stuck, resting or overdue."""
+        return await self.repair(Repair(action="retry", why=why, who=who, step=step), timeout)
+
+    async def resolve(
+        self,
+        verdict: Literal["done", "failed"] = "done",
+        why: str = "",
+        *,
+        step: str | None = None,
+        item: int | None = None,
+        answer: Event | Payload | None = None,
+        who: str = "",
+        timeout: float = PATIENCE,
+    ) -> RunStatus:
+        """Give a person's word for one open command, compensation or wait. Name it if several are open."""
+        if isinstance(answer, Event):
+            answer = Payload(type=spec_of(type(answer)).type, text=encode(answer).decode())
+        repair = Repair(action="resolve", verdict=verdict, why=why, who=who, step=step, item=item, answer=answer)
+        return await self.repair(repair, timeout)
+
+    async def repair(self, repair: Repair, timeout: float = PATIENCE) -> RunStatus:
+        """Returns the status after it, without the timeline. Raises `Refused` if it does not apply."""
+        connection = self._connection
+        return await connection.ask(
+            connection.request(self.saga, self.process_id, repair, "repairs"), RunStatus, timeout
+        )
+
+    async def _show(self, since: int, timeout: float) -> RunStatus:
+        connection = self._connection
+        return await connection.ask(
+            connection.request(self.saga, self.process_id, Show(since=since)), RunStatus, timeout
+        )
+
+    async def _outcome(self) -> Outcome:
+        if self._slot is None or self._slot.error:
+            self.__del__()
+            self._slot = await self._connection.replies.slot(self.saga)
+            await self._ask(self._slot)
+        slot, loop, quiet = self._slot, asyncio.get_running_loop(), PATIENCE
+        while True:
+            if not slot.arrived.is_set():
+                alarm = loop.call_later(quiet, slot.arrived.set)
+                try:
+                    await slot.arrived.wait()
+                finally:
+                    alarm.cancel()
+            if slot.type == "sagabus.outcome" or slot.error:
+                return cast(Outcome, slot.read(_OUTCOME))
+            if slot.type == "sagabus.rejected":
+                self._raise_unless_on_its_way(slot)
+            elif not slot.type and slot.arrived.is_set():
+                quiet = await self._ask_again(slot, quiet)
+                continue
+            slot.type = ""
+            slot.arrived.clear()
+
+    def _raise_unless_on_its_way(self, slot: Slot) -> None:
+        try:
+            slot.read({})
+        except NotFound:
+            if not self._started_here:  # else the start is delayed, or being forwarded
+                raise
+
+    async def _ask_again(self, slot: Slot, quiet: float) -> float:
+        """A tracker remembers only so many waiters for one run."""
+        slot.arrived.clear()
+        with contextlib.suppress(Unavailable):
+            await self._ask(slot)
+        return min(4 * quiet, _LONGEST_QUIET)
+
+    async def _ask(self, slot: Slot) -> None:
+        record = self._connection.request(self.saga, self.process_id, AwaitEnd())
+        record.headers.append((h.REPLY_TO, slot.reply_to))
+        await self._connection.sender.send(record)

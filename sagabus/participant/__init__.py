@@ -1,0 +1,7 @@
+"""Handlers of commands and events: one key at a time, many keys at once, each answer recorded."""
+
+from sagabus.participant.context import Context, Original
+from sagabus.participant.handlers import Middleware
+from sagabus.participant.participant import Participant
+
+__all__ = ["Context", "Middleware", "Original", "Participant"]

@@ -1,0 +1,164 @@
+"""Deciding whether a message may run, running it, and recording and sending what came of it."""
+
+import asyncio
+import logging
+from time import perf_counter
+from typing import TYPE_CHECKING
+
+from sagabus.participant.call import Call
+from sagabus.participant.context import Original
+from sagabus.participant.jobs import STATE, Job, Recorded, Verdict
+from sagabus.wire import headers as h
+from sagabus.wire.builtin import Errored, Payload, clip, describe, kinds_of
+from sagabus.wire.codec import encode
+from sagabus.wire.messages import BUILT_IN, spec_of
+from sagabus.worker.batch import Batch
+from sagabus.worker.rows import row_key
+from sagabus.worker.store import StoreFailed
+
+if TYPE_CHECKING:
+    from sagabus.participant.service import ParticipantService
+
+logger = logging.getLogger("sagabus")
+
+_OUTCOMES = {"success": h.SUCCESS, "failure": h.FAILURE, "uncertain": h.UNCERTAIN}
+
+
+class Answering:
+    def __init__(self, service: "ParticipantService", batch: Batch) -> None:
+        self._service, self._batch = service, batch
+        self._namespace = batch.topics.namespace
+
+    async def attempt(self, job: Job) -> bool:
+        """Returns False if the job is to be tried again, at its `rest_until`."""
+        batch = self._batch
+        recorded = Recorded.load(batch.table, job.key, job.id)
+        if not self._may_run(job, recorded):
+            return True
+        recorded = recorded or Recorded()
+        call, began = Call(self._service, batch, job, recorded), perf_counter()
+        try:
+            if job.undoes:
+                call.original = self._mark_undone(job)
+            await call.run(job.handler.resources)
+            if call.outgoing or (call.answer_type and not job.handler.takes_commands):
+                topics = [outgoing[0] for outgoing in call.outgoing]
+                await batch.topics.require_writable([*topics, self._topic_of(call.answer_type or BUILT_IN)])
+        except (Exception, SystemExit, asyncio.CancelledError) as error:
+            task = asyncio.current_task()
+            if isinstance(error, StoreFailed) or (task and task.cancelling()):
+                raise
+            self._count(job, "error", began)
+            return self._erred(job, call, error)
+        self._count(job, call.verdict, began)
+        self._answered(job, call)
+        return True
+
+    def refuse(self, job: Job, why: str) -> None:
+        """Say that the outcome is unknown, without running anything."""
+        if job.handler.takes_commands:
+            self._send(job, "error", job.attempt, "sagabus.error", encode(Errored(message=clip(why))).decode(), {})
+
+    def _may_run(self, job: Job, recorded: Recorded | None) -> bool:
+        now = self._batch.now()
+        if recorded and recorded.undone:
+            self.refuse(job, "It has already been compensated.")
+        elif recorded and (recorded.verdict in _OUTCOMES or (recorded.verdict and job.attempt <= recorded.attempt)):
+            if job.handler.takes_commands:
+                headers = h.propagated(job.envelope.headers, self._service.propagate)
+                self._send(job, recorded.verdict, recorded.attempt, recorded.type, recorded.text, headers)
+        elif 0 < job.expires <= now:
+            self.refuse(job, "It had expired before it could start.")
+        elif recorded is None and job.handler.takes_commands and job.sent + self._service.retention < now:
+            why = "It was first sent longer ago than answers are kept, so it may have run already."
+            self.refuse(job, why)
+            if not job.tracked:
+                self._batch.dead_letter(job.envelope, why)
+        else:
+            return True
+        return False
+
+    def _mark_undone(self, job: Job) -> Original:
+        """From here on the original cannot run, even if it has yet to arrive."""
+        table, envelope = self._batch.table, job.envelope
+        original = Recorded.load(table, job.key, job.undoes) or Recorded()
+        original.undone = True
+        original.save(table, job.key, job.undoes, self._service.keep_until(job, self._batch.now()))
+        if h.ORIGINAL in envelope.headers:
+            return Original(job.undoes, Payload(type=envelope.text(h.ORIGINAL_TYPE), text=envelope.text(h.ORIGINAL)))
+        succeeded = original.verdict == "success"
+        return Original(job.undoes, Payload(type=original.type, text=original.text) if succeeded else None)
+
+    def _answered(self, job: Job, call: Call) -> None:
+        batch, verdict = self._batch, call.verdict
+        # An attempt that erred, or that a crash cut short, may have had the effect which this failure denies.
+        if verdict == "failure" and not job.handler.atomic and (call.recorded.attempt or job.envelope.suspect):
+            verdict = "uncertain"
+        if call.new_state is not None:
+            batch.table.put(row_key(STATE, job.key), call.new_state)
+        for outgoing in call.outgoing:
+            batch.send(*outgoing)
+        recorded = Recorded(verdict, job.attempt, call.answer_type, call.answer_text)
+        recorded.save(batch.table, job.key, job.id, self._service.keep_until(job, batch.now()))
+        if call.answer_type:
+            self._send(job, verdict, job.attempt, call.answer_type, call.answer_text, call.headers)
+
+    def _erred(self, job: Job, call: Call, error: BaseException) -> bool:
+        batch, now, recorded = self._batch, self._batch.now(), call.recorded
+        where = f"{batch.service}.{job.handler.name}"
+        logger.warning(
+            "%s raised on attempt %d.",
+            where,
+            job.attempt,
+            exc_info=error,
+            extra={"process_id": job.process_id, "transaction_id": job.id},
+        )
+        answers = [spec_of(cls).type for cls in job.handler.returns]
+        event = Errored(message=describe(error), kinds=kinds_of(error), answers=answers)
+        delay = None if job.tracked else self._delay(job, event, now)
+        recorded.attempt = job.attempt
+        if delay is None:
+            recorded.verdict, recorded.type, recorded.text = "error", "sagabus.error", encode(event).decode()
+            self._send(job, "error", job.attempt, recorded.type, recorded.text, call.headers)
+            if not job.tracked:
+                batch.dead_letter(
+                    job.envelope, f"{where} raised on each of {job.attempt} attempts. The last: {event.message}"
+                )
+                # With no verdict on record, a replay of the dead letter runs.
+                recorded.verdict = ""
+        else:
+            job.attempt, job.rest_until = job.attempt + 1, now + delay
+        recorded.save(batch.table, job.key, job.id, self._service.keep_until(job, now + (delay or 0)))
+        return delay is None
+
+    def _delay(self, job: Job, event: Errored, now: int) -> int | None:
+        job.since = job.since or now
+        try:
+            covered = job.handler.retry.covers(event)
+        except Exception:
+            logger.exception("The `when` of the retry policy of %s raised, so there is no retry.", job.handler.name)
+            return None
+        return job.handler.retry.delay(job.attempt - 1, now - job.since, job.id) if covered else None
+
+    def _send(
+        self, job: Job, verdict: Verdict, attempt: int, type_name: str, text: str, propagated: dict[str, str]
+    ) -> None:
+        batch, body = self._batch, text.encode()
+        # The same id each time that a recorded answer is sent, so that readers see one event.
+        id = f"{job.id}:{verdict}:{attempt}" if verdict == "error" else job.id
+        headers = h.cloud_event(batch.source, id, type_name, job.process_id, job.id)
+        headers.append((h.ATTEMPT, b"%d" % attempt) if verdict == "error" else (h.OUTCOME, _OUTCOMES[verdict]))
+        if propagated:
+            headers += h.encoded(propagated)
+        batch.send(self._topic_of(type_name), job.process_id.encode(), body, headers)
+        if job.reply_to:
+            batch.reply(job.reply_to, type_name, body)
+
+    def _topic_of(self, type_name: str) -> str:
+        service = type_name.partition(".")[0]
+        return f"{self._namespace}.{self._batch.service if service == BUILT_IN else service}.events"
+
+    def _count(self, job: Job, outcome: str, began: float) -> None:
+        tally, name, type_name = self._batch.tally, self._batch.service, job.envelope.type
+        tally.counts["messages_handled", name, type_name, outcome] += 1
+        tally.seconds["handler_duration_seconds", name, type_name].append(perf_counter() - began)

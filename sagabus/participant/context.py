@@ -1,0 +1,136 @@
+"""What a handler is given besides its message."""
+
+import asyncio
+import inspect
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, TypeVar, overload
+
+from sagabus.errors import DefinitionError
+from sagabus.participant import blocks
+from sagabus.plan.durations import Duration
+from sagabus.plan.nodes import Injected
+from sagabus.wire import headers as h
+from sagabus.wire.builtin import Payload
+from sagabus.wire.messages import Command, Event, Message
+
+if TYPE_CHECKING:
+    from sagabus.participant.call import Call
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Original:
+    """The transaction that a compensation undoes."""
+
+    transaction_id: str
+    answer: Payload | None
+    """Its answer, if it is known to have succeeded."""
+
+
+class Context(Injected):
+    __slots__ = ("_call",)
+
+    def __init__(self, call: "Call") -> None:
+        self._call = call
+
+    @property
+    def transaction_id(self) -> str:
+        """The idempotency key for the outside world. It is the same on every attempt."""
+        return self._call.job.id
+
+    @property
+    def process_id(self) -> str:
+        return self._call.job.process_id
+
+    @property
+    def key(self) -> str:
+        """The routing key. No other handler of this participant is at work on it."""
+        return self._call.job.key
+
+    @property
+    def attempt(self) -> int:
+        """1 at first. It rises after an error, but not after a crash."""
+        return self._call.job.attempt
+
+    @property
+    def participant(self) -> str:
+        return self._call.batch.service
+
+    @property
+    def handler(self) -> str:
+        return self._call.job.handler.name
+
+    @property
+    def headers(self) -> dict[str, str]:
+        return h.user_headers(self._call.job.envelope.headers)
+
+    @property
+    def original(self) -> Original:
+        if self._call.original is None:
+            raise DefinitionError(
+                f"{self.handler} read `ctx.original`, but this command undoes nothing. Check `ctx.is_compensation`."
+            )
+        return self._call.original
+
+    @property
+    def is_compensation(self) -> bool:
+        """Whether the command undoes a transaction. That of a compensation-only step does not."""
+        return self._call.original is not None
+
+    @property
+    def state(self) -> Any:
+        """This key's state. Changes are kept only if the handler succeeds, and commit with its answer."""
+        return self._call.state()
+
+    @state.setter
+    def state(self, state: Any) -> None:
+        self._call.replace_state(state)
+
+    def emit(self, event: Event, *, headers: Mapping[str, str] | None = None) -> None:
+        """Publish a further event together with the answer. Nothing is published if the handler raises."""
+        self._queue(event, Event, self.process_id, None, headers)
+
+    def send(
+        self,
+        command: Command[Any],
+        *,
+        process_id: str | None = None,
+        delay: Duration | None = None,
+        headers: Mapping[str, str] | None = None,
+    ) -> None:
+        """Send a command together with the answer. No tracker follows it, so it is never compensated."""
+        self._queue(command, Command, self.process_id if process_id is None else process_id, delay, headers)
+
+    @overload
+    async def run(self, name: str, function: Callable[[], Awaitable[T]]) -> T: ...
+    @overload
+    async def run(self, name: str, function: Callable[[], T]) -> T: ...
+    async def run(self, name: str, function: Callable[[], Any]) -> Any:
+        """Call `function` and record its result. On a later attempt it is not called, and the result comes back.
+
+        A crash between the call and its record repeats it, so it still needs the idempotency key.
+        """
+        call = self._call
+        if (recorded := call.block(name)) is not None:
+            return blocks.read(recorded, function)
+        result = await (function() if inspect.iscoroutinefunction(function) else asyncio.to_thread(function))
+        if inspect.isawaitable(result):
+            result = await result
+        await call.record_block(name, blocks.write(name, result, function))
+        return result
+
+    def _queue(
+        self,
+        message: Message,
+        kind: type[Message],
+        process_id: str,
+        delay: Duration | None,
+        headers: Mapping[str, str] | None,
+    ) -> None:
+        if not isinstance(message, kind):
+            raise TypeError(
+                f"{type(message).__name__} is no {kind.__name__}. `ctx.emit` takes events and `ctx.send` commands."
+            )
+        self._call.queue(message, process_id, delay, headers)

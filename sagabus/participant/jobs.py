@@ -1,0 +1,77 @@
+"""A message that has been read and has yet to be answered, and the record of what became of it."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Literal, Self
+
+from sagabus.wire import headers as h
+from sagabus.wire.envelope import Envelope
+from sagabus.wire.messages import Message
+from sagabus.wire.requests import ReplyTo
+from sagabus.wire.routing import check_key, digest
+from sagabus.worker.rows import expiry, row_key
+from sagabus.worker.table import Table
+
+if TYPE_CHECKING:
+    from sagabus.participant.handlers import Handler
+
+# The kinds of a participant's rows.
+ANSWER, QUEUED, STATE = "a", "q", "s"
+
+Verdict = Literal["", "success", "failure", "uncertain", "error"]
+
+
+class Job:
+    __slots__ = (
+        *("attempt", "envelope", "expires", "handler", "id", "key", "message", "process_id", "reply_to"),
+        *("rest_until", "row", "sent", "since", "tracked", "undoes"),
+    )
+
+    def __init__(self, envelope: Envelope, handler: "Handler", participant: str, reply_to: ReplyTo | None) -> None:
+        """Raises `BadInput` for a header that cannot be read."""
+        self.envelope, self.handler, self.reply_to = envelope, handler, reply_to
+        self.process_id = self.key = envelope.process_id()
+        self.message: Message
+        self.attempt, self.sent, self.expires, self.undoes = 1, envelope.timestamp, 0, ""
+        id = envelope.text(h.TRANSACTION_ID) if handler.takes_commands else ""
+        self.id = (
+            check_key(id, "The TransactionId") if id else f"{participant}:{digest(envelope.topic, envelope.identity())}"
+        )
+        self.tracked = id.startswith(h.TRACKED)
+        """A tracker drives it, and does the retrying."""
+        if handler.takes_commands:
+            headers = envelope.headers
+            self.attempt = envelope.number(h.ATTEMPT) or 1
+            self.sent = envelope.number(h.SENT) or self.sent
+            if h.NOT_BEFORE in headers:
+                self.sent = max(self.sent, envelope.number(h.NOT_BEFORE))
+            if h.EXPIRES in headers:
+                self.expires = envelope.number(h.EXPIRES)
+            if h.UNDOES in headers:
+                self.undoes = check_key(envelope.text(h.UNDOES), f"Header {h.UNDOES}")
+        self.since = self.rest_until = 0
+        """While the participant retries it: the time of its first call, and of its next."""
+        self.row = b""
+        """Its key in the table, once a commit has had to pass it."""
+
+    def to_row(self) -> list[Any]:
+        return [self.envelope.to_row(), self.envelope.suspect, self.attempt, self.since, self.rest_until]
+
+
+@dataclass(slots=True)
+class Recorded:
+    verdict: Verdict = ""
+    attempt: int = 0
+    type: str = ""
+    text: str = ""
+    undone: bool = False
+    """Its compensation has been seen, so it must never run."""
+    blocks: dict[str, list[str]] | None = None
+
+    @classmethod
+    def load(cls, table: Table, key: str, id: str) -> Self | None:
+        row = table.get(row_key(ANSWER, key, id))
+        return row and cls(*row)
+
+    def save(self, table: Table, key: str, id: str, keep_until: int) -> None:
+        row = self.verdict, self.attempt, self.type, self.text, self.undone, self.blocks
+        table.put(row_key(ANSWER, key, id), row, expiry(keep_until))

@@ -1,0 +1,55 @@
+"""The participant that runs a saga's local steps."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from sagabus.participant.context import Context
+from sagabus.participant.participant import Participant
+from sagabus.plan.local import local_service
+from sagabus.plan.nodes import Local, Param, Plan, RunInfo, Value
+from sagabus.plan.signatures import is_async
+from sagabus.wire.builtin import Payload
+from sagabus.wire.codec import decode
+
+
+def local_participant(plans: Sequence[Plan]) -> Participant | None:
+    locals = [local for plan in plans for local in plan.locals]
+    if not locals:
+        return None
+    retention = max(plan.retention for plan in plans) / 1000
+    participant = Participant(local_service(plans[0].name), retention=retention)
+    for local in locals:
+        participant.handle(_handler(local))
+    return participant
+
+
+def _handler(local: Local) -> Any:
+    function = local.bound.function
+
+    def arguments(command: Any, ctx: Context) -> dict[str, Any]:
+        given = {
+            param.name: _argument(param, command.arguments.get(param.name, []), ctx) for param in local.bound.params
+        }
+        return given | dict.fromkeys(local.contexts, ctx)
+
+    async def awaited(command: Any, ctx: Context) -> Any:
+        return local.wrap(await function(**arguments(command, ctx)))
+
+    def threaded(command: Any, ctx: Context) -> Any:
+        return local.wrap(function(**arguments(command, ctx)))
+
+    handler = awaited if is_async(function) else threaded
+    handler.__name__ = local.bound.name
+    handler.__annotations__ = {"command": local.command, "ctx": Context}
+    return handler
+
+
+def _argument(param: Param, payloads: list[Payload], ctx: Context) -> Any:
+    if param.source == "info":
+        return decode(RunInfo, payloads[0].text.encode())
+    # After a timeout the tracker has no answer, but this participant has recorded the one that came late.
+    if param.source == "answer" and not payloads and (late := ctx.original.answer) and late.type in param.classes:
+        payloads = [late]
+    messages = [decode(param.classes[payload.type], payload.text.encode()) for payload in payloads]
+    values = [message.value if isinstance(message, Value) else message for message in messages]
+    return values if param.many else values[0] if values else None

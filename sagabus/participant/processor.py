@@ -1,0 +1,117 @@
+"""Turning a partition's records into jobs."""
+
+from typing import TYPE_CHECKING
+
+from sagabus.errors import BadInput
+from sagabus.participant.answering import Answering
+from sagabus.participant.handlers import Handler
+from sagabus.participant.jobs import QUEUED, STATE, Job
+from sagabus.participant.lanes import Lanes
+from sagabus.wire import headers as h
+from sagabus.wire.builtin import Payload
+from sagabus.wire.codec import decode
+from sagabus.wire.envelope import Envelope
+from sagabus.wire.messages import Message, spec_of
+from sagabus.wire.requests import ReadState, State
+from sagabus.wire.routing import key_from
+from sagabus.worker.batch import Batch
+from sagabus.worker.rows import row_key, unpack
+from sagabus.worker.service import Processor
+
+if TYPE_CHECKING:
+    from sagabus.participant.service import ParticipantService
+
+
+class ParticipantProcessor(Processor):
+    def __init__(self, service: "ParticipantService", batch: Batch, unclean: bool) -> None:
+        self._service, self._batch = service, batch
+        self._routes = {(batch.topics.name(*address), name): route for (address, name), route in service.routes.items()}
+        self._answering = Answering(service, batch)
+        self._lanes = Lanes(batch, self._answering.attempt, service.concurrency, service.thread_slots)
+        for key, value in batch.table.committed.scan(QUEUED.encode()):
+            self._resume(key, value, unclean)
+
+    def receive(self, envelope: Envelope) -> None:
+        if route := self._routes.get((envelope.topic, envelope.type)):
+            if job := self._job(envelope, *route):
+                self._lanes.add(job)
+        elif envelope.type == spec_of(ReadState).type and envelope.topic.endswith(".queries"):
+            self._read_state(envelope)
+        elif not envelope.type or not envelope.topic.endswith(".events"):
+            raise self._unknown(envelope)
+
+    def wake(self, key: bytes, until: int) -> None:
+        # A record that was put again in this batch has a later time.
+        if key not in self._batch.table.changed:
+            self._batch.table.delete(key)
+
+    def flush(self) -> None:
+        self._lanes.flush()
+
+    def before_commit(self) -> None:
+        self._lanes.save()
+
+    def has_room(self) -> bool:
+        return self._lanes.has_room()
+
+    def is_busy(self) -> bool:
+        return self._lanes.is_busy()
+
+    async def settle(self) -> None:
+        await self._lanes.settle()
+
+    def stop(self) -> None:
+        self._lanes.stop()
+
+    async def abandon(self, patience: float) -> None:
+        await self._lanes.abandon(patience)
+
+    def _job(self, envelope: Envelope, handler: Handler, cls: type[Message]) -> Job | None:
+        batch = self._batch
+        envelope.check_size()
+        job = Job(envelope, handler, batch.service, batch.reply_to(envelope) if handler.takes_commands else None)
+        h.propagated(envelope.headers, self._service.propagate)
+        try:
+            job.message = decode(cls, envelope.payload())
+        except BadInput as error:
+            if job.tracked:
+                self._answering.refuse(job, str(error))
+            raise
+        if job.undoes and job.tracked:
+            job.key = envelope.routing_key()  # its command's, whatever its own type names
+        elif field := handler.key or spec_of(cls).key:
+            job.key = key_from(job.message, field)
+        return job if batch.admit(envelope, job.key) else None
+
+    def _resume(self, key: bytes, value: bytes, unclean: bool) -> None:
+        row, suspect, *retrying = unpack(value)
+        envelope = Envelope.from_row(row)
+        envelope.suspect = suspect or unclean
+        try:
+            if (route := self._routes.get((envelope.topic, envelope.type))) is None:
+                raise self._unknown(envelope)
+            job = self._job(envelope, *route)
+        except BadInput as error:
+            job = None
+            self._batch.dead_letter(envelope, str(error))
+        if job is None:
+            return self._batch.table.delete(key)
+        job.row, (job.attempt, job.since, job.rest_until) = key, retrying
+        if envelope.suspect != suspect:
+            self._batch.table.put(key, job.to_row())
+        self._lanes.add(job)
+
+    def _read_state(self, envelope: Envelope) -> None:
+        key, to = envelope.routing_key(), self._batch.reply_to(envelope)
+        if to and self._batch.admit(envelope, key):
+            text = self._batch.table.get(row_key(STATE, key))
+            self._batch.reply_with(to, State(payload=None if text is None else Payload(text=text)))
+
+    def _unknown(self, envelope: Envelope) -> BadInput:
+        envelope.payload()
+        known = (
+            ", ".join(sorted(name for (_, channel), name in self._service.routes if channel == "commands")) or "none"
+        )
+        return BadInput(
+            f'"{self._batch.service}" has no handler for the type {envelope.type[:200]!r}. Its commands: {known}.'
+        )

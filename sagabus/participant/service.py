@@ -1,0 +1,140 @@
+"""A participant as a service: its handlers checked, its topics, and its resources."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+from pydantic import BaseModel
+
+from sagabus.errors import DefinitionError
+from sagabus.log.meta import Meta
+from sagabus.participant.handlers import Handler, Middleware, check_original, read_handler
+from sagabus.participant.jobs import Job
+from sagabus.participant.participant import Participant
+from sagabus.participant.processor import ParticipantProcessor
+from sagabus.plan import retry
+from sagabus.plan.durations import milliseconds
+from sagabus.plan.signatures import Problem, is_async, name_of
+from sagabus.telemetry.metrics import Series
+from sagabus.wire.headers import check_policy
+from sagabus.wire.messages import BUILT_IN, NAME, Message, check_survives, spec_of
+from sagabus.wire.routing import home_of
+from sagabus.worker.batch import Batch
+from sagabus.worker.service import Address, Service
+
+# For `def` handlers, over all partitions.
+_THREADS = 64
+
+
+class ParticipantService(Service):
+    threads: ThreadPoolExecutor
+    thread_slots: asyncio.Semaphore
+
+    def __init__(self, participant: Participant, middleware: Sequence[Middleware] = ()) -> None:
+        """Raises `DefinitionError` with every problem found."""
+        self.name, self.state, self.concurrency = participant.name, participant.state, participant.concurrency
+        self.propagate, self.retention = participant.propagate, 0
+        self.handlers: list[Handler] = []
+        self.routes: dict[tuple[Address, str], tuple[Handler, type[Message]]] = {}
+        self._participant = participant
+        self._problems: list[str] = []
+        with self._about("it"):
+            self._check_settings()
+        for function, commands, options in participant.declared:
+            with self._about(f"handler {name_of(function)}"):
+                self._add(read_handler(participant, function, commands, options, middleware))
+        for handler in self.handlers:
+            with self._about(f"handler {handler.name}"):
+                check_original(handler, self.handlers)
+                if not participant.lifespans:
+                    self._supply(handler, [])
+        self._raise_problems()
+        self.reads = sorted({address for address, _ in self.routes})
+        self.writes = sorted({home_of(spec_of(cls), self.name) for handler in self.handlers for cls in handler.returns})
+
+    @contextlib.asynccontextmanager
+    async def running(self, meta: Meta) -> AsyncIterator[None]:
+        async with contextlib.AsyncExitStack() as stack:
+            resources: list[Any] = []
+            for lifespan in self._participant.lifespans:
+                yielded = await stack.enter_async_context(lifespan())
+                resources += yielded if type(yielded) is tuple else [yielded]
+            for handler in self.handlers:
+                with self._about(f"handler {handler.name}"):
+                    self._supply(handler, resources)
+            self._raise_problems()
+            self.threads, self.thread_slots = ThreadPoolExecutor(_THREADS, self.name), asyncio.Semaphore(_THREADS)
+            stack.callback(self.threads.shutdown, wait=False)
+            yield
+
+    def open(self, batch: Batch, meta: Meta, unclean: bool) -> ParticipantProcessor:
+        return ParticipantProcessor(self, batch, unclean)
+
+    def counters(self) -> Iterator[Series]:
+        for _, type_name in self.routes:
+            yield from (
+                ("messages_handled", self.name, type_name, outcome) for outcome in ("success", "failure", "error")
+            )
+
+    def keep_until(self, job: Job, now: int) -> int:
+        """A record outlives every duplicate that would still be allowed to run, whichever clock is ahead."""
+        return max(now, job.sent) + self.retention
+
+    def _check_settings(self) -> None:
+        participant, problems = self._participant, []
+        if not isinstance(self.name, str) or not NAME.fullmatch(self.name) or self.name == BUILT_IN:
+            problems.append(
+                "needs a name of up to 80 ASCII letters, digits, `_` and `-`, since topics are named after it."
+            )
+        if not participant.declared:
+            problems.append("has no handlers. Add one with `handle` or `on`.")
+        if not isinstance(self.concurrency, int) or self.concurrency < 1:
+            problems.append(f"has `concurrency={self.concurrency!r}`. Give a whole number of at least 1.")
+        if participant.retry is not None and (problem := retry.problem_with(participant.retry)):
+            problems.append(f"has a `retry` that cannot work: {problem}")
+        if self.state is not None:
+            is_model = isinstance(self.state, type) and issubclass(self.state, BaseModel)
+            if not is_model or any(field.is_required() for field in self.state.model_fields.values()):
+                problems.append("needs as its `state` a pydantic model with a default for every field, for new keys.")
+            else:
+                check_survives(self.state)
+        if problems:
+            raise Problem(*problems)
+        check_policy(self.propagate, repr(participant))
+        self.retention = milliseconds(participant.retention, "has a `retention` that")
+
+    def _add(self, handler: Handler) -> None:
+        self.handlers.append(handler)
+        if plain := [name_of(each) for each in handler.middleware if not is_async(each)]:
+            raise Problem(f"has middleware, {plain[0]}, that is not `async (message, ctx, call_next)`. Make it so.")
+        for cls in handler.takes:
+            spec = spec_of(cls)
+            for sender in handler.senders if spec.service == BUILT_IN else [self.name]:
+                other, _ = self.routes.setdefault((home_of(spec, sender), spec.type), (handler, cls))
+                if other is not handler:
+                    raise Problem(f"takes {cls.__name__}, as {other.name} does. Merge them, or use two participants.")
+
+    def _supply(self, handler: Handler, resources: list[Any]) -> None:
+        for name, wanted in handler.wants.items():
+            found = [resource for resource in resources if resource is not None and wanted.accepts(type(resource))]
+            if len(found) > 1 or (not found and not wanted.optional):
+                count = "more than one" if found else "none"
+                raise Problem(f"asks for {wanted} as `{name}`, and its lifespans yield {count}. Yield exactly one.")
+            if found or name not in handler.defaults:
+                handler.resources[name] = found[0] if found else None
+
+    @contextlib.contextmanager
+    def _about(self, what: str) -> Iterator[None]:
+        try:
+            yield
+        except (Problem, ValueError) as problem:
+            self._problems += [f"{self._participant!r}: {what} {each}" for each in problem.args]
+        except DefinitionError as error:
+            self._problems += error.problems
+
+    def _raise_problems(self) -> None:
+        if problems := self._problems:
+            self._problems = []
+            raise DefinitionError(problems)
