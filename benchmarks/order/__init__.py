@@ -1,0 +1,1 @@
+"""The order workload as sagabus services, one module for each process."""

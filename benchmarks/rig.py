@@ -1,0 +1,93 @@
+"""A broker and one `sagabus run` process for each module, with default settings, for the length of a benchmark."""
+
+import contextlib
+import os
+import subprocess
+import sys
+import tempfile
+import time
+import urllib.request
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from benchmarks.common import HOST, free_ports
+from sagabus import Settings
+from sagabus.broker import Broker
+
+ROOT = Path(__file__).parent.parent
+
+
+@dataclass
+class Service:
+    process: subprocess.Popen[bytes]
+    port: int
+
+    def get(self, path: str) -> str:
+        with urllib.request.urlopen(f"http://{HOST}:{self.port}{path}", timeout=30) as response:
+            return str(response.read().decode())
+
+    def wait_ready(self, timeout: float = 300) -> None:
+        deadline = time.monotonic() + timeout
+        while self.process.poll() is None and time.monotonic() < deadline:
+            with contextlib.suppress(OSError):
+                self.get("/readyz")
+                return
+            time.sleep(0.02)
+        raise RuntimeError(f"{self.process.args!r} did not become ready.")
+
+    def metric(self, prefix: str) -> float:
+        """The sum of the samples whose line begins so."""
+        return sum(float(line.split()[-1]) for line in self.get("/metrics").splitlines() if line.startswith(prefix))
+
+    def peak_megabytes(self) -> float:
+        status = Path(f"/proc/{self.process.pid}/status").read_text()
+        return int(status.split("VmHWM:")[1].split()[0]) / 1000
+
+    def stop(self) -> None:
+        self.process.terminate()
+        self.process.wait()
+
+
+@dataclass
+class Rig:
+    broker: Broker
+    settings: Settings
+    services: list[Service] = field(default_factory=list)
+
+    def start(self, module: str, environment: Mapping[str, str] | None = None) -> Service:
+        (port,) = free_ports(1)
+        settings = {"BROKERS": self.settings.brokers, "STATE_DIR": self.settings.state_dir, "METRICS_PORT": port}
+        settings |= {"NAMESPACE": self.settings.namespace, "PARTITIONS": self.settings.partitions or ""}
+        variables = {
+            **os.environ,
+            **{f"SAGABUS_{name}": str(value) for name, value in settings.items()},
+            **(environment or {}),
+        }
+        process = subprocess.Popen(
+            [sys.executable, "-m", "sagabus", "run", module], cwd=ROOT, env=variables, stdout=sys.stderr
+        )
+        self.services.append(Service(process, port))
+        return self.services[-1]
+
+    def start_all(self, modules: Sequence[str], environment: Mapping[str, str] | None = None) -> list[Service]:
+        services = [self.start(module, environment) for module in modules]
+        for service in services:
+            service.wait_ready()
+        return services
+
+    def stop_all(self) -> None:
+        for service in self.services:
+            service.process.terminate()
+        while self.services:
+            self.services.pop().process.wait()
+
+
+@contextlib.contextmanager
+def rig(fsync: bool, partitions: int | None = None) -> Iterator[Rig]:
+    with tempfile.TemporaryDirectory(prefix="sagabus-") as folder, Broker(Path(folder, "kafka"), fsync=fsync) as broker:
+        made = Rig(broker, Settings(brokers=broker.address, state_dir=Path(folder, "state"), partitions=partitions))
+        try:
+            yield made
+        finally:
+            made.stop_all()

@@ -1,0 +1,73 @@
+"""The order saga on sagabus: a broker, a tracker, three participants and this client, each a process of its own.
+
+fsync:         Kafka syncs every write to disk, as the peers do.
+default-flush: Kafka leaves that to the operating system, as it does unless told otherwise.
+"""
+
+import argparse
+import asyncio
+import gc
+from collections import Counter
+from importlib.metadata import version
+
+import uvloop
+
+from benchmarks import common
+from benchmarks.common import Json
+from benchmarks.order.messages import Order, PlaceOrder
+from benchmarks.rig import Service, rig
+from sagabus import Client
+
+MODULES = [f"benchmarks.order.{name}" for name in ("saga", "stock", "payments", "shipping")]
+COMPENSATED = ["reserve", "charge", "refund", "release"]
+
+
+async def run_saga(bus: Client, order: Json) -> Json:
+    run = await bus.start(PlaceOrder(order=Order(**order)), process_id=order["order_id"])
+    outcome = await run.result()
+    if outcome.status == "completed":
+        return {"status": outcome.status, "trail": outcome.result}
+    # An outcome names its cause but not the compensations. Those are checked afterwards, by `check_handlers`.
+    return {"status": outcome.status, "trail": COMPENSATED if outcome.cause and outcome.cause.step == "ship" else []}
+
+
+async def check_handlers(bus: Client, participants: list[Service], runs: int) -> None:
+    """Each handler was called exactly as often as it should be, and a sample of rollbacks went in the right order."""
+    failed = range(9, runs, 10)
+    expected = Counter({"stock.reserve": runs, "payments.charge": runs, "shipping.ship": runs, "shipping.cancel": 0})
+    expected.update({"stock.release": len(failed), "payments.refund": len(failed)})
+    for type_name, calls in expected.items():
+        lines = (line for each in participants for line in each.get("/metrics").splitlines())
+        seen = sum(
+            float(line.split()[-1])
+            for line in lines
+            if line.startswith("sagabus_messages_handled_total") and f'"{type_name}"' in line
+        )
+        if seen != calls:
+            raise RuntimeError(f"{type_name} was handled {seen:.0f} times, not {calls}")
+    for status in await asyncio.gather(*(bus.status("order", common.make_order(n)["order_id"]) for n in failed[::20])):
+        trail = [entry.type for entry in status.timeline if entry.kind in ("succeeded", "undone")]
+        if trail != ["stock.reserved", "payments.charged", "payments.refunded", "stock.released"]:
+            raise RuntimeError(f"{status.process_id}: {trail}")
+
+
+def run(args: argparse.Namespace) -> Json:
+    gc.set_threshold(50_000, 20, 100)
+    with (
+        rig(args.variant == "fsync", args.partitions) as stage,
+        asyncio.Runner(loop_factory=uvloop.new_event_loop) as runner,
+    ):
+        services = stage.start_all(MODULES)
+        bus = Client(stage.settings)
+
+        def run_batch(numbers: range, concurrency: int) -> list[common.Sample]:
+            return runner.run(common.closed_loop(lambda order: run_saga(bus, order), numbers, concurrency))
+
+        result = common.measure("sagabus", version("sagabus"), args, run_batch)
+        runner.run(check_handlers(bus, services[1:], args.warmup + args.latency_sagas + args.sagas))
+        runner.run(bus.close())
+        return result | {"peak_mb": round(max(service.peak_megabytes() for service in services))}
+
+
+if __name__ == "__main__":
+    common.main(run, ["fsync", "default-flush"], sagas=100_000, warmup=30_000, concurrency=4000, partitions=4)
