@@ -36,7 +36,7 @@ class Client:
     """
 
     def __init__(self, settings: Settings | None = None, *, log: Log | None = None, **given: Any) -> None:
-        self.settings = Settings.load(**{**dict(settings or ()), **given})
+        self.settings = settings if settings and not given else Settings.load(**{**dict(settings or ()), **given})
         self.connection = Connection(log or KafkaLog(self.settings), self.settings)
 
     async def __aenter__(self) -> Self:

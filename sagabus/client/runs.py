@@ -15,7 +15,7 @@ from sagabus.wire.requests import AwaitEnd, Outcome, Repair, RunStatus, Show
 
 PATIENCE = 15.0
 """Seconds to wait for a tracker's reply: longer than it takes another process to replace one that died."""
-_LONGEST_QUIET = 3600.0
+_LONGEST_QUIET = 86400.0
 _OUTCOME = {spec_of(Outcome).type: Outcome}
 
 

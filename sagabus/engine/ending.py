@@ -26,6 +26,8 @@ def end(turn: Turn) -> None:
     # On a whole second, so that runs which expire together do so in one transaction.
     run.expires = (turn.now + plan.retention + 999) // 1000 * 1000
     turn.note(ending)
+    if turn.effects.traced:
+        turn.effects.ended.append(run)
     turn.effects.counts["runs_ended", plan.name, ending] += 1
     turn.effects.seconds["run_duration_seconds", plan.name].append((turn.now - run.started) / 1000)
     said = {"result": run.result} if ending == "completed" else {"cause": run.cause}

@@ -43,6 +43,9 @@ class Engine:
             item.body = message.model_dump_json(by_alias=True, round_trip=True)
             run.raw_digest = digest(item.type, body.decode())
         run.add_item(START, 0, item)
+        if self.effects.traced:
+            run.trace_parent = headers.get("traceparent", "")
+            headers["traceparent"] = h.child_span(run.trace_parent, run.token)
         if headers:
             run.headers = headers
         if parent:

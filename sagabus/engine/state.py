@@ -133,6 +133,8 @@ class Run:
     started: int = 0
     deadline: int = 0
     headers: dict[str, str] | None = None
+    trace_parent: str = ""
+    """The start's `traceparent`, where the run is a span of its own and has put that in its headers instead."""
     waiters: list[Any] | None = None
 
     pivot: Literal["", "open", "passed"] = ""

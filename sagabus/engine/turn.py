@@ -42,11 +42,14 @@ class Effects:
         self.dead: list[tuple[Envelope, str]] = []
         self.stuck: list[tuple[str, str, Exception | None]] = []
         """ProcessId, reason and error, for the log."""
+        self.traced = False
+        """Whether each run is a span, and so is listed in `ended`."""
+        self.ended: list[Run] = []
         self.counts: defaultdict[tuple[str, ...], int] = defaultdict(int)
         self.seconds: defaultdict[tuple[str, ...], list[float]] = defaultdict(list)
 
     def clear(self) -> None:
-        for each in self.messages, self.replies, self.dead, self.stuck, self.counts, self.seconds:
+        for each in self.messages, self.replies, self.dead, self.stuck, self.ended, self.counts, self.seconds:
             each.clear()
 
 

@@ -40,7 +40,8 @@ class Answering:
         try:
             if job.undoes:
                 call.original = self._mark_undone(job)
-            await call.run(job.handler.resources)
+            inbox = self._service.inbox
+            await (inbox.run(call) if inbox and job.handler.inbox_params else call.run(job.handler.resources))
             if call.outgoing or (call.answer_type and not job.handler.takes_commands):
                 topics = [outgoing[0] for outgoing in call.outgoing]
                 await batch.topics.require_writable([*topics, self._topic_of(call.answer_type or BUILT_IN)])

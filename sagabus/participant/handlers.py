@@ -32,6 +32,8 @@ class Handler:
     originals: dict[str, type[Event]] = field(default_factory=dict)
     needs_original: bool = False
     wants: dict[str, Wanted] = field(default_factory=dict)
+    inbox_params: dict[str, Wanted] = field(default_factory=dict)
+    """Those that are given the inbox's transaction."""
     defaults: set[str] = field(default_factory=set)
     resources: dict[str, Any] = field(default_factory=dict)
     """What it wants, once the lifespans have begun."""
@@ -69,6 +71,10 @@ def read_handler(
     )
     for param in rest:
         _read_param(handler, param.name, Wanted.of(param.annotation), has_default=param.default is not UNSAID)
+    for name in [
+        name for name, wanted in handler.wants.items() if participant.inbox and participant.inbox.provides(wanted)
+    ]:
+        handler.inbox_params[name] = handler.wants.pop(name)
     _read_returns(handler, found.return_annotation)
     for cls in takes:
         _check_taken(participant, handler, cls)

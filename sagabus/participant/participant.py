@@ -8,6 +8,7 @@ from typing import Any, TypedDict, TypeVar, Unpack, overload
 
 from pydantic import BaseModel
 
+from sagabus.participant.inbox import Inbox
 from sagabus.plan.durations import Duration
 from sagabus.plan.retry import Retry
 from sagabus.wire.headers import Propagate
@@ -35,6 +36,7 @@ class Participant:
 
     Args:
         state: A model, with a default for every field, that is kept for each routing key as `ctx.state`.
+        inbox: A `sagabus.sql.SqlInbox`, whose transaction handlers then ask for by type.
         retry: For messages that no tracker drives. Default: six retries in about half a minute.
         retention: How long answers are kept. Too low turns late duplicates into unknown outcomes; too high costs disk.
         concurrency: The most handlers at work on one partition. Too low wastes time spent waiting; too high can
@@ -48,6 +50,7 @@ class Participant:
         name: str,
         *,
         state: type[BaseModel] | None = None,
+        inbox: Inbox | None = None,
         retry: Retry | None = None,
         retention: Duration = timedelta(days=7),
         concurrency: int = 1000,
@@ -56,6 +59,7 @@ class Participant:
     ) -> None:
         self.name, self.state, self.retry, self.retention = name, state, retry, retention
         self.concurrency, self.propagate, self.middleware = concurrency, propagate, list(middleware)
+        self.inbox = inbox
         self.declared: list[tuple[Callable[..., Any], bool, dict[str, Any]]] = []
         """Each handler's function, whether it takes commands, and its options."""
         self.lifespans: list[Callable[[], contextlib.AbstractAsyncContextManager[Any]]] = []

@@ -36,6 +36,7 @@ class ParticipantService(Service):
         """Raises `DefinitionError` with every problem found."""
         self.name, self.state, self.concurrency = participant.name, participant.state, participant.concurrency
         self.propagate, self.retention = participant.propagate, 0
+        self.inbox = participant.inbox
         self.handlers: list[Handler] = []
         self.routes: dict[tuple[Address, str], tuple[Handler, type[Message]]] = {}
         self._participant = participant
@@ -57,6 +58,8 @@ class ParticipantService(Service):
     @contextlib.asynccontextmanager
     async def running(self, meta: Meta) -> AsyncIterator[None]:
         async with contextlib.AsyncExitStack() as stack:
+            if self.inbox:
+                await stack.enter_async_context(self.inbox.running(self.name, self.retention))
             resources: list[Any] = []
             for lifespan in self._participant.lifespans:
                 yielded = await stack.enter_async_context(lifespan())

@@ -1,10 +1,12 @@
 """Sorting a partition's records into the engine's inputs, and the engine's effects into the batch."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import islice
 
 from sagabus.engine.engine import Engine
+from sagabus.engine.state import Run
 from sagabus.engine.timers import is_over, wake_time
 from sagabus.errors import BadInput, Conflict
 from sagabus.plan.nodes import Plan
@@ -22,14 +24,18 @@ from sagabus.worker.service import Processor
 
 logger = logging.getLogger("sagabus")
 
+Trace = Callable[[str, Run], None]
+"""Given a saga's name and one of its runs, once that run's end has committed."""
+
 _TRACKED = h.TRACKED.encode()
 _RECHECKED_AT_ONCE = 500
 
 
 class TrackerProcessor(Processor):
-    def __init__(self, batch: Batch, versions: Versions, awaited: set[str]) -> None:
+    def __init__(self, batch: Batch, versions: Versions, awaited: set[str], trace: Trace | None) -> None:
         self._batch, self._versions, self._awaited = batch, versions, awaited
         self._engine = Engine(batch.topics.namespace, versions)
+        self._trace, self._engine.effects.traced = trace, trace is not None
         self._runs = Runs(batch.table, batch.topics.partitions)
         self._requests = Requests(batch, self._engine, self._runs)
         self._own = versions.newest.id_prefix.encode()
@@ -82,6 +88,8 @@ class TrackerProcessor(Processor):
                 exc_info=error,
                 extra={"process_id": process_id},
             )
+        if self._trace:
+            batch.after_commit += [partial(self._trace, batch.service, run) for run in effects.ended]
         for series, count in effects.counts.items():
             batch.tally.counts[series] += count
         for series, seconds in effects.seconds.items():

@@ -8,7 +8,7 @@ from sagabus.plan.nodes import Plan
 from sagabus.plan.versions import Versions
 from sagabus.telemetry.metrics import Series
 from sagabus.tracker.deploys import awaited_types, register
-from sagabus.tracker.processor import TrackerProcessor
+from sagabus.tracker.processor import Trace, TrackerProcessor
 from sagabus.wire.messages import BUILT_IN, spec_of
 from sagabus.worker.batch import Batch
 from sagabus.worker.service import Address, Service
@@ -17,9 +17,9 @@ from sagabus.worker.service import Address, Service
 class Tracker(Service):
     own_inputs = ("commands", "forwarded", "queries", "repairs")
 
-    def __init__(self, plans: Sequence[Plan]) -> None:
+    def __init__(self, plans: Sequence[Plan], trace: Trace | None = None) -> None:
         self.versions = Versions(plans)
-        self.name = self.versions.name
+        self.name, self._trace = self.versions.name, trace
         reads: set[Address] = set()
         writes: set[Address] = set()
         for plan in self.versions.lines.values():
@@ -52,7 +52,7 @@ class Tracker(Service):
         yield
 
     def open(self, batch: Batch, meta: Meta, unclean: bool) -> TrackerProcessor:
-        return TrackerProcessor(batch, self.versions, awaited_types(meta))
+        return TrackerProcessor(batch, self.versions, awaited_types(meta), self._trace)
 
     def counters(self) -> Iterator[Series]:
         yield "runs_started", self.name

@@ -1,5 +1,6 @@
 """The CloudEvents attributes and extensions that records carry as Kafka headers. docs/wire.md defines each."""
 
+import re
 from collections.abc import Collection, Iterable, Mapping
 from typing import Literal
 
@@ -42,6 +43,7 @@ TRACKED = "saga:"
 
 _SPEC_VERSION = ("ce_specversion", b"1.0")
 _CONTENT_TYPE = ("content-type", b"application/json")
+_TRACEPARENT = re.compile(r"00-([0-9a-f]{32})-[0-9a-f]{16}-([0-9a-f]{2})")
 _RESERVED = ("ce_", "sagabus_", "content-type")
 
 
@@ -77,6 +79,13 @@ def propagated(headers: Mapping[str, bytes | None], policy: Propagate) -> dict[s
     if policy != "all":
         kept = {name: value for name, value in kept.items() if name in policy or name in TRACE_CONTEXT}
     return check_user_headers(kept)
+
+
+def child_span(traceparent: str, token: str) -> str:
+    """The `traceparent` of a span named by 24 hex digits, within the given trace, or else as the root of a new one."""
+    found = _TRACEPARENT.fullmatch(traceparent)
+    trace, flags = found.groups() if found else (token + token[:8], "01")
+    return f"00-{trace}-{token[8:]}-{flags}"
 
 
 def check_user_headers(headers: dict[str, str]) -> dict[str, str]:

@@ -5,7 +5,7 @@ import logging
 from collections import defaultdict
 from collections.abc import Callable
 
-from sagabus.errors import TooLarge
+from sagabus.errors import TooLarge, Unavailable
 from sagabus.log.base import Outgoing, TopicPartition
 from sagabus.log.topics import Topics
 from sagabus.telemetry.metrics import Tally
@@ -45,7 +45,9 @@ class Batch:
         """Call it after adding to the batch from a task."""
         self.records: defaultdict[TopicPartition, list[Outgoing]] = defaultdict(list)
         self.tally = Tally()
-        self.awaiting_commit: list[asyncio.Future[None]] = []
+        self.after_commit: list[Callable[[], object]] = []
+        self.lost: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        """Done once nothing more will commit."""
         self._partitions = topics.partitions
         self._replies = topics.name(service, "replies")
 
@@ -110,6 +112,8 @@ class Batch:
     async def committed(self) -> None:
         """Returns once all that is in the batch now has committed."""
         future = asyncio.get_running_loop().create_future()
-        self.awaiting_commit.append(future)
+        self.after_commit.append(lambda: future.set_result(None))
         self.notify()
-        await future
+        await asyncio.wait([future, self.lost], return_when=asyncio.FIRST_COMPLETED)
+        if not future.done():
+            raise Unavailable("The partition was interrupted before this could commit.")

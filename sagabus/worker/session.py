@@ -135,7 +135,7 @@ class Session:
             surely
             or batch.records
             or batch.table.changed
-            or batch.awaiting_commit
+            or batch.after_commit
             or self._commit_by <= self._log.now()
         ):
             self._processor.before_commit()
@@ -147,7 +147,7 @@ class Session:
         began, rows = loop.time(), batch.table.seal()
         records, batch.records = batch.records, defaultdict(list)
         tally, batch.tally = batch.tally, Tally()
-        awaiting = len(batch.awaiting_commit)
+        after_commit, batch.after_commit = batch.after_commit, []
         changes = self._copy.stage(rows)
         positions = dict(self._reader.positions)
         checkpoint.offsets.update((offset_key(partition), offset) for partition, offset in positions.items())
@@ -166,10 +166,8 @@ class Session:
         batch.table.merged()
         self._committed_positions, self._commit_by = positions, FAR
         self._site.membership.report(positions)
-        for future in batch.awaiting_commit[:awaiting]:
-            if not future.done():
-                future.set_result(None)
-        del batch.awaiting_commit[:awaiting]
+        for callback in after_commit:
+            callback()
 
     async def _rest(self, until: int) -> None:
         """Until something stirs, or that time."""
@@ -204,5 +202,4 @@ class Session:
         self.serving = False
         self._term = -1
         self._set_alarm(FAR)
-        for future in self._batch.awaiting_commit:
-            future.cancel()
+        self._batch.lost.set_result(None)

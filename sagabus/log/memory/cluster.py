@@ -1,6 +1,7 @@
 """What every process on the in-memory log shares: topics, open transactions and groups."""
 
 import asyncio
+import itertools
 import time
 from bisect import bisect_left
 from collections.abc import Callable
@@ -32,6 +33,8 @@ class Transaction:
 
 @dataclass(slots=True)
 class MemoryRecord:
+    serial: int
+    """Its place among all records of the cluster."""
     offset: int
     timestamp: int
     key: bytes | None
@@ -52,11 +55,11 @@ class Partition:
     def stable_end(self) -> int:
         return min(self.open.values()) if self.open else self.end
 
-    def append(self, record: Outgoing, now: int, transaction: Transaction | None) -> None:
+    def append(self, record: Outgoing, serial: int, now: int, transaction: Transaction | None) -> None:
         if transaction and transaction not in self.open:
             self.open[transaction] = self.end
             transaction.partitions.append(self)
-        self.records.append(MemoryRecord(self.end, now, *record, transaction))
+        self.records.append(MemoryRecord(serial, self.end, now, *record, transaction))
         self.end += 1
 
     def committed(self, start: int, end: int) -> list[MemoryRecord]:
@@ -81,16 +84,17 @@ class Partition:
 
 
 class MemoryCluster:
-    def __init__(self, epoch: float | None = None) -> None:
+    def __init__(self, epoch: float | None = None, loop: asyncio.AbstractEventLoop | None = None) -> None:
         """Its clock follows the event loop's, from `epoch` (in seconds since 1970; default: now)."""
         self.topics: dict[str, TopicInfo] = {}
         self.partitions: dict[TopicPartition, Partition] = {}
         self.writers: dict[str, object] = {}
         self.transactions: dict[str, Transaction] = {}
         self.groups: dict[str, list[MemoryMembership]] = {}
-        self._loop = asyncio.get_running_loop()
+        self._loop = loop or asyncio.get_running_loop()
         self._epoch = (time.time() if epoch is None else epoch) - self._loop.time()
         self._ids = 0
+        self.serials = itertools.count()
 
     def now(self) -> int:
         return round((self._epoch + self._loop.time()) * 1000)

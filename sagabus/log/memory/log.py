@@ -101,7 +101,7 @@ class MemoryWriter:
         for record in records:
             if len(record[1] or b"") > cluster.topics[name[0]].max_bytes:
                 raise Unavailable(f"A record is too large for topic {name[0]}.")
-            partition.append(record, now, transaction)
+            partition.append(record, next(cluster.serials), now, transaction)
         if transaction is None:
             partition.announce()
         return partition.end - 1

@@ -1,0 +1,24 @@
+"""A store in which a handler's own writes and its answer commit together. `sagabus.sql` implements it."""
+
+from abc import ABC, abstractmethod
+from contextlib import AbstractAsyncContextManager
+from typing import TYPE_CHECKING
+
+from sagabus.plan.signatures import Wanted
+
+if TYPE_CHECKING:
+    from sagabus.participant.call import Call
+
+
+class Inbox(ABC):
+    @abstractmethod
+    def provides(self, wanted: Wanted) -> bool:
+        """Whether a parameter of this type is given the transaction. A handler that has one is run by `run`."""
+
+    @abstractmethod
+    def running(self, participant: str, retention: int) -> AbstractAsyncContextManager[None]:
+        """Entered for as long as the participant runs. Answers are to be kept for `retention` milliseconds."""
+
+    @abstractmethod
+    async def run(self, call: "Call") -> None:
+        """In place of `call.run`: either make that call within a transaction, or give the call its stored result."""

@@ -1,0 +1,183 @@
+"""Real sagas and participants on the in-memory log, with virtual time and no broker."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Sequence
+from datetime import timedelta
+from typing import Any, Self, TypeVar
+
+from sagabus.app import App, Definition
+from sagabus.client import Client, Run
+from sagabus.log.memory import MemoryCluster, MemoryLog
+from sagabus.participant import Middleware
+from sagabus.plan.durations import Duration, milliseconds
+from sagabus.settings import Settings
+from sagabus.testing.dialogue import Sent
+from sagabus.testing.loop import VirtualLoop
+from sagabus.testing.records import committed
+from sagabus.testing.stubs import with_stubs
+from sagabus.wire import headers as h
+from sagabus.wire.codec import decode
+from sagabus.wire.envelope import Envelope
+from sagabus.wire.messages import Command, Event, Message, members, spec_of
+from sagabus.wire.requests import Outcome, RunStatus
+from sagabus.wire.routing import key_hash
+from sagabus.worker.store import MemoryStores
+
+T = TypeVar("T")
+M = TypeVar("M", bound=Message)
+
+_PATIENCE = timedelta(days=90)
+
+
+class Sandbox:
+    """Each call returns once everything that can happen without time passing has happened."""
+
+    EPOCH = 1_800_000_000
+    """Its clock begins here, in seconds since 1970."""
+
+    def __init__(self, *definitions: Definition, middleware: Sequence[Middleware] = (), partitions: int = 1) -> None:
+        self._definitions, self._middleware = definitions, middleware
+        self._stubs: dict[type[Command[Any]], list[Any]] = {}
+        self._expected: set[str] = set()
+        self._settings = Settings.model_construct(partitions=partitions)
+        self._stores = MemoryStores()
+        self._serving: tuple[App, asyncio.Task[None]] | None = None
+        self._loop = VirtualLoop()
+        self.cluster = MemoryCluster(self.EPOCH, self._loop)
+        self.client = Client(self._settings, log=MemoryLog(self.cluster))
+        """A real client. Run its calls with `wait`."""
+        try:
+            self.deploy(*definitions)
+        except BaseException:
+            self._loop.close() if asyncio._get_running_loop() else self.close()
+            raise
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        if not self._loop.is_closed():
+            self._loop.shut_down()
+
+    @property
+    def now(self) -> float:
+        """Seconds since it began."""
+        return self._loop.time()
+
+    def advance(self, duration: Duration = 0) -> None:
+        self._run(milliseconds(duration, "The duration", zero=True) / 1000)
+
+    def wait(self, call: Awaitable[T], within: Duration = _PATIENCE) -> T:
+        """The result of any call of `client` or of a run, for which time passes as far as it must."""
+        task = asyncio.ensure_future(call, loop=self._loop)
+        self._run(milliseconds(within, "`within`", zero=True) / 1000, task.done)
+        if not task.done():
+            task.cancel()
+            raise TimeoutError(f"The call had not returned after {within} of virtual time.")
+        return task.result()
+
+    def start(self, message: Message, process_id: str | None = None, **options: Any) -> Run:
+        return self.wait(self.client.start(message, process_id, **options))
+
+    def publish(self, message: Message, process_id: str | None = None, **options: Any) -> None:
+        self.wait(self.client.publish(message, process_id, **options))
+
+    def signal(self, run: Run, event: Event, **options: Any) -> None:
+        self.wait(self.client.signal(run.saga, run.process_id, event, **options))
+
+    def status(self, run: Run) -> RunStatus:
+        return self.wait(run.status())
+
+    def result(self, run: Run, within: Duration = _PATIENCE) -> Outcome:
+        """Let time pass until the run ends. Raises `AssertionError`, saying why, if it is stuck or still waiting."""
+        task, stride = self._loop.create_task(run.result()), 1.0
+        end = self.now + milliseconds(within, "`within`", zero=True) / 1000
+        self._run(0)
+        while not task.done():
+            self._run(min(stride, end - self.now), task.done)
+            stride *= 4
+            if not task.done() and ((status := self.status(run)).stuck or self.now >= end):
+                task.cancel()
+                raise AssertionError(f"{run} is {status.status} at {', '.join(status.steps)}. {status.stuck}".strip())
+        return task.result()
+
+    def stub(self, command: type[Command[Any]], *answers: Any) -> None:
+        """Handle this command with these answers in turn, and then with the last for good.
+
+        Each is an event, None, an exception to raise, or a function of `(command)` or `(command, ctx)`.
+        """
+        self._stubs[command] = list(answers) or [None]
+        self.deploy(*self._definitions)
+
+    def expect(self, command: type[M], within: Duration = 0) -> Sent[M]:
+        """The oldest command of this class that has not been expected yet, to be answered by the test."""
+
+        def unexpected() -> list[Envelope]:
+            return [each for each in committed(self.cluster, "commands") if each.origin() not in self._expected]
+
+        def found() -> Envelope | None:
+            return next((each for each in unexpected() if each.type == spec_of(command).type), None)
+
+        self._run(milliseconds(within, "`within`", zero=True) / 1000, lambda: found() is not None)
+        if (envelope := found()) is None:
+            others = ", ".join(each.type for each in unexpected() if h.ATTEMPT in each.headers) or "none"
+            raise AssertionError(f"No {command.__name__} has been sent. Other commands not yet expected: {others}.")
+        self._expected.add(envelope.origin())
+        return Sent(self, envelope, decode(command, envelope.payload()))
+
+    def sent(self, messages: Any) -> list[Sent[Any]]:
+        """Every command or event of this class or union so far, oldest first, with retries and re-sends."""
+        classes = {spec_of(cls).type: cls for cls in members(messages)}
+        envelopes = committed(self.cluster, "commands", "events")
+        return [
+            Sent(self, each, decode(classes[each.type], each.payload())) for each in envelopes if each.type in classes
+        ]
+
+    def dead_letters(self) -> list[Envelope]:
+        """Each one's reason is `letter.text("sagabus_reason")`."""
+        return committed(self.cluster, "dead")
+
+    def write(self, topic: str, key: bytes | None, value: bytes | None, headers: h.Headers) -> None:
+        """A raw record, as a client in another language would write it."""
+
+        async def write() -> None:
+            partition = key_hash(key or b"") % self.cluster.topics[topic].partitions
+            await (await MemoryLog(self.cluster).writer()).write({(topic, partition): [(key, value, headers)]})
+
+        self.wait(write())
+
+    def deploy(self, *definitions: Definition) -> None:
+        """Stop what runs, cleanly, and run these instead on the same topics. With none, nothing runs."""
+        stubbed = with_stubs(definitions, self._stubs)
+        log = MemoryLog(self.cluster)
+        app = (
+            App(*stubbed, settings=self._settings, middleware=self._middleware, log=log, stores=self._stores)
+            if stubbed
+            else None
+        )
+        if self._serving:
+            (old, task), self._serving = self._serving, None
+            old.stop()
+            self.wait(task)
+        self._definitions = definitions
+        self._serving = (app, self._loop.create_task(app.run())) if app else None
+        self._run(0)
+
+    def crash(self) -> None:
+        """Lose all that is not committed, handlers at work and local copies included, and start again."""
+        if self._serving:
+            (_, task), self._serving = self._serving, None
+            task.cancel()
+            self._run(0)
+        self._stores = MemoryStores()
+        self.deploy(*self._definitions)
+
+    def _run(self, seconds: float, finished: Callable[[], bool] = bool) -> None:
+        serving = self._serving and self._serving[1]
+        self._loop.run_for(seconds, lambda: finished() or bool(serving and serving.done()))
+        if serving and serving.done():
+            self._serving = None
+            serving.result()
