@@ -1,0 +1,1 @@
+"""The processes of the example shop. `sagabus dev consumers` runs them all."""

@@ -1,0 +1,1 @@
+"""The messages of the example shop: all that its services share."""

@@ -3,28 +3,99 @@
 import asyncio
 import gc
 import logging
+import os
 import signal
+import threading
+from typing import Annotated, Literal
 
+import typer
 import uvloop
 
 from sagabus.app import App
+from sagabus.cli.options import Modules, with_worker_settings
 from sagabus.discovery import discover
 from sagabus.settings import Settings
+from sagabus.telemetry import logs
 from sagabus.telemetry.server import serving
+from sagabus.worker.session import DRAIN_MS
+
+logger = logging.getLogger("sagabus")
+
+# Time to commit and leave the group after the drain, yet within the 30 s that Kubernetes allows by default.
+_GRACE = DRAIN_MS / 1000 + 4
+_SIGNALS = signal.SIGINT, signal.SIGTERM
 
 
-def run(modules: list[str]) -> None:
-    """Run the sagas and participants found in these modules."""
-    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
+@with_worker_settings
+def run(
+    settings: Settings,
+    modules: Modules,
+    log_format: Annotated[
+        logs.LogFormat, typer.Option(envvar="SAGABUS_LOG_FORMAT", help="auto: text on a terminal, else JSON lines.")
+    ] = "auto",
+    log_level: Annotated[
+        Literal["debug", "info", "warning", "error"], typer.Option(envvar="SAGABUS_LOG_LEVEL", case_sensitive=False)
+    ] = "info",
+    grace: Annotated[
+        float, typer.Option(min=0, max=86400, metavar="SECONDS", help="From a signal until a forced exit.")
+    ] = _GRACE,
+) -> None:
+    """Run the sagas and participants found in these modules, creating the topics that are missing.
+
+    SIGTERM or Ctrl-C lets handlers finish, commits, and hands the partitions over. A second signal ends it at once.
+    """
+    logs.configure(log_format, log_level)
     found = discover(modules)
     # A batch makes many short-lived objects and few cycles. Python's thresholds would scan them again and again.
     gc.freeze()
     gc.set_threshold(50_000, 20, 100)
-    uvloop.run(_serve(App(*found.definitions, settings=Settings.load(), middleware=found.middleware)))
+    uvloop.run(_serve(App(*found.definitions, settings=settings, middleware=found.middleware), grace))
 
 
-async def _serve(app: App) -> None:
-    for number in signal.SIGINT, signal.SIGTERM:
-        asyncio.get_running_loop().add_signal_handler(number, app.stop)
+async def _serve(app: App, grace: float) -> None:
+    _stop_on_signal(app, grace)
     with serving(app.metrics, lambda: app.ready, app.settings.metrics_host, app.settings.metrics_port):
-        await app.run()
+        announcing = asyncio.create_task(_announce(app))
+        try:
+            await app.run()
+        finally:
+            announcing.cancel()
+            # Python waits for every handler's thread before it exits.
+            _exit_after(grace)
+    logger.info("Stopped.")
+
+
+async def _announce(app: App) -> None:
+    while not app.ready:
+        await asyncio.sleep(0.05)
+    names = ", ".join(service.name for service in app.services)
+    logger.info("Ready: %s, in namespace %s at %s.", names, app.settings.namespace, app.settings.brokers)
+
+
+def _stop_on_signal(app: App, grace: float) -> None:
+    """Not through the loop's own signal handlers, which never run while a handler blocks the loop."""
+    loop = asyncio.get_running_loop()
+
+    def stop() -> None:
+        logger.info("Stopping: handlers have %g s to finish. A second signal ends the process at once.", grace)
+        app.stop()
+
+    def signalled(*_: object) -> None:
+        for number in _SIGNALS:
+            signal.signal(number, signal.SIG_DFL)
+        _exit_after(grace)
+        if not loop.is_closed():
+            loop.call_soon_threadsafe(stop)
+
+    for number in _SIGNALS:
+        signal.signal(number, signalled)
+
+
+def _exit_after(grace: float) -> None:
+    def give_up() -> None:
+        logger.error("Not stopped after %g s, so exiting by force. Unanswered messages will be handled again.", grace)
+        os._exit(1)
+
+    timer = threading.Timer(grace, give_up)
+    timer.daemon = True
+    timer.start()

@@ -1,0 +1,68 @@
+"""The options that commands share."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from sagabus.settings import Settings
+
+Json = Annotated[bool, typer.Option("--json", help="Print JSON, one value to a line.")]
+Modules = Annotated[list[str], typer.Argument(metavar="MODULE", help="By name or path, from the current folder.")]
+SagaName = Annotated[str, typer.Argument(metavar="SAGA", help="The saga's name.")]
+Timeout = Annotated[float, typer.Option(min=0.001, max=1e9, metavar="SECONDS", help="How long to wait for a reply.")]
+Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")]
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Show what would be touched, and stop.")]
+
+# There is no flag for a password or a token: every user of a machine can read its command lines.
+_CLIENT_FLAGS = {
+    "brokers": (str, "HOST:PORT,...", "Default: 127.0.0.1:9092."),
+    "namespace": (str, "NAME", "Default: sagabus."),
+    "tls": (bool, None, "Encrypt connections."),
+    "tls_ca_file": (Path, "FILE", "The authority that signed the brokers' certificates."),
+    "tls_cert_file": (Path, "FILE", "This client's certificate."),
+    "tls_key_file": (Path, "FILE", "This client's key."),
+    "sasl_mechanism": (str, "NAME", "PLAIN, SCRAM-SHA-256, SCRAM-SHA-512 or OAUTHBEARER."),
+    "sasl_username": (str, "NAME", "Its password is read from SAGABUS_SASL_PASSWORD."),
+}
+_WORKER_FLAGS = {
+    "partitions": (int, "N", "Default: the namespace's, or 4 for a new one."),
+    "state_dir": (Path, "DIR", "For local copies of tables. Default: .sagabus."),
+    "metrics_host": (str, "HOST", "Default: 127.0.0.1."),
+    "metrics_port": (int, "PORT", "Default: 9464, or a free port if that is taken."),
+    "session_timeout": (float, "SECONDS", "Until a silent process loses its partitions. Default: 10."),
+}
+
+Command = Callable[..., None]
+
+
+def with_settings(command: Command) -> Command:
+    """Give a command the flags for reaching Kafka, gathered in its parameter `settings: Settings`."""
+    return _with_flags(command, _CLIENT_FLAGS)
+
+
+def with_worker_settings(command: Command) -> Command:
+    """Also the flags of a process that owns partitions."""
+    return _with_flags(command, _CLIENT_FLAGS | _WORKER_FLAGS)
+
+
+def _with_flags(command: Command, flags: dict[str, Any]) -> Command:
+    @functools.wraps(command)
+    def wrapper(**given: Any) -> None:
+        settings = Settings.load(**{name: given.pop(name) for name in flags})
+        command(settings=settings, **given)
+
+    own = [each for each in inspect.signature(command, eval_str=True).parameters.values() if each.name != "settings"]
+    parameters = [*own, *(_flag(name, *flag) for name, flag in flags.items())]
+    wrapper.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    wrapper.__annotations__ = {each.name: each.annotation for each in parameters}
+    return wrapper
+
+
+def _flag(name: str, kind: Any, metavar: str | None, help: str) -> inspect.Parameter:
+    option = typer.Option(f"--{name.replace('_', '-')}", metavar=metavar, help=help)
+    annotation = Annotated[kind | None, option]  # type: ignore[valid-type]
+    return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)

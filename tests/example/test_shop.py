@@ -1,0 +1,55 @@
+from collections import Counter
+from contextlib import closing
+
+import pytest
+
+from consumers import load
+from consumers.checkout import checkout
+from consumers.ledger import Ledger
+from consumers.payments import payments
+from consumers.returns import returns
+from consumers.shipping import shipping
+from consumers.stock import stock
+from sagabus import Outcome
+from schemas.checkout import PlaceOrder
+from schemas.payments import ChargeCard
+
+
+def balances(service):
+    with closing(Ledger(service)) as ledger:
+        return ledger.balances()
+
+
+def test_the_load_fails_at_every_step_of_both_sagas_and_the_ledgers_balance(sandbox):
+    box, starts = sandbox(checkout, returns, stock, payments, shipping), load.starts(84)
+    runs = {id: box.start(start, id) for id, start in starts.items()}
+    outcomes = {id: box.result(run) for id, run in runs.items()}
+    assert Counter(outcome.cause.step if outcome.cause else outcome.status for outcome in outcomes.values()) == {
+        "completed": 72,
+        **dict.fromkeys(["reserve", "charge", "ship"], 3),
+        **dict.fromkeys(["ParcelReceived", "CreditIssued", "Restocked"], 1),
+    }
+    assert "72 completed runs, and none for the other 12" in load.check(starts, outcomes)
+    sold = [s.amount for id, s in starts.items() if isinstance(s, PlaceOrder) and outcomes[id].status == "completed"]
+    assert balances("payments")["sales"] == 100 * sum(sold)
+
+
+@pytest.mark.parametrize(
+    ("country", "claimed", "fault"), [("DE", "compensated", "Surplus"), ("AQ", "completed", "Missing")]
+)
+def test_the_check_notices_an_effect_too_many_or_too_few(sandbox, country, claimed, fault):
+    box = sandbox(checkout, stock, payments, shipping)
+    order = PlaceOrder(order_id="1", sku="mug", amount="5.00", country=country)
+    box.result(box.start(order, "o-1"))
+    with pytest.raises(AssertionError, match=rf"{fault}: \[\('o-1', 'mug', -1\)\]"):
+        load.check({"o-1": order}, {"o-1": Outcome(status=claimed)})
+
+
+def test_a_charge_that_comes_after_its_timeout_takes_no_money(sandbox):
+    box = sandbox(checkout, stock, shipping)
+    run = box.start(PlaceOrder(order_id="1", sku="mug", amount="5.00", country="DE"))
+    box.expect(ChargeCard, within=5)
+    box.advance(31)
+    box.deploy(checkout, stock, shipping, payments)
+    assert box.result(run).cause.kind == "timeout"
+    assert (balances("payments"), balances("stock")) == ({}, {"mug": 0})
