@@ -52,7 +52,7 @@ async def check_handlers(bus: Client, participants: list[Service], runs: int) ->
 
 
 def run(args: argparse.Namespace) -> Json:
-    gc.set_threshold(50_000, 20, 100)
+    gc.set_threshold(400_000, 10, 10)
     with (
         rig(args.variant == "fsync", args.partitions) as stage,
         asyncio.Runner(loop_factory=uvloop.new_event_loop) as runner,

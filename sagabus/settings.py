@@ -14,7 +14,7 @@ TokenCallback = Callable[[], str | Awaitable[str]]
 
 class Settings(BaseSettings):
     model_config = SettingsConfigDict(
-        env_prefix="SAGABUS_", env_ignore_empty=True, hide_input_in_errors=True, str_strip_whitespace=True, frozen=True
+        env_prefix="SAGABUS_", env_ignore_empty=True, hide_input_in_errors=True, frozen=True
     )
 
     brokers: str = "127.0.0.1:9092"
@@ -74,6 +74,14 @@ class Settings(BaseSettings):
     def _check_brokers(cls, brokers: str) -> str:
         _addresses(brokers)
         return brokers
+
+    @field_validator("sasl_token", mode="wrap")
+    @classmethod
+    def _import_callback(cls, given: Any, load: Callable[[Any], Any]) -> Any:
+        try:
+            return load(given)
+        except Exception:  # its text would repeat the value, which may be a token
+            raise ValueError("it must be the `module:name` of a function that can be imported.") from None
 
     @model_validator(mode="after")
     def _check_credentials(self) -> Self:

@@ -20,6 +20,8 @@ TOOL_OPTIONS = ("-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-Xmx512m")
 SERVER_OPTIONS = (
     # G1's concurrent threads and write barriers take time from the services that share these cores.
     "-XX:+UseParallelGC",
+    # Under load the optimising compiler takes half a core for minutes, which a broker for development never repays.
+    "-XX:TieredStopAtLevel=1",
     "-Xms256m",
     "-Xmx768m",
     "-XX:+ExitOnOutOfMemoryError",

@@ -5,7 +5,7 @@ from sagabus.engine.state import HELD, SEEN, Item, Pending
 from sagabus.engine.turn import Faulted, Turn
 from sagabus.plan.nodes import Node
 from sagabus.wire import headers as h
-from sagabus.wire.builtin import ANSWERS, Errored, clip
+from sagabus.wire.builtin import ANSWERS, STANDS_IN, Errored, clip
 from sagabus.wire.codec import decode
 from sagabus.wire.envelope import Envelope
 from sagabus.wire.messages import BUILT_IN, Event
@@ -32,7 +32,7 @@ def apply(turn: Turn, envelope: Envelope) -> None:
     cls = (node.compensation_answers if undoing else node.answers).get(envelope.type) or ANSWERS.get(envelope.type)
     if cls:
         _answer(turn, envelope, id, pending, item, node, decode(cls, envelope.payload()))
-    elif envelope.headers.get(h.OUTCOME) in _CLOSING:
+    elif envelope.headers.get(h.OUTCOME) in _CLOSING and sender == asked:
         raise Faulted(
             node.name,
             f"It was answered with {envelope.type!r}, which this deploy does not declare. Deploy one that does.",
@@ -86,8 +86,8 @@ def _observe(turn: Turn, envelope: Envelope, step: str = "", index: int = 0) -> 
         return
     if nodes := plan.waits.get(type_name) or plan.reactions.get(type_name):
         cls = nodes[0].triggers.get(type_name) or nodes[0].answers[type_name]
-    elif type_name == "sagabus.error":
-        cls = Errored
+    elif type_name in STANDS_IN:
+        cls = ANSWERS[type_name]
     else:
         if step:
             run.parts[seen] = 1

@@ -10,6 +10,7 @@ from sagabus.engine.turn import Faulted, Turn, cause_of
 from sagabus.plan import limits
 from sagabus.plan.edges import Condition, Edge
 from sagabus.plan.nodes import Bound, Node
+from sagabus.wire.routing import digest
 
 
 def holds(run: Run, after: Condition) -> bool:
@@ -70,6 +71,8 @@ def items_of(turn: Turn, node: Node, bound: Bound, returned: Any) -> list[Item]:
         item.type, item.body, key = written(turn, command, node.commands, bound, node.name)
         if key:
             item.key = key
+        elif node.kind == "local":
+            item.key = digest(turn.run._process_id, node.name)  # a lane of its own, so that parallel steps overlap
         if item.type in node.children:
             item.child = True
         if (size := size + len(item.body)) > limits.FAN_OUT_BYTES:

@@ -6,9 +6,6 @@ from sagabus.wire import headers as h
 from sagabus.wire.messages import BUILT_IN
 from sagabus.wire.routing import Channel, digest
 
-# Valid JSON has these only between its tokens, and a CloudEvents attribute may not have them at all.
-_ONE_LINE = bytes.maketrans(b"\n\r\t", b"   ")
-
 
 def transaction_id(saga: str, token: str, step: str, index: int, round: int | str) -> str:
     return f"{h.TRACKED}{saga}:{token}:{step}:{index}:{round}"
@@ -42,7 +39,7 @@ def send(turn: Turn, id: str, pending: Pending, item: Item) -> None:
         if item.outcome == "succeeded" and item.answer_type:
             headers += (
                 (h.ORIGINAL_TYPE, item.answer_type.encode()),
-                (h.ORIGINAL, item.answer.encode().translate(_ONE_LINE)),
+                (h.ORIGINAL, h.json_attribute(item.answer)),
             )
     service = service_of(type_name, item)
     key, body = (item.undo_key, item.undo_body) if undoing else (item.key, item.body)

@@ -48,6 +48,10 @@ def _pause(turn: Turn, repair: Repair) -> None:
 
 def _retry(turn: Turn, repair: Repair) -> None:
     run = turn.run
+    troubled = [*(run.blocked or ()), *([run.fault.step] if run.fault else [])]
+    if repair.step is not None and repair.step not in troubled and not _of_step(turn, repair.step):
+        names = sorted({*troubled, *(_node(turn, pending).name for pending in run.pending.values())})
+        raise Refused(f'Step "{repair.step}" is not open. These are: {", ".join(names) or "none"}.')
     _note(turn, repair)
     run.fault, run.paused = None, False
     run.todo += run.blocked or ()

@@ -64,6 +64,7 @@ def _undo(turn: Turn, name: str, step: Step, index: int) -> None:
         step.open += 1
     else:
         item.effect = False
+        turn.note("nothing to undo", name, index)
 
 
 def _has_room(turn: Turn, name: str, step: Step) -> bool:

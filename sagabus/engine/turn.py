@@ -3,7 +3,7 @@
 from collections import defaultdict
 from typing import Any
 
-from sagabus.engine.state import HELD, PAGE, Cause, During, Item, Run
+from sagabus.engine.state import HELD, PAGE, REACTIONS, Cause, During, Item, Run
 from sagabus.plan import limits
 from sagabus.plan.nodes import Node, Plan
 from sagabus.wire import headers as h
@@ -68,6 +68,9 @@ class Turn:
     def note(self, kind: str, *rest: Any) -> None:
         """Add to the timeline. `rest` is a prefix of: step, item, round, type, detail."""
         run = self.run
+        if self.plan.reactions and rest and rest[0] == REACTIONS:
+            # With the reaction's name, which must outlast the item.
+            rest = (REACTIONS + run.item(REACTIONS, rest[1]).reaction, *rest[1:])
         if len(run.timeline) >= PAGE_ENTRIES:
             if run.pages * PAGE_ENTRIES >= limits.TIMELINE:
                 del run.timeline[0]

@@ -66,6 +66,10 @@ def status(saga: str, run: Run, since: int | None) -> RunStatus:
     )
 
 
+def whole_status(saga: str, run: Run) -> RunStatus:
+    return status(saga, run, None).model_copy(update={"timeline": list(_entries(saga, run, 0))})
+
+
 def _entries(saga: str, run: Run, since: int) -> Iterator[Entry]:
     for page in range(since // PAGE_ENTRIES, run.pages + 1):
         rows = run.part(f"{PAGE}{page}") if page < run.pages else run.timeline
@@ -84,6 +88,7 @@ def _entry(
     type: str = "",
     detail: str = "",
 ) -> Entry:
+    name, step = step.removeprefix(REACTIONS), REACTIONS if step.startswith(REACTIONS) else step
     item = (None if run.receipt or not type else run.item(step, index)) or Item()
     text = ""
     if kind in ("started", "began") and type == item.type:
@@ -96,7 +101,7 @@ def _entry(
     return Entry(
         at=run.started + after,
         kind=kind,
-        step=item.reaction or ("reactions" if step == REACTIONS else step),
+        step=name,
         item=index,
         type=type,
         detail=detail,

@@ -10,7 +10,7 @@ from sagabus.errors import BadInput
 from sagabus.plan import limits
 from sagabus.plan.nodes import Node, Plan
 from sagabus.wire import headers as h
-from sagabus.wire.builtin import Errored, clip
+from sagabus.wire.builtin import ANSWERS, STANDS_IN, Errored, Failed, clip
 from sagabus.wire.codec import decode
 from sagabus.wire.envelope import Envelope
 from sagabus.wire.messages import Event
@@ -48,8 +48,8 @@ def give_up(turn: Turn, node: Node, pending: Pending, cause: Cause) -> None:
 
 
 def waiting_for(plan: Plan, type_name: str, event: Event) -> list[Node]:
-    """An error concerns the waits for whatever its handler might have returned."""
-    if isinstance(event, Errored):
+    """An exception concerns the waits for whatever its handler might have returned."""
+    if isinstance(event, Errored | Failed):
         return [node for answer in event.answers for node in plan.waits.get(answer, ()) if answer not in node.failures]
     return plan.waits.get(type_name, [])
 
@@ -58,7 +58,7 @@ def claim(turn: Turn) -> None:
     """Give each held event to the wait that it belongs to, if there is one yet."""
     run = turn.run
     for number, type_name in list((run.held or {}).items()):
-        if type_name != "sagabus.error" and not any(
+        if type_name not in STANDS_IN and not any(
             _may_claim(turn, node) for node in turn.plan.waits.get(type_name, ())
         ):
             continue
@@ -82,7 +82,7 @@ def take(turn: Turn, node: Node, envelope: Envelope, event: Event) -> None:
         item.outcome, item.effect = "unknown", True
     else:
         item.answer_type, item.answer, item._answer = envelope.type, text, event
-        item.outcome = "failed" if envelope.type in node.failures else "succeeded"
+        item.outcome = "failed" if envelope.type in node.failures or isinstance(event, Failed) else "succeeded"
         undone_anyway = (
             node.compensate_on_failure or turn.plan.partial or envelope.headers.get(h.OUTCOME) == h.UNCERTAIN
         )
@@ -177,7 +177,7 @@ def _matches(turn: Turn, node: Node, type_name: str, event: Event) -> bool:
 def _read(turn: Turn, envelope: Envelope) -> Event:
     nodes = turn.plan.waits.get(envelope.type)
     try:
-        return decode(nodes[0].answers[envelope.type] if nodes else Errored, envelope.payload())
+        return decode(nodes[0].answers[envelope.type] if nodes else ANSWERS[envelope.type], envelope.payload())
     except BadInput as error:
         raise Faulted(
             nodes[0].name if nodes else "", f"This deploy cannot read an event that the run holds. {error}"

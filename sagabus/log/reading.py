@@ -3,7 +3,10 @@
 import asyncio
 from collections.abc import AsyncGenerator, Mapping, Sequence
 
+from sagabus.errors import Unavailable
 from sagabus.log.base import Log, Record, TopicPartition
+
+_SMALL_READ_TIMEOUT = 15
 
 
 async def read(
@@ -28,4 +31,8 @@ async def read(
 async def read_all(log: Log, partitions: Sequence[TopicPartition]) -> list[Record]:
     """Everything in partitions that are known to be small."""
     starts, ends = await log.starts(partitions), await log.ends(partitions)
-    return [record async for _, records in read(log, starts, ends) for record in records]
+    try:
+        async with asyncio.timeout(_SMALL_READ_TIMEOUT):
+            return [record async for _, records in read(log, starts, ends) for record in records]
+    except TimeoutError:
+        raise Unavailable(f"Topic {partitions[0][0]} could not be read within {_SMALL_READ_TIMEOUT} s.") from None

@@ -11,7 +11,7 @@ from sagabus.participant.jobs import STATE, Job, Recorded, Verdict
 from sagabus.wire import headers as h
 from sagabus.wire.builtin import Errored, Payload, clip, describe, kinds_of
 from sagabus.wire.codec import encode
-from sagabus.wire.messages import BUILT_IN, spec_of
+from sagabus.wire.messages import BUILT_IN
 from sagabus.worker.batch import Batch
 from sagabus.worker.rows import row_key
 from sagabus.worker.store import StoreFailed
@@ -41,7 +41,9 @@ class Answering:
             if job.undoes:
                 call.original = self._mark_undone(job)
             inbox = self._service.inbox
-            await (inbox.run(call) if inbox and job.handler.inbox_params else call.run(job.handler.resources))
+            # With an inbox the database has the last word, also on what a compensation undoes and on keyed state.
+            in_inbox = inbox and (job.handler.inbox_params or job.undoes or self._service.state)
+            await (inbox.run(call) if inbox and in_inbox else call.run(job.handler.resources))
             if call.outgoing or (call.answer_type and not job.handler.takes_commands):
                 topics = [outgoing[0] for outgoing in call.outgoing]
                 await batch.topics.require_writable([*topics, self._topic_of(call.answer_type or BUILT_IN)])
@@ -114,8 +116,7 @@ class Answering:
             exc_info=error,
             extra={"process_id": job.process_id, "transaction_id": job.id},
         )
-        answers = [spec_of(cls).type for cls in job.handler.returns]
-        event = Errored(message=describe(error), kinds=kinds_of(error), answers=answers)
+        event = Errored(message=describe(error), kinds=kinds_of(error), answers=job.handler.answer_types())
         delay = None if job.tracked else self._delay(job, event, now)
         recorded.attempt = job.attempt
         if delay is None:

@@ -60,7 +60,8 @@ class Call:
             else:
                 returned = await (handler.function(**arguments) if handler.is_async else self._in_thread(arguments))
         except Fail as fail:
-            returned = Failed(reason=clip(str(fail)), kinds=kinds_of(fail))
+            self.outgoing.clear()
+            returned = Failed(reason=clip(str(fail)), kinds=kinds_of(fail), answers=handler.answer_types())
         self._accept(returned)
 
     def original_answer(self) -> Event | None:
@@ -96,7 +97,9 @@ class Call:
     ) -> None:
         job, batch, spec = self.job, self.batch, spec_of(type(message))
         id = f"{batch.service}:{digest(job.id, job.key, str(len(self.outgoing)))}"
-        made = h.cloud_event(batch.source, id, spec.type, check_key(process_id), id if spec.is_command else job.id)
+        made = h.cloud_event(
+            batch.source, f"{id}:1", spec.type, check_key(process_id), id if spec.is_command else job.id
+        )
         if not spec.is_command:
             made.append((h.OUTCOME, h.INTERIM))
         if delay is not None:

@@ -39,6 +39,9 @@ class Handler:
     """What it wants, once the lifespans have begun."""
     returns: tuple[type[Message], ...] = ()
 
+    def answer_types(self) -> list[str]:
+        return [spec_of(cls).type for cls in self.returns]
+
 
 def read_handler(
     participant: Participant,

@@ -28,7 +28,7 @@ class Undoing(TypedDict, total=False):
     compensate_on_failure: bool
     """For a participant whose failures do not promise that nothing changed."""
     compensation_retry: Retry
-    """Default: the step's `retry` if it has one, then the saga's, then ten retries in about four minutes."""
+    """Default: the delays of the step's or the saga's `retry`, or else ten retries in about four minutes."""
     timeout: Duration | Function
     """Covers all attempts. Too low compensates work that was merely slow; without one, silence never rolls back."""
 

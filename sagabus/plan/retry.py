@@ -112,6 +112,13 @@ def problem_with(policy: object) -> str:
     return policy.problem
 
 
+def for_compensation(policy: object) -> Retry:
+    """A step's pace, but not its reasons to give up: those were chosen with a rollback to fall back on."""
+    if not isinstance(policy, Retry) or not policy.delays:
+        return DEFAULT_FOR_COMPENSATIONS
+    return Retry(policy.delays, policy.cap, policy.jitter)
+
+
 def _check(options: Options) -> None:
     if unknown := sorted(set(options) - set(Options.__annotations__)):
         raise ValueError(f"`{unknown[0]}` is not an option. There are: {', '.join(Options.__annotations__)}.")

@@ -25,7 +25,7 @@ class StepCompiler:
             step.kind,
             step.after,
             given or retry.DEFAULT,
-            step.options.get("compensation_retry", given or retry.DEFAULT_FOR_COMPENSATIONS),
+            step.options.get("compensation_retry", retry.for_compensation(given)),
         )
         for flag in _FLAGS:
             setattr(self.node, flag, bool(step.options.get(flag, getattr(self.node, flag))))

@@ -2,5 +2,6 @@
 
 from sagabus.testing.dialogue import Sent
 from sagabus.testing.sandbox import Sandbox
+from sagabus.testing.simulation import Finding, Report, Trial, simulate
 
-__all__ = ["Sandbox", "Sent"]
+__all__ = ["Finding", "Report", "Sandbox", "Sent", "Trial", "simulate"]

@@ -137,7 +137,7 @@ class Sandbox:
         ]
 
     def dead_letters(self) -> list[Envelope]:
-        """Each one's reason is `letter.text("sagabus_reason")`."""
+        """Each has its `reason`, `key`, `value` and `headers`."""
         return committed(self.cluster, "dead")
 
     def write(self, topic: str, key: bytes | None, value: bytes | None, headers: h.Headers) -> None:

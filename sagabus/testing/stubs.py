@@ -1,7 +1,9 @@
 """Stubs are real handlers of a real participant, so order, duplicates and compensation behave as in production."""
 
 import copy
+import functools
 import inspect
+import operator
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -18,9 +20,11 @@ def with_stubs(definitions: Iterable[Definition], stubs: Mapping[type[Command[An
         name = spec_of(cls).service
         found = next((each for each in result if isinstance(each, Participant) and each.name == name), None)
         participant = copy.copy(found) if found else Participant(name)
-        replaced = [each for each in participant.declared if cls in _takes(each[0])]
-        participant.declared = [each for each in participant.declared if each not in replaced]
-        participant.handle(_handler(cls, answers), atomic=any(options.get("atomic") for *_, options in replaced))
+        replaced = [options for function, _, options in participant.declared if cls in _takes(function)]
+        participant.declared = [
+            (kept, *rest) for function, *rest in participant.declared if (kept := _without(function, cls))
+        ]  # type: ignore[misc]
+        participant.handle(_handler(cls, answers), atomic=any(options.get("atomic") for options in replaced))
         result = [each for each in result if each is not found] + [participant]
     return result
 
@@ -28,6 +32,18 @@ def with_stubs(definitions: Iterable[Definition], stubs: Mapping[type[Command[An
 def _takes(function: Any) -> tuple[Any, ...]:
     first = next(iter(signature(function).parameters.values()), None)
     return Wanted.of(first.annotation).types if first else ()
+
+
+def _without(function: Any, cls: type) -> Any:
+    """A handler of a union stays for its other members."""
+    takes = _takes(function)
+    if cls not in takes or len(takes) == 1:
+        return None if cls in takes else function
+    first, *rest = signature(function).parameters.values()
+    narrowed: Any = functools.partial(function)
+    others = functools.reduce(operator.or_, (each for each in takes if each is not cls))
+    narrowed.__signature__ = inspect.Signature([first.replace(annotation=others), *rest])
+    return narrowed
 
 
 def _handler(cls: type[Command[Any]], answers: list[Any]) -> Any:

@@ -2,7 +2,7 @@
 
 from sagabus.errors import DefinitionError
 from sagabus.log.meta import Fact, Meta
-from sagabus.plan.nodes import line_of
+from sagabus.plan.nodes import Plan, line_of
 from sagabus.plan.versions import Versions, patch_problems
 
 
@@ -21,10 +21,19 @@ async def register(versions: Versions, meta: Meta) -> None:
     """Refuse a changed graph before any run is touched."""
     if not conflicts(versions, meta):
         new = [plan for line, plan in versions.lines.items() if line not in deployed(meta)]
-        await meta.append([{"kind": "plan", "version": plan.version, "graph": plan.graph()} for plan in new])
+        await meta.append([_fact(plan) for plan in new])
     # Asked again, because another deploy may have raced this one.
     if problems := conflicts(versions, meta):
         raise DefinitionError(problems)
+
+
+def _fact(plan: Plan) -> Fact:
+    return {
+        "kind": "plan",
+        "version": plan.version,
+        "graph": plan.graph(),
+        "starts_with_command": plan.starts_with_command,
+    }
 
 
 def awaited_types(meta: Meta) -> set[str]:

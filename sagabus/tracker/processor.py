@@ -15,6 +15,7 @@ from sagabus.telemetry.metrics import Series
 from sagabus.tracker.requests import Requests
 from sagabus.tracker.runs import HEAD, TAGS, Runs
 from sagabus.wire import headers as h
+from sagabus.wire.builtin import STANDS_IN
 from sagabus.wire.codec import check_json, decode
 from sagabus.wire.envelope import Envelope
 from sagabus.wire.requests import Rejected
@@ -115,7 +116,7 @@ class TrackerProcessor(Processor):
         elif plan := self._versions.by_start.get(type_name):
             if envelope.topic.split(".")[1] == type_name.partition(".")[0] and not plan.starts_with_command:
                 self._start(envelope, plan, envelope.process_id(), parent="")
-        elif type_name in self._awaited or (type_name == "sagabus.error" and self._awaited):
+        elif type_name in self._awaited or (type_name in STANDS_IN and self._awaited):
             # Another saga's answer is that saga's to act on, and to undo.
             if not id.startswith(_TRACKED) or envelope.headers.get(h.OUTCOME) == h.INTERIM:
                 self._event(envelope)

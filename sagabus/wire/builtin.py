@@ -79,6 +79,8 @@ class Failed(Failure, type="sagabus.failed"):
 
     reason: str = ""
     kinds: list[str] = []
+    answers: list[str] = []
+    """As in `Errored`."""
 
 
 class Errored(Event, type="sagabus.error"):
@@ -104,6 +106,10 @@ class Fail(Exception):
 
 
 ANSWERS: dict[str, type[Event]] = {"sagabus.done": Done, "sagabus.failed": Failed, "sagabus.error": Errored}
+
+
+STANDS_IN = ("sagabus.failed", "sagabus.error")
+"""The types that a handler's exception takes, in place of any of its `answers`."""
 
 
 def kinds_of(error: BaseException) -> list[str]:

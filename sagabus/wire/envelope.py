@@ -38,6 +38,11 @@ class Envelope:
         # An earlier owner of the partition may have begun to handle it.
         self.suspect = False
 
+    @property
+    def reason(self) -> str:
+        """Why it is a dead letter."""
+        return self.text(h.REASON)
+
     def text(self, name: str) -> str:
         value = self.headers.get(name)
         return value.decode(errors="replace") if value else ""

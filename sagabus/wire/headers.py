@@ -1,10 +1,13 @@
 """The CloudEvents attributes and extensions that records carry as Kafka headers. docs/wire.md defines each."""
 
+import json
 import re
 from collections.abc import Collection, Iterable, Mapping
 from typing import Literal
 
 from sagabus.errors import BadInput, DefinitionError, TooLarge
+from sagabus.wire.codec import PAYLOAD_LIMIT
+from sagabus.wire.routing import FORBIDDEN
 
 Headers = list[tuple[str, bytes | None]]
 Propagate = Collection[str] | Literal["all"]
@@ -44,6 +47,7 @@ TRACKED = "saga:"
 _SPEC_VERSION = ("ce_specversion", b"1.0")
 _CONTENT_TYPE = ("content-type", b"application/json")
 _TRACEPARENT = re.compile(r"00-([0-9a-f]{32})-[0-9a-f]{16}-([0-9a-f]{2})")
+_WHITE_SPACE = re.compile("[\\n\\r\\t]")
 _RESERVED = ("ce_", "sagabus_", "content-type")
 
 
@@ -61,6 +65,13 @@ def cloud_event(source: bytes, id: str, type: str, process_id: str, transaction_
         (PROCESS_ID, process_id.encode()),
         (TRANSACTION_ID, transaction_id.encode()),
     ]
+
+
+def json_attribute(text: str) -> bytes:
+    """JSON with the same value, and without the characters that an attribute may not hold, if there is room for that."""
+    line = _WHITE_SPACE.sub(" ", text)  # valid JSON has these only between its tokens
+    escaped = FORBIDDEN.sub(lambda found: json.dumps(found[0])[1:-1].replace("\x7f", "\\u007f"), line).encode()
+    return escaped if len(escaped) <= PAYLOAD_LIMIT else line.encode()
 
 
 def user_headers(headers: Mapping[str, bytes | None]) -> dict[str, str]:

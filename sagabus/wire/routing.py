@@ -1,6 +1,7 @@
 """Which topic and which partition a record goes to."""
 
 import hashlib
+import re
 import struct
 from functools import lru_cache
 from typing import Literal
@@ -9,6 +10,9 @@ from sagabus.errors import BadInput
 from sagabus.wire.messages import BUILT_IN, Message, Spec
 
 KEY_LIMIT = 512
+# What a CloudEvents string may not hold: control characters, surrogates and noncharacters.
+_PLANE_ENDS = "".join(chr(plane << 16 | last) for plane in range(17) for last in (0xFFFE, 0xFFFF))
+FORBIDDEN = re.compile(f"[\\x00-\\x1f\\x7f-\\x9f\\ud800-\\udfff\\ufdd0-\\ufdef{_PLANE_ENDS}]")
 
 Channel = Literal["commands", "events", "state", "dead", "forwarded", "queries", "repairs", "replies", "meta"]
 
@@ -37,7 +41,7 @@ def check_key(key: str, what: str = "The ProcessId") -> str:
     # Printable text only: keys appear in headers and logs, and NUL separates the parts of a row's key.
     if not isinstance(key, str) or not key:
         raise BadInput(f"{what} must be text that is not empty.")
-    if not key.isprintable() and any(ord(c) < 0x20 or 0x7F <= ord(c) < 0xA0 or 0xD800 <= ord(c) < 0xE000 for c in key):
+    if not key.isprintable() and FORBIDDEN.search(key):
         raise BadInput(f"{what} {key[:40]!r} holds a control character. Remove it.")
     if len(key) * 4 > KEY_LIMIT and len(key.encode()) > KEY_LIMIT:
         raise BadInput(f"{what} is {len(key.encode()):,} bytes, over the limit of {KEY_LIMIT}. Use a shorter one.")

@@ -25,6 +25,8 @@ class Checkpoint:
     suspect_offsets: dict[str, int] = field(default_factory=dict)
     suspect_time: int = 0
     """An owner that did not stop cleanly may have begun on records before those offsets, and timers before this."""
+    carried: int = 0
+    """Below this offset `forwarded` holds the unread input of a repartition, which is older than all the rest."""
 
     def encode(self) -> bytes:
         return pack(orjson.dumps(self))

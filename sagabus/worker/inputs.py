@@ -2,12 +2,11 @@
 
 import logging
 
-from sagabus.errors import Refused
 from sagabus.log.base import TopicPartition
 from sagabus.log.meta import Meta
 from sagabus.log.topics import Topics
 from sagabus.worker.checkpoint import Checkpoint, offset_key
-from sagabus.worker.pins import pinned, recreated
+from sagabus.worker.pins import check_count, pinned, recreated
 
 logger = logging.getLogger("sagabus")
 
@@ -16,11 +15,7 @@ async def resume(
     topics: Topics, meta: Meta, service: str, inputs: list[TopicPartition], checkpoint: Checkpoint
 ) -> tuple[dict[TopicPartition, int], int]:
     """The positions to read from, and the count of offsets that were lost. Updates the checkpoint."""
-    if checkpoint.partitions != topics.partitions:
-        raise Refused(
-            f'The table of "{service}" was written for {checkpoint.partitions} partitions, and its topics now have '
-            f"{topics.partitions}. Stop the workers and use `sagabus repartition`."
-        )
+    check_count(topics, service, checkpoint.partitions)
     for topic in {topic for topic, _ in inputs}:
         _check_id(topics, meta, service, topic, checkpoint)
     starts, ends = await topics.log.starts(inputs), await topics.log.ends(inputs)

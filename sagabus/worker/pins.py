@@ -16,6 +16,26 @@ async def pin(topics: Topics, meta: Meta, service: str, names: Collection[str]) 
             raise recreated(service, name)
 
 
+async def pin_count(topics: Topics, meta: Meta, service: str) -> None:
+    """A new partition has no checkpoint to say that the count has changed, so the count is kept here."""
+    moves = meta.of_kind("repartition")
+    if moves and not moves[-1]["done"]:
+        raise Refused(
+            f'Namespace "{topics.namespace}" is half moved. Finish with `sagabus repartition {moves[-1]["partitions"]}`.'
+        )
+    if not moves and not meta.of_kind("partitions"):
+        await meta.append([{"kind": "partitions", "partitions": topics.partitions}])
+    check_count(topics, service, (moves[-1] if moves else meta.of_kind("partitions")[0])["partitions"])
+
+
+def check_count(topics: Topics, service: str, count: int) -> None:
+    if count != topics.partitions:
+        raise Refused(
+            f'The table of "{service}" was written for {count} partitions, and its topics now have '
+            f"{topics.partitions}. Stop the workers and use `sagabus repartition`."
+        )
+
+
 async def adopt(topics: Topics, meta: Meta, name: str) -> None:
     """A person's word that the topic now under this name is to be used from its beginning."""
     await meta.append([_fact(topics, name, adopted=True)])

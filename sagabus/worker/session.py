@@ -26,6 +26,8 @@ if TYPE_CHECKING:
 COMMIT_TIMEOUT = 25
 # How long a stop waits for handlers. Past it they are cancelled, and the next owner runs them again.
 DRAIN_MS = 25_000
+# A stop waits this long for a start to finish, which leaves a clean checkpoint, but not for a long restore.
+_OPENING_GRACE = 1
 # Offsets that passed only records of no interest are committed this late.
 _IDLE_COMMIT_MS = 5000
 
@@ -49,8 +51,11 @@ class Session:
         self._commit_by = FAR
         self._stop_by = FAR
         self._restore_remaining = 0
+        self._opening: asyncio.Timeout | None = None
 
     def stop(self) -> None:
+        if self._opening and self._stop_by == FAR:
+            self._opening.reschedule(asyncio.get_running_loop().time() + _OPENING_GRACE)
         self._stop_by = min(self._stop_by, self._log.now() + DRAIN_MS)
         self.stir()
 
@@ -59,7 +64,13 @@ class Session:
 
     async def run(self) -> None:
         async with contextlib.AsyncExitStack() as stack:
-            await self._open(stack)
+            try:
+                async with asyncio.timeout(None) as self._opening:
+                    await self._open(stack)
+            except TimeoutError:
+                raise Unavailable("It was told to stop before it had started.") from None
+            finally:
+                self._opening = None
             self.serving = True
             stack.callback(self._close)
             await self._serve()
@@ -86,6 +97,11 @@ class Session:
         self._checkpoint = last or Checkpoint(self._log.unique(), site.topics.partitions)
         unclean = not self._checkpoint.clean
         positions, lost = await resume(site.topics, site.meta, name, site.inputs(self._partition), self._checkpoint)
+        forwarded = site.topics.name(name, "forwarded"), self._partition
+        if positions[forwarded] < self._checkpoint.carried:
+            positions = {forwarded: positions[forwarded]}
+        else:
+            self._checkpoint.carried = 0
         self._reader = self._log.reader(positions, self.stir)
         stack.callback(self._reader.close)
         self._batch = Batch(site.topics, name, self._partition, Table(self._copy), self._is_ours, self.stir)
@@ -97,7 +113,7 @@ class Session:
         stack.push_async_callback(self._abandon)
 
     async def _serve(self) -> None:
-        processor, reader = self._processor, self._reader
+        processor, reader, carried = self._processor, self._reader, self._checkpoint.carried
         intake = Intake(self._batch, processor, self._checkpoint, self._poison)
         deadlines = Deadlines(self._log, reader, self._copy)
         while self._stop_by == FAR:
@@ -106,19 +122,23 @@ class Session:
             if taking := processor.has_room() and self._is_ours():
                 for partition, records in reader.take():
                     intake.records(partition, records)
-                intake.timers(await deadlines.due(), deadlines.read_until)
+                if not carried:
+                    intake.timers(await deadlines.due(), deadlines.read_until)
+                elif min(reader.positions.values()) >= carried:
+                    self.stop()  # the next session reads every input
                 if processor.is_busy():
                     await processor.settle()
             await self._commit_if_needed()
             if self._stop_by == FAR:
-                await self._rest(min(self._commit_by, deadlines.next_look() if taking else FAR))
+                await self._rest(min(self._commit_by, deadlines.next_look() if taking and not carried else FAR))
         processor.stop()
         while processor.is_busy() and self._log.now() < self._stop_by:
             self._stirred.clear()
             await self._commit_if_needed()
             if processor.is_busy():
                 await self._rest(self._stop_by)
-        self._checkpoint.clean = not processor.is_busy()
+        # One that the group has dropped may have fenced the real owner in the middle of its work.
+        self._checkpoint.clean = not processor.is_busy() and self._is_ours()
         await self._commit_if_needed(surely=True)
 
     async def _abandon(self) -> None:
@@ -131,13 +151,7 @@ class Session:
         batch = self._batch
         if self._commit_by == FAR and self._reader.positions != self._committed_positions:
             self._commit_by = self._log.now() + _IDLE_COMMIT_MS
-        if (
-            surely
-            or batch.records
-            or batch.table.changed
-            or batch.after_commit
-            or self._commit_by <= self._log.now()
-        ):
+        if surely or batch.records or batch.table.changed or batch.after_commit or self._commit_by <= self._log.now():
             self._processor.before_commit()
             await self._commit()
 
@@ -195,8 +209,6 @@ class Session:
     def _note_progress(self, remaining: int) -> None:
         self._restore_remaining = remaining
         self._check_term()
-        if self._stop_by < FAR and remaining:
-            raise Unavailable("Told to stop while restoring.")
 
     def _close(self) -> None:
         self.serving = False

@@ -6,7 +6,7 @@ from sagabus.log.base import Membership, TopicPartition
 from sagabus.log.meta import Meta
 from sagabus.log.topics import Topics
 from sagabus.telemetry.metrics import Metrics
-from sagabus.worker.pins import pin
+from sagabus.worker.pins import pin, pin_count
 from sagabus.worker.service import Service
 from sagabus.worker.store import Stores
 
@@ -52,5 +52,6 @@ class Site:
         await fresh.require_writable(self._written)
         await fresh.require_foreign({*self.service.foreign_reads, *self.service.foreign_writes})
         await self.meta.read()
+        await pin_count(fresh, self.meta, self.service.name)
         await pin(fresh, self.meta, self.service.name, [self._state, *self._read, *self.service.foreign_reads])
         self.topics.known |= fresh.known

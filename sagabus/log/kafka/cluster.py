@@ -23,7 +23,7 @@ GROUP, TRANSACTION = 0, 1
 UNKNOWN_TOPIC, CONCURRENT_TRANSACTIONS = 3, 51
 _OUT_OF_RANGE = 1
 _FENCED = {47, 90}
-_NOT_ALLOWED = {29, 30, 31, 53}
+NOT_ALLOWED = {29, 30, 31, 53}
 # Leaders and coordinators that are moving or loading, and replicas that are catching up.
 _PASSING = {UNKNOWN_TOPIC, 5, 6, 7, 8, 9, 13, 14, 15, 16, 19, 20, 41, CONCURRENT_TRANSACTIONS, 56, 74, 75, 78, 100}
 
@@ -34,6 +34,10 @@ class Passing(Unavailable):
     def __init__(self, message: str, code: int = 0) -> None:
         super().__init__(message)
         self.code = code
+
+
+class Declined(Unavailable):
+    """The broker said no, and would say so again to the same request."""
 
 
 @dataclass(frozen=True)
@@ -50,9 +54,9 @@ def check(code: int, what: object) -> None:
     said = f"Kafka answered {errors.for_code(code).__name__} (code {code}) for {what}."
     if code in _PASSING:
         raise Passing(said, code)
-    if code in _NOT_ALLOWED:
+    if code in NOT_ALLOWED:
         raise Refused(f"{said} Grant this user the ACLs that docs/security.md lists.")
-    raise (Fenced if code in _FENCED else OutOfRange if code == _OUT_OF_RANGE else Unavailable)(said)
+    raise (Fenced if code in _FENCED else OutOfRange if code == _OUT_OF_RANGE else Declined)(said)
 
 
 def by_topic(entries: Iterable[tuple[str, T]]) -> list[tuple[str, list[T]]]:
@@ -136,7 +140,7 @@ class Cluster:
             try:
                 return await attempt()
             except on as error:
-                if loop.time() > deadline:
+                if loop.time() > deadline or isinstance(error, Declined | Fenced):
                     raise
                 # The markers of the last transaction take about a millisecond; anything else needs a new route.
                 if getattr(error, "code", 0) != CONCURRENT_TRANSACTIONS:

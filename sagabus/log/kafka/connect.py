@@ -11,20 +11,23 @@ from aiokafka import errors
 from aiokafka.abc import AbstractTokenProvider
 from aiokafka.conn import create_conn
 
-from sagabus.errors import Refused
+from sagabus.errors import Refused, Unavailable
 from sagabus.settings import Settings, TokenCallback
 
 # At debug level aiokafka logs every request whole: passwords, tokens and payloads.
 logging.getLogger("aiokafka.conn").setLevel(logging.WARNING)
 
 
-class _Tokens(AbstractTokenProvider):  # type: ignore[misc]
+class Tokens(AbstractTokenProvider):  # type: ignore[misc]
     def __init__(self, callback: TokenCallback) -> None:
         self._callback = callback
 
     async def token(self) -> str:
-        token = self._callback()
-        return await token if inspect.isawaitable(token) else token
+        try:
+            token = self._callback()
+            return await token if inspect.isawaitable(token) else token
+        except Exception as error:  # its text may hold a secret
+            raise Unavailable(f"The token callback raised {type(error).__name__}.") from None
 
 
 async def connect(settings: Settings, host: str, port: int, timeout: float) -> Any:
@@ -37,11 +40,11 @@ async def connect(settings: Settings, host: str, port: int, timeout: float) -> A
             client_id="sagabus",
             request_timeout_ms=1000 * timeout,
             security_protocol=security,
-            ssl_context=_tls_context(*files) if settings.encrypted else None,
+            ssl_context=tls_context(*files) if settings.encrypted else None,
             sasl_mechanism=settings.sasl_mechanism,
             sasl_plain_username=settings.sasl_username,
             sasl_plain_password=settings.sasl_password and settings.sasl_password.get_secret_value(),
-            sasl_oauth_token_provider=settings.sasl_token and _Tokens(settings.sasl_token),
+            sasl_oauth_token_provider=settings.sasl_token and Tokens(settings.sasl_token),
         )
     except (errors.SaslAuthenticationFailed, errors.UnsupportedSaslMechanismError, errors.IllegalSaslStateError) as e:
         raise Refused(
@@ -56,11 +59,11 @@ async def connect(settings: Settings, host: str, port: int, timeout: float) -> A
 
 
 @cache
-def _tls_context(ca_file: Path | None, cert_file: Path | None, key_file: Path | None) -> ssl.SSLContext:
+def tls_context(ca_file: Path | None, cert_file: Path | None, key_file: Path | None) -> ssl.SSLContext:
     try:
         context = ssl.create_default_context(cafile=ca_file)
         if cert_file:
-            context.load_cert_chain(cert_file, key_file)
+            context.load_cert_chain(cert_file, key_file, password=bytes)  # never prompt
     except ssl.SSLError as error:
-        raise Refused(f"A SAGABUS_TLS_* file cannot be read ({error.reason}). Each must be in PEM form.") from None
+        raise Refused(f"A SAGABUS_TLS_* file cannot be read ({error.reason}). Give PEM, not encrypted.") from None
     return context

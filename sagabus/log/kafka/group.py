@@ -63,6 +63,7 @@ class KafkaMembership:
     async def leave(self) -> None:
         self._task.cancel()
         await asyncio.wait([self._task])
+        self._lease = 0.0
         self._beats.close()  # drops a request that the task left unanswered
         with contextlib.suppress(Unavailable, Refused):
             if self._member:
@@ -72,7 +73,7 @@ class KafkaMembership:
         self._beats.close()
 
     async def _stay(self) -> None:
-        complained = False
+        complained, patient_until = False, time.monotonic() + self._timeout
         while True:
             try:
                 await (self._join() if self._must_join else self._heartbeat())
@@ -80,7 +81,7 @@ class KafkaMembership:
             except Unavailable as error:
                 self._joins.forget_routes()
                 self._beats.forget_routes()
-                if self._member and not self.alive() and not complained:
+                if not self.alive() and not complained and time.monotonic() > patient_until:
                     logger.warning("Group %s cannot be reached, so its work waits. %s", self._group, error)
                     complained = True
                 await asyncio.sleep(0.1)

@@ -10,7 +10,7 @@ from aiokafka.protocol.offset import OffsetRequest
 
 from sagabus.errors import Refused
 from sagabus.log.base import TopicInfo, TopicPartition, TopicSpec
-from sagabus.log.kafka.cluster import REQUEST_TIMEOUT, Cluster, Passing, by_topic, check
+from sagabus.log.kafka.cluster import NOT_ALLOWED, REQUEST_TIMEOUT, Cluster, Passing, by_topic, check
 from sagabus.log.kafka.group import KafkaMembership
 from sagabus.log.kafka.reader import KafkaReader
 from sagabus.log.kafka.writer import KafkaWriter
@@ -100,6 +100,11 @@ class KafkaLog:
         for name, code, message in response.topic_errors:
             if code in _INVALID_REQUESTS:
                 raise Refused(f"Kafka will not create topic {name}: {message} Create it as docs/wire.md describes.")
+            if code in NOT_ALLOWED:
+                raise Refused(
+                    f"Topic {name} does not exist, and this user may not create it. "
+                    "Have an administrator run `sagabus topics --create MODULE...`."
+                )
             if code != _EXISTS:
                 check(code, f"creating topic {name}")
 

@@ -22,7 +22,7 @@ SEQUENCES = 2**31
 
 _ALL_REPLICAS = -1
 _NOT_ATTEMPTED, _DUPLICATE = 55, 46
-_MAGIC, _UNCOMPRESSED, _LZ4 = 2, 0, 3
+_MAGIC, _UNCOMPRESSED, _SNAPPY = 2, 0, 2
 # Compressing a few records saves less than it costs.
 _COMPRESS_FROM = 16
 
@@ -71,7 +71,7 @@ class KafkaWriter:
         now, first = int(time.time() * 1000), 0
         while first < len(records):
             sequence, count = self._sequences.get(partition, 0), 0
-            codec = _LZ4 if len(records) - first >= _COMPRESS_FROM else _UNCOMPRESSED
+            codec = _SNAPPY if len(records) - first >= _COMPRESS_FROM else _UNCOMPRESSED
             builder = DefaultRecordBatchBuilder(
                 _MAGIC, codec, self._id is not None, self._producer, self._epoch, sequence, BATCH_BYTES
             )

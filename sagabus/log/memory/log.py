@@ -50,8 +50,10 @@ class MemoryLog:
         return {partition: self.cluster.partition(partition).end for partition in partitions}
 
     async def writer(self, transactional_id: str | None = None) -> "MemoryWriter":
-        writer = MemoryWriter(self, transactional_id)
-        if transactional_id:
+        return await self.open(MemoryWriter(self, transactional_id))
+
+    async def open(self, writer: "MemoryWriter") -> "MemoryWriter":
+        if transactional_id := writer.id:
             await self.travel("fence")
             self.cluster.writers[transactional_id] = writer
             if transaction := self.cluster.transactions.pop(transactional_id, None):
@@ -71,26 +73,29 @@ class MemoryLog:
 class MemoryWriter:
     def __init__(self, log: MemoryLog, transactional_id: str | None) -> None:
         self._log = log
-        self._id = transactional_id
+        self.id = transactional_id
         self._spent = False
 
     async def write(self, records: Mapping[TopicPartition, Sequence[Outgoing]]) -> dict[TopicPartition, int]:
         if self._spent:
             raise Unavailable("This writer had an error. Start another.")
         self._spent = True
-        await self._log.travel("produce")
+        await self.reached("produce")
         self._check_fence()
         transaction = None
-        if self._id:
-            transaction = self._log.cluster.transactions[self._id] = Transaction()
+        if self.id:
+            transaction = self._log.cluster.transactions[self.id] = Transaction()
         offsets = {name: self._append(name, each, transaction) for name, each in records.items() if each}
-        if self._id:
-            await self._log.travel("commit")
+        if self.id:
+            await self.reached("commit")
             self._check_fence()
-            self._log.cluster.transactions.pop(self._id).end(commit=True)
-        await self._log.travel("acknowledge")
+            self._log.cluster.transactions.pop(self.id).end(commit=True)
+        await self.reached("acknowledge")
         self._spent = False
         return offsets
+
+    async def reached(self, moment: str) -> None:
+        await self._log.travel(moment)
 
     def close(self) -> None:
         self._spent = True
@@ -107,8 +112,8 @@ class MemoryWriter:
         return partition.end - 1
 
     def _check_fence(self) -> None:
-        if self._id and self._log.cluster.writers[self._id] is not self:
-            raise Fenced(f'Another writer has taken transactional id "{self._id}".')
+        if self.id and self._log.cluster.writers[self.id] is not self:
+            raise Fenced(f'Another writer has taken transactional id "{self.id}".')
 
 
 class MemoryReader:

@@ -1,0 +1,56 @@
+"""Who takes part in a simulation: the user's sagas and participants, and stand-ins for whatever is missing."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from sagabus.app import Definition, build_services
+from sagabus.errors import DefinitionError
+from sagabus.participant import Middleware, Participant
+from sagabus.participant.service import ParticipantService
+from sagabus.plan.nodes import Node, Plan
+from sagabus.plan.saga import Saga
+from sagabus.testing.simulation.examples import Examples
+from sagabus.testing.stubs import with_stubs
+from sagabus.tracker import Tracker
+from sagabus.wire.messages import Command, Message, spec_of
+
+
+class Cast:
+    def __init__(
+        self, definitions: Iterable[Definition], examples: Iterable[Message], middleware: Sequence[Middleware]
+    ) -> None:
+        self.examples = Examples(examples)
+        given = [each for each in definitions if isinstance(each, Saga | Participant)]
+        real = build_services(given)
+        self.plans = {each.name: each.versions.newest for each in real if isinstance(each, Tracker)}
+        if not self.plans:
+            raise DefinitionError("There is no saga to simulate. Give one, beside any participants.")
+        handlers = [handler for each in real if isinstance(each, ParticipantService) for handler in each.handlers]
+        nodes = [node for plan in self.plans.values() for node in plan.nodes.values()]
+        sent = list(dict.fromkeys(cls for node in nodes for cls in (*node.commands, *node.compensations)))
+        taken = {cls for handler in handlers for cls in handler.takes} | {plan.start for plan in self.plans.values()}
+        self.stubbed = [cls for cls in sent if cls not in taken]
+        stubs: dict[type[Command[Any]], list[Any]] = {cls: [self._stand_in] for cls in self.stubbed}
+        self.services = build_services(with_stubs(given, stubs), middleware)
+        self.handlers = {
+            (each.name, spec_of(cls).type): handler
+            for each in self.services
+            if isinstance(each, ParticipantService)
+            for handler in each.handlers
+            for cls in handler.takes
+        }
+        self.produced = {cls for handler in handlers if not handler.takes_commands for cls in handler.returns}
+        """What a real participant publishes by itself. Any other event that is awaited comes from outside."""
+        self.roots = [plan for plan in self.plans.values() if plan.start not in sent] or list(self.plans.values())
+        self.starts = [(plan, start) for plan in self.roots for start in self.examples.all_of(plan.start)]
+
+    def waits_for(self, classes: Iterable[type[Message]]) -> list[tuple[Plan, Node]]:
+        types = [spec_of(cls).type for cls in classes]
+        found = [
+            (plan, node, name) for plan in self.plans.values() for name in types for node in plan.waits.get(name, ())
+        ]
+        return [(plan, node) for plan, node, name in found if name not in node.failures]
+
+    def _stand_in(self, command: Command[Any]) -> Any:
+        successes = [cls for cls in spec_of(type(command)).answers if not spec_of(cls).is_failure]
+        return self.examples.one(successes[0], command.model_dump(mode="json")) if successes else None

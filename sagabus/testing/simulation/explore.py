@@ -1,0 +1,111 @@
+"""Which schedules are tried: all with one trouble, then all with two, and so on while they fit; then random ones."""
+
+import contextlib
+import logging
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+
+from sagabus.app import Definition
+from sagabus.participant import Middleware
+from sagabus.testing.simulation.cast import Cast
+from sagabus.testing.simulation.choices import Choices
+from sagabus.testing.simulation.handlers import meddle
+from sagabus.testing.simulation.trial import Invariant, play
+from sagabus.wire.messages import Message
+
+
+@dataclass(frozen=True)
+class Finding:
+    problem: str
+    seed: str
+    timeline: list[str]
+
+    def __str__(self) -> str:
+        return "\n".join([self.problem, *self.timeline, f'Repeat it with seed="{self.seed}" (--seed {self.seed}).'])
+
+
+@dataclass
+class Report:
+    schedules: int = 0
+    exhaustive: int = 0
+    """Every schedule with up to this many troubles was tried."""
+    statuses: Counter[str] = field(default_factory=Counter)
+    finding: Finding | None = None
+
+    def __str__(self) -> str:
+        if self.finding:
+            return str(self.finding)
+        every = f", among them every one with up to {self.exhaustive} trouble{'s' * (self.exhaustive > 1)}" * bool(
+            self.exhaustive
+        )
+        ended = ", ".join(f"{count:,} {status}" for status, count in self.statuses.most_common())
+        return f"Nothing found in {self.schedules:,} schedule{'s' * (self.schedules > 1)}{every}. Runs: {ended}."
+
+    def check(self) -> None:
+        """For tests."""
+        if self.finding:
+            raise AssertionError(str(self.finding))
+
+
+def simulate(
+    *definitions: Definition,
+    examples: Iterable[Message] = (),
+    setup: Callable[[], object] | None = None,
+    invariant: Invariant | None = None,
+    middleware: Sequence[Middleware] = (),
+    schedules: int = 1000,
+    seed: str | int | Iterable[int] | None = None,
+) -> Report:
+    """Try the sagas under trouble, until the first finding. The handlers of the participants given really run.
+
+    Args:
+        examples: Starts to try, and answers or events to use instead of made-up ones.
+        setup: Called before each schedule, to reset whatever the handlers change.
+        invariant: Called when every run of a schedule has ended. It asserts, or returns False.
+        seed: Try only this schedule, or these.
+    """
+    cast, report = Cast(definitions, examples, [meddle, *middleware]), Report()
+
+    def attempt(choices: Choices) -> bool:
+        if setup:
+            setup()
+        played = play(cast, choices, invariant)
+        report.schedules += 1
+        report.statuses.update(played.statuses)
+        if played.problem:
+            report.finding = Finding(played.problem, choices.seed, played.timeline)
+        return not played.problem
+
+    with _quiet():
+        seeds = (
+            _explore(report, schedules)
+            if seed is None
+            else (Choices(str(each)) for each in ([seed] if isinstance(seed, str | int) else seed))
+        )
+        all(map(attempt, seeds))
+    return report
+
+
+def _explore(report: Report, budget: int) -> Iterator[Choices]:
+    """Each is played before the next is asked for, by when it knows the choices that it met."""
+    level, troubles = ["x"], 0
+    while level and report.schedules + len(level) <= budget:
+        deeper: list[str] = []
+        for seed in level:
+            yield (choices := Choices(seed))
+            if len(deeper) <= budget:
+                deeper += choices.with_one_more_trouble()
+        report.exhaustive, level, troubles = troubles, deeper, troubles + 1
+    yield from (Choices(str(seed)) for seed in range(budget - report.schedules))
+
+
+@contextlib.contextmanager
+def _quiet() -> Iterator[None]:
+    """The troubles are meant, and the timeline tells of them."""
+    logger = logging.getLogger("sagabus")
+    was, logger.disabled = logger.disabled, True
+    try:
+        yield
+    finally:
+        logger.disabled = was

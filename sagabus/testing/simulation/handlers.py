@@ -1,0 +1,139 @@
+"""The middleware through which the simulator makes handlers fail, err, dawdle and crash, and sees what they do."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Iterator
+from typing import Any
+
+from sagabus.participant import Context
+from sagabus.plan.nodes import Node
+from sagabus.testing.simulation.processes import LONG, current
+from sagabus.testing.simulation.world import Effect, World
+from sagabus.wire import headers as h
+from sagabus.wire.builtin import Fail
+from sagabus.wire.messages import Failure, Message, spec_of
+
+# Longer than it takes the default policy to spend a compensation's retries.
+_OUTAGE = 400.0
+_TROUBLES = (
+    "errs",
+    "errs after its effect",
+    "is down for minutes",
+    "has its effect, and is then down for minutes",
+    "is slow to have its effect",
+    "is slow to answer",
+    "crashes after its effect",
+)
+
+
+class Injected(Exception):
+    pass
+
+
+async def meddle(message: Message, ctx: Context, call_next: Callable[[], Awaitable[Any]]) -> Any:
+    process = current.get()
+    await process.travel("handle")
+    world, type_name = process.world, spec_of(type(message)).type
+    effect = _effect(world, ctx, type_name)
+    world.violations += _should_not_run(world, ctx, effect)
+    if world.loop.time() < effect.outage_until:
+        raise Injected("down")
+    trouble = world.choices.choose(["", *_TROUBLES, *_other_answers(world, message, ctx, effect)])
+    if not isinstance(trouble, str):
+        world.trouble(f"{type_name} answers {trouble.__name__}")
+        if trouble is Fail:
+            raise Fail("simulated")
+        answer = world.cast.examples.one(trouble, message.model_dump(mode="json"))
+        return _acted(world, ctx, effect, answer, on_time=True)
+    slow = max(LONG, (effect.expires - world.cluster.now()) / 1000 + 1)
+    if trouble:
+        world.trouble(f"{type_name} {trouble}", _OUTAGE if "down" in trouble else slow if "slow" in trouble else 0)
+    if "down" in trouble:
+        effect.outage_until = world.loop.time() + _OUTAGE
+    if trouble in ("errs", "is down for minutes"):
+        raise Injected(trouble)
+    return await _run(world, ctx, effect, call_next, trouble, slow)
+
+
+async def _run(
+    world: World, ctx: Context, effect: Effect, call_next: Callable[[], Awaitable[Any]], trouble: str, slow: float
+) -> Any:
+    process = current.get()
+    term = process.membership and process.membership.term
+    effect.promised = True
+    world.unfinished += 1
+    try:
+        if trouble == "is slow to have its effect":
+            await asyncio.sleep(slow)
+        await process.travel("act")
+        answer = _acted(
+            world, ctx, effect, await call_next(), on_time=term == (process.membership and process.membership.term)
+        )
+        if trouble == "is slow to answer":
+            await asyncio.sleep(slow)
+    finally:
+        world.unfinished -= 1
+    if trouble == "crashes after its effect":
+        process.crash()
+        await process.travel("answer")
+    if trouble in ("errs after its effect", "has its effect, and is then down for minutes"):
+        raise Injected(trouble)
+    return answer
+
+
+def _should_not_run(world: World, ctx: Context, effect: Effect) -> Iterator[str]:
+    if 0 < effect.expires <= world.cluster.now():
+        yield f"{effect.type} was started after it had expired."
+    if ctx.is_compensation and ctx.original.answer is None:
+        original = world.effects.get(ctx.original.transaction_id)
+        if original and original.answered:
+            yield f"{effect.type} was not given the answer of {original.type}, although that had succeeded."
+        if world.cast.handlers[ctx.participant, effect.type].needs_original:
+            yield f"{effect.type} counts on its original's success, and was run without one."
+
+
+def _acted(world: World, ctx: Context, effect: Effect, answer: Any, on_time: bool) -> Any:
+    """`on_time` is false for a stalled old owner, whose call may land after the compensation has voided it."""
+    if isinstance(answer, Failure):
+        return answer
+    if effect.undone_by and on_time:
+        world.violations.append(f"{effect.type} ran after its compensation.")
+    effect.promised, effect.acted = True, effect.acted or world.next_act()
+    if ctx.is_compensation:
+        original = world.effects.setdefault(
+            ctx.original.transaction_id, Effect(ctx.original.transaction_id, ctx.process_id, "The command")
+        )
+        original.undone_by.setdefault(ctx.transaction_id, effect.acted)
+    return answer
+
+
+def _effect(world: World, ctx: Context, type_name: str) -> Effect:
+    handler = world.cast.handlers[ctx.participant, type_name]
+    effect = world.effects.setdefault(ctx.transaction_id, Effect(ctx.transaction_id, ctx.process_id, type_name))
+    effect.type, effect.atomic, effect.expires = type_name, handler.atomic, ctx._call.job.expires
+    if not handler.takes_commands:
+        effect.waits = [(plan.name, node.name) for plan, node in world.cast.waits_for(handler.returns)]
+    return effect
+
+
+def _other_answers(world: World, message: Message, ctx: Context, effect: Effect) -> list[Any]:
+    spec = spec_of(type(message))
+    answers = spec.answers if spec.is_command else world.cast.handlers[ctx.participant, spec.type].returns
+    failures: list[Any] = [cls for cls in answers if spec_of(cls).is_failure]
+    node = node_of(world, ctx.transaction_id, ctx.process_id)
+    if node and node.kind == "local":
+        failures.append(Fail)
+    # A handler must not deny an effect that it has had, unless the saga can undo it all the same.
+    if effect.promised and not effect.atomic and (not (node and node.compensate)):
+        failures = []
+    stubbed = type(message) in world.cast.stubbed and not effect.promised
+    return failures + ([cls for cls in answers if not spec_of(cls).is_failure][1:] if stubbed else [])
+
+
+def node_of(world: World, transaction_id: str, process_id: str) -> Node | None:
+    """The step that sent a command; None for a compensation or an event."""
+    if not transaction_id.startswith(h.TRACKED) or not transaction_id.rpartition(":")[2].isdecimal():
+        return None
+    _, saga, _, step, index, _ = transaction_id.split(":")
+    nodes = world.cast.plans[saga].nodes
+    item = None if step in nodes else world.runs[saga, process_id].item(step, int(index))
+    return nodes.get(item.reaction if item else step)

@@ -1,0 +1,149 @@
+"""What must hold when a schedule has played out. It compares what handlers did with how runs say they ended."""
+
+import itertools
+from collections import Counter
+from collections.abc import Iterator
+
+from sagabus.engine import view
+from sagabus.engine.timers import is_over
+from sagabus.plan.nodes import Node, Plan
+from sagabus.testing.records import committed
+from sagabus.testing.simulation.world import Effect, World
+from sagabus.wire import headers as h
+from sagabus.wire.requests import RunStatus
+
+_ENDINGS = ("sagabus.completed", "sagabus.compensated", "sagabus.partial")
+
+
+class Judge:
+    def __init__(self, world: World) -> None:
+        self._world = world
+        self.statuses = {name: view.whole_status(name[0], run) for name, run in world.runs.items()}
+        self._events = committed(world.cluster, "events")
+
+    def violations(self) -> Iterator[str]:
+        yield from self._world.violations
+        yield from self._dead_letters()
+        yield from self._endings()
+        for name, status in self.statuses.items():
+            plan = self._world.cast.plans[name[0]]
+            yield from self._timeouts(status)
+            if is_over(self._world.runs[name]):
+                yield from self._effects(plan, status)
+                yield from self._children(plan, status)
+                yield from self._order(plan, status)
+
+    def _dead_letters(self) -> Iterator[str]:
+        for letter in committed(self._world.cluster, "dead"):
+            if "Injected" not in (reason := letter.text(h.REASON)):
+                yield f"{letter.type} became a dead letter: {reason}"
+
+    def _endings(self) -> Iterator[str]:
+        endings = Counter((e.topic.split(".")[1], e.process_id(), e.type) for e in self._events if e.type in _ENDINGS)
+        anyone_stuck = any(status.stuck for status in self.statuses.values())
+        for name, status in self.statuses.items():
+            run, counts = self._world.runs[name], [endings[*name, ending] for ending in _ENDINGS]
+            # A child that has ended is rolled back if its parent is, and so ends a second time.
+            if max(counts) > 1 or sum(counts) > 1 + bool(run.parent) or (run.ending and not sum(counts) and run.digest):
+                yield f"{status.process_id} announced its end {sum(counts)} times."
+            # A wait that is stuck, or a child that cannot be undone, rightly needs a person.
+            if status.stuck and (run.fault or any(each.stuck and each.kind != "wait" for each in status.pending)):
+                if "past its pivot" not in status.stuck:
+                    yield f"{status.process_id} is still stuck long after all trouble has stopped. {status.stuck}"
+            elif not is_over(run) and not anyone_stuck:
+                yield f"{status.process_id} never ends: it is {status.status} at {', '.join(status.steps) or 'no step'}."
+
+    def _timeouts(self, status: RunStatus) -> Iterator[str]:
+        for entry in status.timeline:
+            effect = self._world.effects.get(entry.transaction_id)
+            if effect and entry.kind == "unknown" and entry.detail.startswith("No outcome within"):
+                answers = (e for e in self._events if e.text(h.TRANSACTION_ID) == effect.id and h.OUTCOME in e.headers)
+                if any(e.timestamp < effect.expires and e.headers[h.OUTCOME] != h.INTERIM for e in answers):
+                    yield f'"{entry.step}" timed out although it had been answered in time.'
+
+    def _effects(self, plan: Plan, status: RunStatus) -> Iterator[str]:
+        for effect, node, known in self._effects_of(plan, status):
+            effects = self._world.effects
+            undone = [id for id in effect.undone_by if effects[id].answered or not effects[id].atomic]
+            acted = effect.answered if effect.atomic else bool(effect.acted)
+            stands = known and _stands(plan, status, node)
+            what = f'The effect of "{node.name}" in {status.process_id}, which ended {status.status},'
+            if len(undone) > 1:
+                yield f"{what} was undone {len(undone)} times."
+            elif stands and undone:
+                yield f"{what} was undone although the step counts as done."
+            elif acted and not stands and not undone and not node.read_only:
+                if node.compensate is None:
+                    if not known or node.pivot:
+                        yield f"{what} cannot be undone, and yet the run took it for not having happened."
+                elif not _had_nothing_to_undo(status, node):
+                    yield f"{what} was never undone."
+                elif not known and any(param.source == "answer" for param in node.compensate.params):
+                    yield f"{what} was never undone: {node.compensate.name} returned None when the outcome was unknown."
+
+    def _effects_of(self, plan: Plan, status: RunStatus) -> Iterator[tuple[Effect, Node, bool]]:
+        """Each effect, its step, and whether the tracker took it as that step's success."""
+        succeeded = [entry for entry in status.timeline if entry.kind == "succeeded"]
+        steps = {_item_of(e.transaction_id): e.step for e in status.timeline if e.kind == "began" and e.transaction_id}
+        for effect in self._world.effects.values():
+            if effect.process_id != status.process_id:
+                continue
+            item, _, round = effect.id.rpartition(":")
+            if item in steps and round.isdecimal():
+                yield effect, plan.nodes[steps[item]], any(entry.transaction_id == effect.id for entry in succeeded)
+            for node in [plan.nodes[step] for saga, step in effect.waits if saga == plan.name][:1]:
+                # An event for a wait that a completed run never reached is nobody's to undo.
+                reached = status.status == "compensated" or any(
+                    e.step == node.name and e.kind == "began" for e in status.timeline
+                )
+                if node.compensate and reached:
+                    yield effect, node, any(entry.step == node.name for entry in succeeded)
+
+    def _children(self, plan: Plan, status: RunStatus) -> Iterator[str]:
+        items = {_item_of(e.transaction_id): e for e in status.timeline if e.kind == "began" and e.transaction_id}
+        for child in self.statuses.values():
+            began = items.get(_item_of(child.process_id))
+            if began and not plan.nodes[began.step].compensate:
+                known = any(e.kind == "succeeded" and e.transaction_id == child.process_id for e in status.timeline)
+                expected = "completed" if known and _stands(plan, status, plan.nodes[began.step]) else "compensated"
+                if child.status != expected and not child.stuck:
+                    yield f'The child of "{began.step}" is {child.status}, though {status.process_id} needs it {expected}.'
+
+    def _order(self, plan: Plan, status: RunStatus) -> Iterator[str]:
+        if plan.go_ahead or status.status != "compensated":
+            return
+        undone = [
+            (node, effect) for effect, node, known in self._effects_of(plan, status) if known and effect.undone_by
+        ]
+        failed = {entry.step for entry in status.timeline if entry.kind in ("failed", "unknown")}
+        for (first, early), (then, late) in itertools.permutations(undone, 2):
+            if (
+                first.name not in failed
+                and _leads_to(plan, first, then.name)
+                and min(early.undone_by.values()) < min(late.undone_by.values())
+            ):
+                yield f'"{first.name}" was undone before "{then.name}", which came after it.'
+
+
+def _item_of(transaction_id: str) -> str:
+    """What all rounds of one command have in common."""
+    return transaction_id.rpartition(":")[0]
+
+
+def _stands(plan: Plan, status: RunStatus, node: Node) -> bool:
+    """Whether what succeeded within this step is meant to last."""
+    if status.status == "compensated":
+        return False
+    independent = plan.partial or node.kind == "reaction"
+    return independent or not any(e.step == node.name and e.kind in ("failed", "unknown") for e in status.timeline)
+
+
+def _had_nothing_to_undo(status: RunStatus, node: Node) -> bool:
+    return any(entry.step == node.name and entry.kind == "nothing to undo" for entry in status.timeline)
+
+
+def _leads_to(plan: Plan, node: Node, later: str) -> bool:
+    reached = list(node.successors)
+    for name in reached:
+        reached += [each for each in plan.nodes[name].successors if each not in reached]
+    return later in reached

@@ -1,0 +1,178 @@
+"""A service's process and its connection to the log, where it can crash, stall, lag, duplicate and delay."""
+
+import asyncio
+from collections.abc import Callable, Mapping, Sequence
+from contextvars import ContextVar
+from functools import partial
+
+from sagabus.errors import Unavailable
+from sagabus.log.base import Outgoing, TopicPartition
+from sagabus.log.memory import MemoryLog
+from sagabus.log.memory.log import MemoryMembership, MemoryReader, MemoryWriter
+from sagabus.log.topics import Topics, channel_of
+from sagabus.telemetry.metrics import Metrics
+from sagabus.testing.simulation.world import NAMESPACE, World
+from sagabus.wire import headers as h
+from sagabus.worker.service import Service
+from sagabus.worker.store import MemoryStores
+from sagabus.worker.worker import Worker
+
+current: ContextVar["Process"] = ContextVar("process")
+
+# Longer than common timeouts, and than it takes the default policy to spend a step's retries.
+LONG = 100.0
+
+_COMMITS = (
+    "",
+    "crashes before its commit",
+    "crashes after its commit, and loses its disk",
+    "loses the reply to its commit",
+    "stalls in its commit until another process has taken over",
+    "is restarted",
+)
+_DELIVERIES = ("", "arrives twice", "arrives again much later", "arrives much later")
+_MESSAGES = ("commands", "events")
+
+
+class Process(MemoryLog):
+    def __init__(self, world: World, service: Service, stores: MemoryStores | None = None) -> None:
+        super().__init__(world.cluster)
+        self.world, self.service = world, service
+        self.dead = False
+        self.membership: MemoryMembership | None = None
+        self._stores = stores or MemoryStores()
+        self._worker = Worker(service, Topics(self, NAMESPACE, world.partitions), self._stores, Metrics())
+        self._task = world.loop.create_task(self._run())
+
+    def crash(self, downtime: float = 1, keep_disk: bool = True) -> None:
+        if not self.dead:
+            self.dead = True
+            self._task.cancel()
+            self.world.later(downtime, partial(self._replace, keep_disk))
+
+    def restart(self) -> None:
+        async def when_stopped() -> None:
+            await asyncio.wait([self._task])
+            if not self.dead:
+                self.dead = True
+                self._replace(keep_disk=True)
+
+        self._worker.stop()
+        self.world.later(0, when_stopped)
+
+    async def stall(self) -> None:
+        if self.membership and self.membership.alive():
+            self.membership.expel()
+            Process(self.world, self.service)
+            self.world.later(LONG, lambda: self.dead or self._task.done() or self.membership.rejoin())  # type: ignore[union-attr]
+            await asyncio.sleep(LONG / 2)
+
+    async def travel(self, moment: str) -> None:
+        if self.dead:
+            await asyncio.Future()
+
+    async def writer(self, transactional_id: str | None = None) -> MemoryWriter:
+        return await self.open(_Writer(self, transactional_id))
+
+    def reader(self, positions: Mapping[TopicPartition, int], notify: Callable[[], None]) -> MemoryReader:
+        return _Reader(self, positions, notify)
+
+    def join(self, group: str, topic: str, partitions: int, notify: Callable[[], None]) -> MemoryMembership:
+        self.membership = super().join(group, topic, partitions, notify)
+        return self.membership
+
+    def _replace(self, keep_disk: bool) -> None:
+        for (topic, _), partition in self.cluster.partitions.items():
+            if topic == f"{NAMESPACE}.{self.service.name}.state":
+                partition.compact()
+        Process(self.world, self.service, self._stores if keep_disk else None)
+
+    async def _run(self) -> None:
+        current.set(self)
+        try:
+            await self._worker.run()
+        except Exception as error:
+            self.world.violations.append(f'"{self.service.name}" stopped: {error!r}')
+
+
+class _Writer(MemoryWriter):
+    def __init__(self, process: Process, transactional_id: str | None) -> None:
+        super().__init__(process, transactional_id)
+        self._process, self._world = process, process.world
+        self._trouble = ""
+        self._after_commit: list[Callable[[], None]] = []
+
+    async def write(self, records: Mapping[TopicPartition, Sequence[Outgoing]]) -> dict[TopicPartition, int]:
+        name, self._after_commit = self._process.service.name, []
+        sends = any(channel_of(topic) in _MESSAGES for topic, _ in records)
+        self._trouble = self._world.choices.choose(_COMMITS, 0.4) if sends else ""
+        if self._trouble:
+            self._world.trouble(f'"{name}" {self._trouble}', LONG)
+        kept = {}
+        for partition, each in records.items():
+            if channel_of(partition[0]) == "state":
+                changes = [(key, value) for key, value, _ in each if key and value]
+                self._after_commit.append(partial(self._world.committed_rows, name, changes))
+            is_message = channel_of(partition[0]) in _MESSAGES
+            kept[partition] = [record for record in each if self._goes_now(partition, record)] if is_message else each
+        return await super().write(kept)
+
+    async def reached(self, moment: str) -> None:
+        process, trouble = self._process, self._trouble
+        if moment == "acknowledge":
+            for callback in self._after_commit:
+                callback()
+        if (moment, trouble) == ("commit", _COMMITS[1]):
+            process.crash(LONG)
+        elif (moment, trouble) == ("acknowledge", _COMMITS[2]):
+            process.crash(keep_disk=False)
+        elif (moment, trouble) == ("acknowledge", _COMMITS[3]):
+            raise Unavailable("The connection broke.")
+        elif (moment, trouble) == ("commit", _COMMITS[4]):
+            await process.stall()
+        elif (moment, trouble) == ("acknowledge", _COMMITS[5]):
+            process.restart()
+        await process.travel(moment)
+
+    def _goes_now(self, partition: TopicPartition, record: Outgoing) -> bool:
+        headers = dict(record[2])
+        if h.ATTEMPT not in headers and h.OUTCOME not in headers:
+            return True  # a lifecycle event, which the judge counts
+        effect = self._world.effects.get((headers[h.TRANSACTION_ID] or b"").decode())
+        if effect and headers.get(h.OUTCOME) == h.SUCCESS:
+            self._after_commit.append(partial(setattr, effect, "answered", True))
+        if delivery := self._world.choices.choose(_DELIVERIES, 0.4):
+            self._after_commit.append(partial(self._deliver_later, partition, record, delivery))
+        return delivery != _DELIVERIES[3]
+
+    def _deliver_later(self, partition: TopicPartition, record: Outgoing, delivery: str) -> None:
+        async def deliver() -> None:
+            await (await MemoryLog(self._world.cluster).writer()).write({partition: [record]})
+
+        delay = 0 if delivery == _DELIVERIES[1] else LONG
+        self._world.trouble(f"{(dict(record[2])[h.TYPE] or b'').decode()} {delivery}", delay)
+        self._world.later(delay, deliver)
+
+
+class _Reader(MemoryReader):
+    def __init__(self, process: Process, positions: Mapping[TopicPartition, int], notify: Callable[[], None]) -> None:
+        super().__init__(process.cluster, positions, notify)
+        self._process = process
+        self._behind: dict[TopicPartition, float] = {}
+
+    def fetch_end(self, name: TopicPartition, position: int, stable: int) -> int:
+        world = self._process.world
+        if name in self._behind:
+            if world.loop.time() < self._behind[name]:
+                return position
+            del self._behind[name]
+        elif channel_of(name[0]) in _MESSAGES and world.cluster.partitions[name].committed(position, stable):
+            if world.choices.choose((False, True), 0.3):
+                world.trouble(f'"{self._process.service.name}" falls behind on {name[0].partition(".")[2]}', LONG)
+                self._behind[name] = world.loop.time() + LONG - 0.001
+                world.later(LONG, self._notify)
+                return position
+        return stable
+
+    def more_to_fetch(self) -> None:
+        pass

@@ -1,0 +1,105 @@
+"""Playing out one schedule."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+from pydantic import BaseModel
+
+from sagabus.engine.timers import is_over
+from sagabus.engine.turn import SLOW_RETRY
+from sagabus.participant.jobs import STATE
+from sagabus.testing.simulation.cast import Cast
+from sagabus.testing.simulation.choices import Choices
+from sagabus.testing.simulation.judge import Judge
+from sagabus.testing.simulation.outside import Outside
+from sagabus.testing.simulation.processes import Process
+from sagabus.testing.simulation.world import EPOCH, World
+from sagabus.wire.codec import decode
+from sagabus.wire.messages import Message
+from sagabus.wire.requests import RunStatus
+from sagabus.worker.rows import unpack
+
+Model = TypeVar("Model", bound=BaseModel)
+
+_LONGEST = 400 * 86400.0
+# Time for whatever is stuck to be tried again, twice.
+_GRACE = 2.5 * SLOW_RETRY / 1000
+
+
+@dataclass
+class Trial:
+    """What an invariant is given, once every run has ended."""
+
+    starts: dict[str, Message]
+    runs: dict[str, RunStatus]
+    """Both by ProcessId. Children are among the runs."""
+    _world: World = field(repr=False)
+
+    def states(self, participant: str, model: type[Model]) -> dict[str, Model]:
+        """A participant's keyed state."""
+        rows = ((key, value) for (service, key), value in self._world.rows.items() if service == participant)
+        return {
+            key[1:].decode(): decode(model, unpack(value).encode())
+            for key, value in rows
+            if key.startswith(STATE.encode())
+        }
+
+
+Invariant = Callable[[Trial], object]
+
+
+@dataclass
+class Played:
+    problem: str
+    timeline: list[str]
+    statuses: list[str]
+
+
+def play(cast: Cast, choices: Choices, invariant: Invariant | None) -> Played:
+    world = World(cast, choices)
+    try:
+        outside = Outside(world)
+        for service in cast.services:
+            Process(world, service)
+        world.loop.run_for(0)
+        outside.start_runs()
+        world.loop.run_for(_LONGEST, lambda: _has_played_out(world, len(outside.started)))
+        judge = Judge(world)
+        missing = (f"{id} never started." for plan, id, _ in outside.started if (plan.name, id) not in world.runs)
+        problem = next(judge.violations(), "") or next(missing, "")
+        if invariant and not problem and all(map(is_over, world.runs.values())):
+            starts = {id: start for _, id, start in outside.started}
+            problem = _ask(invariant, Trial(starts, {id: status for (_, id), status in judge.statuses.items()}, world))
+        statuses = [judge.statuses[plan.name, id].status for plan, id, _ in outside.started if not problem]
+        return Played(problem, _timeline(world, judge) if problem else [], list(statuses))
+    finally:
+        world.loop.shut_down()
+
+
+def _has_played_out(world: World, runs: int) -> bool:
+    if world.violations:
+        return True
+    if world.unfinished or world.loop.time() < world.calm_from or len(world.runs) < runs:
+        return False
+    if all(map(is_over, world.runs.values())):
+        return True
+    return world.loop.time() > world.calm_from + _GRACE and any(run.stuck for run in world.runs.values())
+
+
+def _ask(invariant: Invariant, trial: Trial) -> str:
+    try:
+        return "The invariant returned False." if invariant(trial) is False else ""
+    except AssertionError as error:
+        return f"The invariant does not hold: {str(error).partition(chr(10))[0] or 'an assertion failed'}"
+
+
+def _timeline(world: World, judge: Judge) -> list[str]:
+    lines = [(at, f"! {what}") for at, what in world.story]
+    for (saga, id), status in judge.statuses.items():
+        who = f"{saga if ':' in id else id}: " if len(judge.statuses) > 1 else ""
+        for entry in status.timeline:
+            said = " ".join(filter(None, (entry.step, entry.kind, entry.type, entry.detail[:80])))
+            if entry.kind != "retrying" or not lines or lines[-1][1] != f"  {who}{said}":
+                lines.append((entry.at / 1000 - EPOCH, f"  {who}{said}"))
+    return [f"{at:9.1f} s {said}" for at, said in sorted(lines, key=lambda line: round(line[0], 3))]

@@ -1,0 +1,84 @@
+"""The simulator finds nothing in the product as it is, and finds each rule that is broken on purpose."""
+
+import pytest
+
+from sagabus.engine import answers, transactions
+from sagabus.engine.turn import cause_of
+from sagabus.participant.answering import Answering
+from sagabus.participant.call import Call
+from sagabus.participant.lanes import Lanes
+from sagabus.worker.deadlines import Deadlines
+from tests.simulation.sweep import try_plan
+
+
+@pytest.mark.parametrize("plan", range(100))
+def test_random_plans_hold_under_random_schedules(plan):
+    try_plan(plan).check()
+
+
+def trust_every_failure(patch):
+    failed = answers.failed
+
+    def trusting(turn, id, pending, item, failure, text, uncertain, handled):
+        pending.erred = False
+        failed(turn, id, pending, item, failure, text, False, handled)
+
+    patch.setattr(answers, "failed", trusting)
+
+
+def assume_that_unknown_means_no(patch):
+    rest = transactions.rest
+
+    def assuming(turn, pending, item, delay, type_name, why):
+        if delay is not None or pending.kind != "command" or turn.run.pivot == "passed":
+            return rest(turn, pending, item, delay, type_name, why)
+        id = next(id for id, each in turn.run.pending.items() if each is pending)
+        transactions.fail(turn, id, pending, "unknown", cause_of("error", pending.step, why), undo=True)
+
+    patch.setattr(transactions, "rest", assuming)
+
+
+def time_out_while_behind(patch):
+    patch.setattr(Deadlines, "_has_passed", lambda self, ends: True)
+
+
+def let_compensations_overtake(patch):
+    add = Lanes.add
+
+    def add_beside(self, job):
+        self._lanes.pop(job.key, None)
+        add(self, job)
+
+    patch.setattr(Lanes, "add", add_beside)
+    patch.setattr(Lanes, "_finish", lambda self, job: job.row and self._batch.table.delete(job.row))
+
+
+def undo_what_never_happened(patch):
+    patch.setattr(Call, "has_nothing_to_undo", lambda self: False)
+
+
+def forget_the_original_answer(patch):
+    mark_undone = Answering._mark_undone
+    patch.setattr(
+        Answering, "_mark_undone", lambda self, job: type(found := mark_undone(self, job))(found.transaction_id, None)
+    )
+
+
+@pytest.mark.parametrize(
+    ("rule", "sabotage", "symptom"),
+    [
+        (3, trust_every_failure, "was never undone"),
+        (4, assume_that_unknown_means_no, "cannot be undone"),
+        (8, time_out_while_behind, "answered in time"),
+        (9, let_compensations_overtake, "ran after its compensation"),
+        (10, undo_what_never_happened, "was run without one"),
+        (10, forget_the_original_answer, "was not given the answer"),
+    ],
+)
+def test_a_broken_rule_is_found_and_its_seed_repeats_it(rule, sabotage, symptom, monkeypatch):
+    with monkeypatch.context() as patch:
+        sabotage(patch)
+        findings = ((plan, try_plan(plan).finding) for plan in range(300))
+        plan, finding = next((plan, found) for plan, found in findings if found and symptom in found.problem)
+        assert try_plan(plan, finding.seed).finding == finding
+    try_plan(plan, finding.seed).check()
