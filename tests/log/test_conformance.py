@@ -1,0 +1,185 @@
+"""What `sagabus.log.base` promises, asked of Kafka and of the log in memory alike."""
+
+import asyncio
+import random
+import time
+
+import pytest
+
+from sagabus import Unavailable
+from sagabus.log.base import Fenced, OutOfRange
+from tests.support import until_async
+from tests.support.logs import LIMIT, rows
+
+
+async def take_until(reader, partition, position):
+    values = []
+
+    def reached():
+        values.extend(record.value for _, records in reader.take() for record in records)
+        return reader.positions[partition] >= position
+
+    await until_async(reached)
+    return values
+
+
+async def test_a_topic_is_described_as_it_was_created(bench):
+    name = await bench.topic(partitions=3, config={"cleanup.policy": "compact", "max.message.bytes": "5000"})
+    described = await bench.log.describe([name, f"{name}-absent"])
+    assert list(described) == [name]
+    assert (described[name].partitions, described[name].cleanup_policy) == (3, "compact")
+    assert described[name].max_bytes == 5000
+    assert (await bench.log.partition_counts())[name] == 3
+
+
+async def test_creating_a_topic_again_changes_nothing(bench):
+    name, other = await bench.topic(partitions=2), await bench.topic("other")
+    before = await bench.log.describe([name, other])
+    await bench.topic(partitions=5)
+    assert await bench.log.describe([name, other]) == before
+    assert before[name].id != before[other].id
+
+
+async def test_the_clock_is_in_milliseconds_and_ids_differ(bench):
+    assert bench.log.now() == pytest.approx(1000 * time.time(), abs=60_000)
+    assert len({bench.log.unique() for _ in range(1000)}) == 1000
+
+
+@pytest.mark.parametrize("id", [None, "owner"])
+@pytest.mark.parametrize("copies", [1, 50], ids=["few", "enough to compress"])
+async def test_records_come_back_as_written(bench, id, copies):
+    partition = await bench.partition()
+    headers = [("twice", b"1"), ("twice", b"2"), ("null", None), ("empty", b""), ("naïve", b"\xff")]
+    written = [(b"\x00\xff", b"value", headers), (None, b"", []), (b"", None, [])] * copies
+    assert await (await bench.writer(id)).write({partition: written}) == {partition: len(written) - 1}
+    reader = bench.reader({partition: 0})
+    ((_, records),) = await until_async(reader.take)
+    assert [(record.key, record.value, list(record.headers)) for record in records] == written
+    assert [record.offset for record in records] == list(range(len(written)))
+    assert records[0].timestamp == pytest.approx(bench.log.now(), abs=60_000)
+
+
+async def test_a_transaction_takes_one_offset_for_its_marker(bench):
+    one, two, unused = [await bench.partition(name) for name in ("one", "two", "unused")]
+    writer = await bench.writer("owner")
+    assert await writer.write({one: rows(b"a", b"b"), two: rows(b"c"), unused: []}) == {one: 1, two: 0}
+    assert await writer.write({}) == {}
+    assert await writer.write({one: rows(b"d")}) == {one: 3}
+    assert await take_until(bench.reader({one: 0}), one, 5) == [b"a", b"b", b"d"]
+    assert await bench.log.ends([one, two, unused]) == {one: 5, two: 2, unused: 0}
+    assert await bench.log.starts([one]) == {one: 0}
+
+
+async def test_a_write_of_many_batches_keeps_its_order(bench):
+    partition = await bench.partition(config={"max.message.bytes": str(2**20)})
+    chance = random.Random(1)
+    values = [chance.randbytes(chance.choice([10, 1000, 300_000])) for _ in range(40)]
+    assert await (await bench.writer("owner")).write({partition: rows(*values)}) == {partition: 39}
+    assert await bench.values(partition) == values
+
+
+async def test_a_large_record_is_not_starved_by_other_partitions(bench):
+    name = await bench.topic(partitions=3, config={"max.message.bytes": str(2**22)})
+    values = [random.Random(number).randbytes(2**21) for number in range(3)]
+    await (await bench.writer()).write({(name, number): rows(value) for number, value in enumerate(values)})
+    assert sorted(await bench.values(*((name, number) for number in range(3)))) == sorted(values)
+
+
+async def test_reading_can_begin_inside_a_batch(bench):
+    partition = await bench.partition()
+    await (await bench.writer("owner")).write({partition: rows(b"a", b"b", b"c")})
+    assert await take_until(bench.reader({partition: 2}), partition, 4) == [b"c"]
+
+
+async def test_a_reader_notifies_and_moves_only_when_taken(bench):
+    partition, notified = await bench.partition(), asyncio.Event()
+    reader = bench.reader({partition: 0}, notified.set)
+    assert reader.take() == []
+    notified.clear()
+    await (await bench.writer()).write({partition: rows(b"a", b"b")})
+    await until_async(notified.is_set)
+    assert (reader.positions, reader.lag()) == ({partition: 0}, 2)
+    assert [len(records) for _, records in reader.take()] == [2]
+    assert (reader.positions, reader.lag(), reader.take()) == ({partition: 2}, 0, [])
+
+
+async def test_a_reader_past_the_end_is_told_so(bench):
+    reader = bench.reader({await bench.partition(): 7})
+    with pytest.raises(OutOfRange):
+        await until_async(reader.take)
+
+
+async def test_a_new_writer_fences_the_old(bench):
+    partition = await bench.partition()
+    old, unrelated = await bench.writer("owner"), await bench.writer("another")
+    await old.write({partition: rows(b"before")})
+    new = await bench.writer("owner")
+    with pytest.raises(Fenced):
+        await old.write({partition: rows(b"zombie")})
+    await new.write({partition: rows(b"after")})
+    await unrelated.write({partition: rows(b"unrelated")})
+    assert await bench.values(partition) == [b"before", b"after", b"unrelated"]
+
+
+@pytest.mark.parametrize("id", [None, "owner"])
+async def test_a_writer_is_spent_after_an_error(bench, id):
+    partition, writer = await bench.partition(), await bench.writer(id)
+    with pytest.raises(Unavailable):
+        await writer.write({partition: rows(bytes(2 * LIMIT))})
+    with pytest.raises(Unavailable, match="Start another"):
+        await writer.write({partition: rows(b"small")})
+    assert await bench.log.ends([partition]) == {partition: 0}
+
+
+async def test_an_open_transaction_holds_readers_back_until_it_is_aborted(bench):
+    partition, plain = await bench.partition(), await bench.writer()
+    await plain.write({partition: rows(b"before")})
+    await bench.leave_open("owner", partition, rows(b"never"))
+    await plain.write({partition: rows(b"behind")})
+    reader = bench.reader({partition: 0})
+    assert await take_until(reader, partition, 1) == [b"before"]
+    assert await bench.log.ends([partition]) == {partition: 3}
+    assert (reader.take(), reader.positions, reader.lag()) == ([], {partition: 1}, 2)
+    await bench.writer("owner")
+    assert await take_until(reader, partition, 4) == [b"behind"]
+
+
+async def test_aborted_and_committed_transactions_are_told_apart_from_any_offset(bench):
+    partition, other, expected = await bench.partition(), await bench.writer("other"), {}
+    for turn in b"0", b"1", b"2":
+        await bench.leave_open("owner", partition, rows(b"never", b"never"))
+        expected[(await other.write({partition: rows(b"other" + turn)}))[partition]] = b"other" + turn
+        owner = await bench.writer("owner")
+        expected[(await owner.write({partition: rows(b"owner" + turn)}))[partition]] = b"owner" + turn
+    for start in range(end := 21):
+        wanted = [value for offset, value in expected.items() if offset >= start]
+        assert await take_until(bench.reader({partition: start}), partition, end) == wanted
+
+
+async def test_a_partition_moves_only_after_its_holder_releases_it(bench):
+    topic, notified = await bench.topic(partitions=4), asyncio.Event()
+    first = bench.join(topic, 4)
+    await until_async(lambda: first.alive() and first.assigned == {0, 1, 2, 3})
+    second = bench.join(topic, 4, notified.set)
+    await until_async(lambda: second.alive() and len(first.assigned) == 2)
+    assert second.assigned == set()
+    kept, (one, other) = first.assigned, {0, 1, 2, 3} - first.assigned
+    notified.clear()
+    first.release(one)
+    await until_async(lambda: second.assigned)
+    assert second.assigned == {one} and notified.is_set()
+    for partition in *kept, other:  # releasing what is still assigned does nothing
+        first.release(partition)
+    await until_async(lambda: second.assigned == {one, other})
+    assert (first.assigned, first.term, second.term, first.error) == (kept, 0, 0, None)
+
+
+async def test_a_member_that_leaves_gives_up_all_its_partitions(bench):
+    topic = await bench.topic(partitions=2)
+    first = bench.join(topic, 2)
+    await until_async(lambda: first.assigned == {0, 1})
+    second = bench.join(topic, 2)
+    await until_async(second.alive)
+    await first.leave()
+    assert not first.alive()
+    await until_async(lambda: second.assigned == {0, 1})
