@@ -77,10 +77,11 @@ class ParticipantProcessor(Processor):
             if job.tracked:
                 self._answering.refuse(job, str(error))
             raise
-        if job.undoes and job.tracked:
-            job.key = envelope.routing_key()  # its command's, whatever its own type names
-        elif field := handler.key or spec_of(cls).key:
+        # A compensation has its command's key, whatever its own type names.
+        if (field := handler.key or spec_of(cls).key) and not (job.undoes and job.tracked):
             job.key = key_from(job.message, field)
+        elif job.tracked and envelope.key != envelope.headers.get(h.PROCESS_ID):
+            job.key = envelope.routing_key()
         return job if batch.admit(envelope, job.key) else None
 
     def _resume(self, key: bytes, value: bytes, unclean: bool) -> None:

@@ -38,7 +38,7 @@ class _Digits(float):
 def encode(model: BaseModel) -> bytes:
     cls = type(model)
     try:
-        body = cls.__pydantic_serializer__.to_json(model, by_alias=True, round_trip=True, warnings="error")
+        body = cls.__pydantic_serializer__.to_json(model, by_alias=True, round_trip=True)
     except PydanticSerializationError as error:
         raise BadInput(f"{cls.__name__} cannot be written as JSON: {error}") from None
     # pydantic writes NaN and infinity as null.

@@ -68,7 +68,7 @@ def cloud_event(source: bytes, id: str, type: str, process_id: str, transaction_
 
 
 def json_attribute(text: str) -> bytes:
-    """JSON with the same value, and without the characters that an attribute may not hold, if there is room for that."""
+    """The same JSON value, without the characters that an attribute may not hold, if there is room to escape them."""
     line = _WHITE_SPACE.sub(" ", text)  # valid JSON has these only between its tokens
     escaped = FORBIDDEN.sub(lambda found: json.dumps(found[0])[1:-1].replace("\x7f", "\\u007f"), line).encode()
     return escaped if len(escaped) <= PAYLOAD_LIMIT else line.encode()

@@ -20,9 +20,7 @@ async def pin_count(topics: Topics, meta: Meta, service: str) -> None:
     """A new partition has no checkpoint to say that the count has changed, so the count is kept here."""
     moves = meta.of_kind("repartition")
     if moves and not moves[-1]["done"]:
-        raise Refused(
-            f'Namespace "{topics.namespace}" is half moved. Finish with `sagabus repartition {moves[-1]["partitions"]}`.'
-        )
+        raise Refused(f"The namespace is half moved. Finish with `sagabus repartition {moves[-1]['partitions']}`.")
     if not moves and not meta.of_kind("partitions"):
         await meta.append([{"kind": "partitions", "partitions": topics.partitions}])
     check_count(topics, service, (moves[-1] if moves else meta.of_kind("partitions")[0])["partitions"])

@@ -10,6 +10,7 @@ from aiokafka.record.memory_records import MemoryRecords
 
 from sagabus.errors import Unavailable
 from sagabus.log.base import OutOfRange, Record, TopicPartition
+from sagabus.log.kafka import lenient
 from sagabus.log.kafka.cluster import Cluster, by_topic, check
 
 logger = logging.getLogger("sagabus")
@@ -127,6 +128,10 @@ def committed(data: bytes, aborted: list[tuple[int, int]], position: int) -> tup
             if batch.producer_id in aborting and any(ControlRecord.parse(r.key) == ABORT_MARKER for r in batch):
                 aborting.remove(batch.producer_id)
         elif not (batch.is_transactional and batch.producer_id in aborting):
-            records += batch if batch.base_offset >= position else (r for r in batch if r.offset >= position)
+            try:
+                found = list(batch)
+            except UnicodeDecodeError:
+                found = lenient.records_of(batch, data)
+            records += found if batch.base_offset >= position else (r for r in found if r.offset >= position)
         position = max(position, batch.next_offset)
     return records, position

@@ -15,7 +15,7 @@ _MOST_TROUBLES = 12
 
 
 class Choices:
-    """A number seeds random trouble. "x3.2-7.1" takes option 2 at choice 3, option 1 at choice 7, and else no trouble."""
+    """A number seeds random trouble. "x3.2-7.1" takes option 2 at choice 3, option 1 at choice 7, and no other."""
 
     def __init__(self, seed: str) -> None:
         if not _SEED.fullmatch(seed):

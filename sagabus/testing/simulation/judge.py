@@ -49,9 +49,9 @@ class Judge:
             # A wait that is stuck, or a child that cannot be undone, rightly needs a person.
             if status.stuck and (run.fault or any(each.stuck and each.kind != "wait" for each in status.pending)):
                 if "past its pivot" not in status.stuck:
-                    yield f"{status.process_id} is still stuck long after all trouble has stopped. {status.stuck}"
+                    yield f"{status.process_id} stays stuck after all trouble has stopped. {status.stuck}"
             elif not is_over(run) and not anyone_stuck:
-                yield f"{status.process_id} never ends: it is {status.status} at {', '.join(status.steps) or 'no step'}."
+                yield f"{status.process_id} never ends: it is {status.status} at {status.steps}."
 
     def _timeouts(self, status: RunStatus) -> Iterator[str]:
         for entry in status.timeline:
@@ -107,7 +107,7 @@ class Judge:
                 known = any(e.kind == "succeeded" and e.transaction_id == child.process_id for e in status.timeline)
                 expected = "completed" if known and _stands(plan, status, plan.nodes[began.step]) else "compensated"
                 if child.status != expected and not child.stuck:
-                    yield f'The child of "{began.step}" is {child.status}, though {status.process_id} needs it {expected}.'
+                    yield f'The child of "{began.step}" is {child.status}, but should be {expected}.'
 
     def _order(self, plan: Plan, status: RunStatus) -> Iterator[str]:
         if plan.go_ahead or status.status != "compensated":
