@@ -1,32 +1,52 @@
-"""A saga runtime for Python on Apache Kafka."""
+"""A saga runtime for Python on Apache Kafka.
 
-from sagabus.app import App
-from sagabus.client import Client, Received, Run
-from sagabus.errors import (
-    BadInput,
-    Conflict,
-    DefinitionError,
-    HandlerError,
-    NotFound,
-    Refused,
-    SagabusError,
-    TooLarge,
-    Unavailable,
-)
-from sagabus.participant import Context, Middleware, Participant
-from sagabus.plan.edges import START, Step, any_of
-from sagabus.plan.nodes import From, RunInfo
-from sagabus.plan.retry import Retry
-from sagabus.plan.saga import Saga
-from sagabus.settings import Settings
-from sagabus.wire.builtin import Cause, Compensated, Completed, Errored, Fail, Failed, Partial, Payload, Started, Stuck
-from sagabus.wire.messages import Command, Event, Failure
-from sagabus.wire.requests import Outcome, RunStatus
+Each name is imported when it is first used, so that a module of schemas loads neither Kafka's client nor RocksDB.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from sagabus.app import App
+    from sagabus.client import BlockingClient, BlockingRun, Client, Received, Run
+    from sagabus.errors import (
+        BadInput,
+        Conflict,
+        DefinitionError,
+        HandlerError,
+        NotFound,
+        Refused,
+        SagabusError,
+        TooLarge,
+        Unavailable,
+    )
+    from sagabus.participant import Context, Middleware, Participant
+    from sagabus.plan.edges import START, Step, any_of
+    from sagabus.plan.nodes import From, RunInfo
+    from sagabus.plan.retry import Retry
+    from sagabus.plan.saga import Saga
+    from sagabus.settings import Settings
+    from sagabus.wire.builtin import (
+        Cause,
+        Compensated,
+        Completed,
+        Errored,
+        Fail,
+        Failed,
+        Partial,
+        Payload,
+        Started,
+        Stuck,
+    )
+    from sagabus.wire.messages import Command, Event, Failure
+    from sagabus.wire.requests import Outcome, RunStatus
 
 __all__ = [
     "START",
     "App",
     "BadInput",
+    "BlockingClient",
+    "BlockingRun",
     "Cause",
     "Client",
     "Command",
@@ -64,3 +84,31 @@ __all__ = [
     "Unavailable",
     "any_of",
 ]
+
+_HOMES = {
+    "app": "App",
+    "client": "BlockingClient BlockingRun Client Received Run",
+    "errors": "BadInput Conflict DefinitionError HandlerError NotFound Refused SagabusError TooLarge Unavailable",
+    "participant": "Context Middleware Participant",
+    "plan.edges": "START Step any_of",
+    "plan.nodes": "From RunInfo",
+    "plan.retry": "Retry",
+    "plan.saga": "Saga",
+    "settings": "Settings",
+    "wire.builtin": "Cause Compensated Completed Errored Fail Failed Partial Payload Started Stuck",
+    "wire.messages": "Command Event Failure",
+    "wire.requests": "Outcome RunStatus",
+}
+
+# Hidden from type checkers, which would otherwise accept any name.
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        for home, names in _HOMES.items():
+            if name in names.split():
+                globals()[name] = found = getattr(import_module(f"sagabus.{home}"), name)
+                return found
+        raise AttributeError(f"module 'sagabus' has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})

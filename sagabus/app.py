@@ -8,7 +8,7 @@ from typing import Self
 
 from sagabus.errors import DefinitionError
 from sagabus.log.base import Log
-from sagabus.log.kafka import KafkaLog
+from sagabus.log.memory import MemoryLog
 from sagabus.log.topics import Topics
 from sagabus.participant import Middleware, Participant
 from sagabus.participant.local import local_participant
@@ -16,9 +16,10 @@ from sagabus.participant.service import ParticipantService
 from sagabus.plan.nodes import Plan
 from sagabus.plan.saga import Saga
 from sagabus.settings import Settings
+from sagabus.telemetry import tracing
 from sagabus.telemetry.metrics import Metrics
 from sagabus.tracker import Tracker
-from sagabus.worker.rocks import RocksStores
+from sagabus.tracker.processor import Trace
 from sagabus.worker.service import Service
 from sagabus.worker.store import Stores
 from sagabus.worker.worker import Worker
@@ -28,7 +29,9 @@ Definition = Saga | Participant | Service
 _RECHECK_EVERY = 15
 
 
-def build_services(definitions: Iterable[Definition], middleware: Sequence[Middleware] = ()) -> list[Service]:
+def build_services(
+    definitions: Iterable[Definition], middleware: Sequence[Middleware] = (), trace: Trace | None = None
+) -> list[Service]:
     """Raises `DefinitionError` with every problem of every definition."""
     services: list[Service] = []
     problems: list[str] = []
@@ -43,7 +46,7 @@ def build_services(definitions: Iterable[Definition], middleware: Sequence[Middl
                 )
     for versions in filter(None, plans.values()):
         with _collecting(problems):
-            services.append(tracker := Tracker(versions))
+            services.append(tracker := Tracker(versions, trace))
             if participant := local_participant(list(tracker.versions.lines.values())):
                 services.append(ParticipantService(participant, middleware))
     names = [service.name for service in services]
@@ -69,6 +72,18 @@ def _collecting(problems: list[str]) -> Iterator[None]:
         problems += error.problems
 
 
+def _kafka(settings: Settings) -> Log:
+    from sagabus.log.kafka import KafkaLog  # slow to import, as RocksDB is, and checks and sandboxes need neither
+
+    return KafkaLog(settings)
+
+
+def _rocks(settings: Settings) -> Stores:
+    from sagabus.worker.rocks import RocksStores
+
+    return RocksStores(settings.state_dir / settings.namespace)
+
+
 class App:
     """`await App(checkout, payments).run()`, or `async with App(...)` beside other work.
 
@@ -83,11 +98,14 @@ class App:
         log: Log | None = None,
         stores: Stores | None = None,
     ) -> None:
-        self.services = build_services(definitions, middleware)
+        if spans := tracing.spans():
+            middleware = [spans.around_handler, *middleware]
+        self.services = build_services(definitions, middleware, spans.run_ended if spans else None)
         self.settings = settings = settings or Settings.load()
         self.metrics = Metrics()
-        self._log = log or KafkaLog(settings)
-        self._stores = stores or RocksStores(settings.state_dir / settings.namespace)
+        self._log, self._stores = log or _kafka(settings), stores or _rocks(settings)
+        # Only a real cluster is changed under a process, and a virtual clock should not have to tick.
+        self._recheck_every = None if isinstance(log, MemoryLog) else _RECHECK_EVERY
         topics = Topics(self._log, settings.namespace, settings.partitions)
         self.workers = [Worker(service, topics, self._stores, self.metrics) for service in self.services]
         self._task: asyncio.Task[None] | None = None
@@ -106,9 +124,7 @@ class App:
         """Until `stop`, or until one service meets an error that waiting cannot mend; that stops the others too."""
         tasks = [asyncio.create_task(worker.run()) for worker in self.workers]
         try:
-            # Only a real cluster is changed under a process, and a virtual clock should not have to tick.
-            every = _RECHECK_EVERY if isinstance(self._log, KafkaLog) else None
-            while not (await asyncio.wait(tasks, timeout=every, return_when=asyncio.FIRST_COMPLETED))[0]:
+            while not (await asyncio.wait(tasks, timeout=self._recheck_every, return_when=asyncio.FIRST_COMPLETED))[0]:
                 await asyncio.gather(*(worker.recheck() for worker in self.workers))
             self.stop()
             await asyncio.wait(tasks)

@@ -8,12 +8,10 @@ from pydantic import BaseModel
 
 from sagabus.client import listing
 from sagabus.client.connection import Connection
-from sagabus.client.records import Draft, delayed, draft
+from sagabus.client.records import Draft, as_command, checked, delayed, draft
 from sagabus.client.runs import PATIENCE, Run
 from sagabus.client.subscriptions import Received, subscription
-from sagabus.errors import BadInput
 from sagabus.log.base import Log
-from sagabus.log.kafka import KafkaLog
 from sagabus.plan.durations import Duration
 from sagabus.settings import Settings
 from sagabus.wire import headers as h
@@ -36,8 +34,12 @@ class Client:
     """
 
     def __init__(self, settings: Settings | None = None, *, log: Log | None = None, **given: Any) -> None:
-        self.settings = settings if settings and not given else Settings.load(**{**dict(settings or ()), **given})
-        self.connection = Connection(log or KafkaLog(self.settings), self.settings)
+        self.settings = settings_from(settings, given)
+        if log is None:
+            from sagabus.log.kafka import KafkaLog  # slow to import, and a sandbox or an outbox never needs it
+
+            log = KafkaLog(self.settings)
+        self.connection = Connection(log, self.settings)
 
     async def __aenter__(self) -> Self:
         return self
@@ -66,13 +68,13 @@ class Client:
         return run
 
     async def start_many(
-        self, starts: Mapping[str, Message] | Iterable[Message], *, saga: str | None = None
+        self, starts: Mapping[str, Message] | Iterable[Message], *, saga: str | None = None, headers: UserHeaders = None
     ) -> list[Run]:
         """Many starts in few writes. If it raises, some may have started; with ProcessIds it is safe to repeat."""
         runs, flights = [], set()
         pairs = starts.items() if isinstance(starts, Mapping) else ((None, message) for message in starts)
         for process_id, message in pairs:
-            run, record = await self._starting(message, process_id, saga, None, None)
+            run, record = await self._starting(message, process_id, saga, None, headers)
             runs.append(run)
             flights.add(await self.connection.sender.board(record))
             while flights and len(runs) % _STARTS_AT_ONCE == 0:
@@ -107,7 +109,7 @@ class Client:
 
     async def page(self, saga: str, timeout: float = PATIENCE, **filters: Any) -> RunPage:
         """One page of runs. The filters are the fields of `wire.requests.ListRuns`."""
-        return await listing.page(self.connection, saga, ListRuns(**filters), timeout)
+        return await listing.page(self.connection, saga, checked(ListRuns, **filters), timeout)
 
     async def runs(self, saga: str, timeout: float = PATIENCE, **filters: Any) -> AsyncIterator[RunSummary]:
         """Every run that passes the filters, in the order of ProcessIds."""
@@ -148,7 +150,7 @@ class Client:
         headers: UserHeaders = None,
     ) -> None:
         """Send a command without waiting for its answer. With the same `idempotency_key` it is handled once."""
-        record = self._draft(_command(command), process_id, idempotency_key, None, None, headers)
+        record = self._draft(as_command(command), process_id, idempotency_key, None, None, headers)
         if delay is not None:
             delayed(record, self.connection.log.now(), delay)
         await self.connection.sender.send(record)
@@ -166,7 +168,7 @@ class Client:
 
         Raises `Fail` if the handler did, and `HandlerError` or `Unavailable` if the outcome is unknown.
         """
-        record = self._draft(_command(command), process_id, idempotency_key, None, None, headers)
+        record = self._draft(as_command(command), process_id, idempotency_key, None, None, headers)
         declared: tuple[Any, ...] = spec_of(type(command)).answers
         answer = await self.connection.exchange(
             record, {spec_of(cls).type: cls for cls in (*declared, Done, Failed)}, timeout
@@ -238,7 +240,5 @@ class Client:
         )
 
 
-def _command(message: Any) -> Any:
-    if isinstance(message, Event):
-        raise BadInput(f"{type(message).__name__} is an event. Use `publish`, or `signal` for one run.")
-    return message
+def settings_from(settings: Settings | None, given: dict[str, Any]) -> Settings:
+    return settings if settings and not given else Settings.load(**{**dict(settings or ()), **given})

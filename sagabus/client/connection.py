@@ -40,20 +40,28 @@ class Connection:
     async def exchange(
         self, record: Draft, expected: Mapping[str, type[Message]], timeout: float | None, partition: int | None = None
     ) -> Message:
-        slot = await self.replies.slot(record.service)
+        slot, sent = None, False
         try:
-            record.headers.append((h.REPLY_TO, slot.reply_to))
-            await self.sender.send(record, partition)
             async with asyncio.timeout(timeout):
+                slot = await self.replies.slot(record.service)
+                record.headers.append((h.REPLY_TO, slot.reply_to))
+                await self.sender.send(record, partition)
+                sent = True
                 await slot.arrived.wait()
         except TimeoutError:
+            if not sent:
+                raise Unavailable(
+                    f'Kafka did not take the request to "{record.service}" within {timeout:g} s, though it still may. '
+                    "Check the brokers, or give it longer."
+                ) from None
             later = "" if record.channel == "queries" else " The request is kept, and is carried out when it is read."
             raise Unavailable(
                 f'"{record.service}" did not answer within {timeout:g} s. Check that it is running in namespace '
                 f'"{self.topics.namespace}".{later}'
             ) from None
         finally:
-            del self.replies.slots[slot.key]
+            if slot:
+                del self.replies.slots[slot.key]
         return slot.read(expected)
 
     async def close(self) -> None:

@@ -1,15 +1,20 @@
 """The record that a client writes for a message."""
 
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeVar
+
+from pydantic import ValidationError
 
 from sagabus.errors import BadInput
 from sagabus.plan.durations import Duration, milliseconds
+from sagabus.telemetry.tracing import current_headers
 from sagabus.wire import headers as h
 from sagabus.wire.builtin import Payload
 from sagabus.wire.codec import PAYLOAD_LIMIT, check_json, encode, too_large
-from sagabus.wire.messages import NAME, TYPE, Message, Spec, spec_of
+from sagabus.wire.messages import NAME, TYPE, Event, Message, Spec, spec_of
 from sagabus.wire.routing import Channel, check_key, routing_key
+
+M = TypeVar("M", bound=Message)
 
 
 class Draft(NamedTuple):
@@ -38,14 +43,34 @@ def draft(
         key = routing_key(message, spec, process_id)
     else:
         raise BadInput(f"{type(message).__name__} is not a message. Send an instance of a Command or Event class.")
-    if service is not None and not NAME.fullmatch(service):
-        raise BadInput(f"{service[:100]!r} cannot be the name of a saga or participant. Check it.")
+    if service is not None:
+        check_name(service)
     made = h.cloud_event(source, id, spec.type, process_id, id)
+    if not headers or "traceparent" not in headers:
+        made += h.encoded(current_headers())
     if headers:
         made += h.encoded(h.check_user_headers(dict(headers)))
     return Draft(
         service or spec.service, channel or ("commands" if spec.is_command else "events"), key.encode(), value, made
     )
+
+
+def check_name(service: str) -> None:
+    if not isinstance(service, str) or not NAME.fullmatch(service):
+        raise BadInput(f"{str(service)[:100]!r} cannot be the name of a saga or participant. Give its name, as text.")
+
+
+def as_command(message: Any) -> Any:
+    if isinstance(message, Event):
+        raise BadInput(f"{type(message).__name__} is an event. Use `publish`, or `signal` for one run.")
+    return message
+
+
+def checked(request: type[M], **arguments: Any) -> M:
+    try:
+        return request(**arguments)
+    except ValidationError as error:
+        raise BadInput(" ".join(f"`{each['loc'][0]}`: {each['msg']}." for each in error.errors())) from None
 
 
 def delayed(record: Draft, now: int, delay: Duration) -> None:

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Mapping
 from contextlib import aclosing
 
+from sagabus.client.records import check_name
 from sagabus.errors import BadInput, Conflict, HandlerError, NotFound, Refused, Unavailable
 from sagabus.log.base import OutOfRange, TopicPartition
 from sagabus.log.reading import read
@@ -19,7 +20,7 @@ _REJECTIONS = {"not-found": NotFound, "conflict": Conflict, "refused": Refused, 
 
 
 class Slot:
-    """Where the replies to one request arrive. A later one replaces an earlier."""
+    """Where the replies to one request arrive. A later one replaces an earlier, until it is settled."""
 
     __slots__ = ("arrived", "body", "error", "key", "reply_to", "type")
 
@@ -28,6 +29,12 @@ class Slot:
         self.arrived = asyncio.Event()
         self.type, self.body = "", b""
         self.error: Exception | None = None
+
+    def is_settled(self) -> bool:
+        """Whether it holds a last word. A conflict is one: what follows it is about somebody else's run."""
+        if self.type == "sagabus.rejected":
+            return decode(Rejected, self.body).kind != "not-found"
+        return self.type not in ("", "sagabus.waiting")
 
     def read(self, expected: Mapping[str, type[Message]]) -> Message:
         if self.error:
@@ -66,9 +73,11 @@ class Replies:
         for task in self._tasks:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
+        self._tasks, self._addresses = [], {}
         self._fail(Unavailable("The client was closed before the reply came."), b"")
 
     async def _listen(self, service: str) -> None:
+        check_name(service)
         topic = self._topics.name(service, "replies")
         await self._topics.require([topic])
         partition = topic, key_hash(self._id.encode()) % self._topics.partitions
@@ -83,7 +92,7 @@ class Replies:
                 async for _, records in fetches:
                     for record in records:
                         slot = self.slots.get(record.key or b"")
-                        if slot and slot.type != "sagabus.outcome":
+                        if slot and not slot.is_settled():
                             slot.type = (dict(record.headers).get(h.TYPE) or b"").decode(errors="replace")
                             slot.body = record.value or b""
                             slot.arrived.set()
@@ -95,6 +104,6 @@ class Replies:
 
     def _fail(self, error: Exception, address: bytes) -> None:
         for slot in list(self.slots.values()):
-            if slot.reply_to.startswith(address) and not slot.arrived.is_set():
+            if slot.reply_to.startswith(address) and not slot.is_settled():
                 slot.error = error
                 slot.arrived.set()

@@ -5,6 +5,7 @@ import contextlib
 from typing import Literal, cast
 
 from sagabus.client.connection import Connection
+from sagabus.client.records import checked
 from sagabus.client.replies import Slot
 from sagabus.errors import NotFound, Unavailable
 from sagabus.wire import headers as h
@@ -23,7 +24,6 @@ class Run:
     def __init__(self, connection: Connection, saga: str, process_id: str, slot: Slot | None = None) -> None:
         self.saga, self.process_id = saga, process_id
         self._connection, self._slot = connection, slot
-        self._started_here = slot is not None
 
     def __repr__(self) -> str:
         return f"Run({self.saga!r}, {self.process_id!r})"
@@ -31,6 +31,10 @@ class Run:
     def __del__(self) -> None:
         if self._slot:
             self._connection.replies.slots.pop(self._slot.key, None)
+
+    def through(self, connection: Connection) -> "Run":
+        """The same run, asked about on that connection."""
+        return self if connection is self._connection else Run(connection, self.saga, self.process_id)
 
     async def result(self, timeout: float | None = None) -> Outcome:
         """Wait for the end, through restarts of the tracker. A run that is stuck has not ended.
@@ -55,17 +59,17 @@ class Run:
 
     async def cancel(self, why: str = "", *, who: str = "", timeout: float = PATIENCE) -> RunStatus:
         """Roll it back. If its pivot is open this waits for that answer; past the pivot it raises `Refused`."""
-        return await self.repair(Repair(action="cancel", why=why, who=who), timeout)
+        return await self.repair(checked(Repair, action="cancel", why=why, who=who), timeout)
 
     async def pause(self, why: str = "", *, who: str = "", timeout: float = PATIENCE) -> RunStatus:
         """Send nothing more for it, and fire no timer, until `retry` or `resolve`. Answers are still recorded."""
-        return await self.repair(Repair(action="pause", why=why, who=who), timeout)
+        return await self.repair(checked(Repair, action="pause", why=why, who=who), timeout)
 
     async def retry(
         self, why: str = "", *, step: str | None = None, who: str = "", timeout: float = PATIENCE
     ) -> RunStatus:
         """End a pause, and try now, with a fresh budget of retries, whatever is stuck, resting or overdue."""
-        return await self.repair(Repair(action="retry", why=why, who=who, step=step), timeout)
+        return await self.repair(checked(Repair, action="retry", why=why, who=who, step=step), timeout)
 
     async def resolve(
         self,
@@ -81,7 +85,9 @@ class Run:
         """Give a person's word for one open command, compensation or wait. Name it if several are open."""
         if isinstance(answer, Event):
             answer = Payload(type=spec_of(type(answer)).type, text=encode(answer).decode())
-        repair = Repair(action="resolve", verdict=verdict, why=why, who=who, step=step, item=item, answer=answer)
+        repair = checked(
+            Repair, action="resolve", verdict=verdict, why=why, who=who, step=step, item=item, answer=answer
+        )
         return await self.repair(repair, timeout)
 
     async def repair(self, repair: Repair, timeout: float = PATIENCE) -> RunStatus:
@@ -98,11 +104,19 @@ class Run:
         )
 
     async def _outcome(self) -> Outcome:
-        if self._slot is None or self._slot.error:
-            self.__del__()
-            self._slot = await self._connection.replies.slot(self.saga)
-            await self._ask(self._slot)
-        slot, loop, quiet = self._slot, asyncio.get_running_loop(), PATIENCE
+        if self._slot and not self._slot.error:
+            return await self._await_end(self._slot)
+        # A slot for this call alone: one whose question was cancelled, or was not found, is of no use to the next.
+        replies = self._connection.replies
+        slot = await replies.slot(self.saga)
+        try:
+            await self._ask(slot)
+            return await self._await_end(slot)
+        finally:
+            del replies.slots[slot.key]
+
+    async def _await_end(self, slot: Slot) -> Outcome:
+        loop, quiet = asyncio.get_running_loop(), PATIENCE
         while True:
             if not slot.arrived.is_set():
                 alarm = loop.call_later(quiet, slot.arrived.set)
@@ -124,7 +138,7 @@ class Run:
         try:
             slot.read({})
         except NotFound:
-            if not self._started_here:  # else the start is delayed, or being forwarded
+            if self._slot is None:  # else the start is delayed, or being forwarded
                 raise
 
     async def _ask_again(self, slot: Slot, quiet: float) -> float:

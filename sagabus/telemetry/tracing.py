@@ -1,0 +1,47 @@
+"""Whether to trace. OpenTelemetry is imported only if the program or its environment asks for it."""
+
+import logging
+import os
+import sys
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from sagabus.telemetry.spans import Spans
+
+logger = logging.getLogger("sagabus")
+
+_ENDPOINTS = "OTEL_EXPORTER_OTLP_ENDPOINT", "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT"
+
+
+def spans() -> "Spans | None":
+    """What records the spans of runs and handlers, or None if tracing is off."""
+    exporters = _exporters()
+    if os.environ.get("OTEL_SDK_DISABLED", "").lower() == "true" or not (exporters or _is_loaded()):
+        return None
+    try:
+        from sagabus.telemetry.spans import Spans
+    except ModuleNotFoundError:
+        # A platform may set these variables for every process, so they must not stop one.
+        if exporters:
+            logger.warning("OTEL variables are set, but nothing is traced. Install `sagabus[otel]`.")
+        return None
+    return Spans.of_process(exporters)
+
+
+def current_headers() -> dict[str, str]:
+    """The W3C trace context of the caller's span, if it has one."""
+    headers: dict[str, str] = {}
+    if _is_loaded():
+        from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
+
+        TraceContextTextMapPropagator().inject(headers)
+    return headers
+
+
+def _is_loaded() -> bool:
+    return "opentelemetry.trace" in sys.modules
+
+
+def _exporters() -> list[str]:
+    named = os.environ.get("OTEL_TRACES_EXPORTER") or ("otlp" if any(map(os.environ.get, _ENDPOINTS)) else "")
+    return [name for name in named.replace(",", " ").split() if name != "none"]
