@@ -1,8 +1,10 @@
 """Finding the sagas and participants in modules that are named on a command line."""
 
 import importlib
+import pkgutil
 import sys
-from collections.abc import Iterable
+import traceback
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from types import ModuleType
@@ -14,6 +16,8 @@ from sagabus.participant import Middleware
 # A module-level list of this name runs around every handler in the process.
 GLOBAL_MIDDLEWARE = "sagabus_middleware"
 
+_NOT_FOR_RUNNING = ("__main__", "conftest", "test_", "tests")
+
 
 @dataclass
 class Found:
@@ -22,17 +26,40 @@ class Found:
 
 
 def discover(names: Iterable[str]) -> Found:
-    """Raises `DefinitionError` if a module cannot be found, or if together they hold nothing to run."""
-    modules, found = [load(name) for name in names], Found()
-    for module in modules:
-        found.definitions += [each for each in definitions_in(module) if each not in found.definitions]
+    """Raises `DefinitionError` if modules cannot be imported, or if together they hold nothing to run."""
+    found, problems = survey(names)
+    if problems:
+        raise DefinitionError(problems)
+    return found
+
+
+def survey(names: Iterable[str]) -> tuple[Found, list[str]]:
+    """What could be found, and every problem on the way. A package that defines nothing stands for its modules."""
+    names, found, problems = list(names), Found(), list[str]()
+    for module in [module for name in names for module in walk(name, problems, whole=False)]:
+        found.definitions += definitions_in(module)
         found.middleware += [each for each in getattr(module, GLOBAL_MIDDLEWARE, ()) if each not in found.middleware]
-    if not found.definitions:
-        raise DefinitionError(
-            f"There is nothing to run in {', '.join(module.__name__ for module in modules)}. "
+    found.definitions = list(dict.fromkeys(found.definitions))
+    if not found.definitions and not problems:
+        problems.append(
+            f"There is nothing to run in {', '.join(names)}. "
             "Assign a `Saga(...)` or a `Participant(...)` to a name at the top of a module."
         )
-    return found
+    return found, list(dict.fromkeys(problems))
+
+
+def walk(name: str, problems: list[str], whole: bool = True) -> Iterator[ModuleType]:
+    """A module and those within it, tests aside. Unless `whole`, a package with definitions of its own is all."""
+    try:
+        module = load(name)
+    except DefinitionError as error:
+        problems += error.problems
+        return
+    yield module
+    if whole or not definitions_in(module):
+        for inner in pkgutil.iter_modules(getattr(module, "__path__", [])):
+            if not inner.name.startswith(_NOT_FOR_RUNNING):
+                yield from walk(f"{module.__name__}.{inner.name}", problems)
 
 
 def definitions_in(module: ModuleType) -> list[Definition]:
@@ -52,7 +79,20 @@ def load(name: str) -> ModuleType:
         raise missing
     try:
         return importlib.import_module(dotted)
-    except ModuleNotFoundError as error:
-        if error.name and f"{dotted}.".startswith(f"{error.name}."):
-            raise missing from None
+    except DefinitionError:
         raise
+    except Exception as error:
+        if isinstance(error, ModuleNotFoundError) and f"{dotted}.".startswith(f"{error.name}."):
+            raise missing from None
+        raise DefinitionError(f"{_where(error, here)}: {type(error).__name__}: {error}") from error
+
+
+def _where(error: Exception, here: str) -> str:
+    """The line to mend: the innermost at the top level of a module."""
+    if isinstance(error, SyntaxError) and error.filename:
+        file, line = error.filename, error.lineno
+    else:
+        frames = traceback.extract_tb(error.__traceback__)
+        frame = ([each for each in frames if each.name == "<module>"] or frames)[-1]
+        file, line = frame.filename, frame.lineno
+    return f"{file.removeprefix(f'{here}/')}, line {line}, cannot be imported"

@@ -2,18 +2,22 @@
 
 import functools
 import inspect
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
+from sagabus.errors import Refused
 from sagabus.settings import Settings
 
 Json = Annotated[bool, typer.Option("--json", help="Print JSON, one value to a line.")]
 Modules = Annotated[list[str], typer.Argument(metavar="MODULE", help="By name or path, from the current folder.")]
 SagaName = Annotated[str, typer.Argument(metavar="SAGA", help="The saga's name.")]
-Timeout = Annotated[float, typer.Option(min=0.001, max=1e9, metavar="SECONDS", help="How long to wait for a reply.")]
+Timeout = Annotated[
+    float, typer.Option(min=0.001, max=86400 * 365, metavar="SECONDS", help="How long to wait for a reply.")
+]
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Show what would be touched, and stop.")]
 
@@ -41,28 +45,49 @@ Command = Callable[..., None]
 
 def with_settings(command: Command) -> Command:
     """Give a command the flags for reaching Kafka, gathered in its parameter `settings: Settings`."""
-    return _with_flags(command, _CLIENT_FLAGS)
+    return _splice(command, "settings", _flags(_CLIENT_FLAGS), Settings.load)
 
 
 def with_worker_settings(command: Command) -> Command:
     """Also the flags of a process that owns partitions."""
-    return _with_flags(command, _CLIENT_FLAGS | _WORKER_FLAGS)
+    return _splice(command, "settings", _flags(_CLIENT_FLAGS | _WORKER_FLAGS), Settings.load)
 
 
-def _with_flags(command: Command, flags: dict[str, Any]) -> Command:
+def with_group(name: str, group: Callable[..., Any]) -> Callable[[Command], Command]:
+    """Give a command the options that `group` takes. What it makes of them is the command's parameter `name`."""
+    return lambda command: _splice(command, name, _parameters(group), group)
+
+
+def confirm(question: str, yes: bool) -> None:
+    if yes:
+        return
+    if not sys.stdin.isatty():
+        raise Refused("Nothing was done: there is no terminal to ask on. Add --yes to go ahead.")
+    typer.confirm(question, abort=True, err=True)
+
+
+def _splice(command: Command, name: str, added: list[inspect.Parameter], build: Callable[..., Any]) -> Command:
     @functools.wraps(command)
     def wrapper(**given: Any) -> None:
-        settings = Settings.load(**{name: given.pop(name) for name in flags})
-        command(settings=settings, **given)
+        built = build(**{each.name: given.pop(each.name) for each in added})
+        command(**given, **{name: built})
 
-    own = [each for each in inspect.signature(command, eval_str=True).parameters.values() if each.name != "settings"]
-    parameters = [*own, *(_flag(name, *flag) for name, flag in flags.items())]
+    parameters = [*(each for each in _parameters(command) if each.name != name), *added]
     wrapper.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     wrapper.__annotations__ = {each.name: each.annotation for each in parameters}
     return wrapper
 
 
+def _parameters(function: Callable[..., Any]) -> list[inspect.Parameter]:
+    found = inspect.signature(function, eval_str=True).parameters.values()
+    return [each.replace(kind=each.KEYWORD_ONLY) for each in found]
+
+
+def _flags(flags: dict[str, Any]) -> list[inspect.Parameter]:
+    return [_flag(name, *flag) for name, flag in flags.items()]
+
+
 def _flag(name: str, kind: Any, metavar: str | None, help: str) -> inspect.Parameter:
     option = typer.Option(f"--{name.replace('_', '-')}", metavar=metavar, help=help)
-    annotation = Annotated[kind | None, option]  # type: ignore[valid-type]
+    annotation = Annotated[kind | None, option]
     return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)

@@ -4,7 +4,7 @@ import json
 import sys
 from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, TextIO
 
 from pydantic_core import to_jsonable_python
 from rich.cells import cell_len
@@ -25,13 +25,13 @@ def say_json(value: Any) -> None:
     print(json.dumps(value, default=to_jsonable_python))
 
 
-def say_table(rows: Iterable[Sequence[object]]) -> None:
+def say_table(rows: Iterable[Sequence[object]], file: TextIO | None = None) -> None:
     """In columns, never cut or wrapped: an id must survive being copied."""
     cells = [[printable(str(cell)) for cell in row] for row in rows]
     widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
     for row in cells:
         padded = (cell + " " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=True) if width)
-        print("  ".join(padded).rstrip())
+        print("  ".join(padded).rstrip(), file=file)
 
 
 def moment(milliseconds: int) -> str:

@@ -48,7 +48,7 @@ def run(
     found = discover(modules)
     # A batch makes many short-lived objects and few cycles. Python's thresholds would scan them again and again.
     gc.freeze()
-    gc.set_threshold(50_000, 20, 100)
+    gc.set_threshold(400_000, 10, 10)
     uvloop.run(_serve(App(*found.definitions, settings=settings, middleware=found.middleware), grace))
 
 

@@ -1,0 +1,57 @@
+"""Choosing runs by their status, step, version and age."""
+
+import re
+import time
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+import typer
+
+from sagabus.client import Client
+from sagabus.errors import BadInput
+from sagabus.wire.requests import RunSummary, Status
+
+_LIVE = "running", "compensating", "stuck"
+_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
+_AGE = re.compile(r"([0-9]{1,6}(?:\.[0-9]+)?) ?([smhd])")
+
+
+@dataclass
+class Filter:
+    status: Annotated[Status | None, typer.Option(case_sensitive=False, help="Only runs with this status.")] = None
+    step: Annotated[str | None, typer.Option(metavar="NAME", help="Only runs that are at this step.")] = None
+    version: Annotated[str | None, typer.Option(metavar="X.Y[.Z]", help="Only runs of this version or line.")] = None
+    older_than: Annotated[str | None, typer.Option(metavar="AGE", help="Such as 90s, 15m, 2h or 7d.")] = None
+    prefix: Annotated[str | None, typer.Option(metavar="TEXT", help="Only ProcessIds that begin so.")] = None
+    overdue: Annotated[bool, typer.Option("--overdue", help="Only runs with an overdue step.")] = False
+
+    def __post_init__(self) -> None:
+        # An unset shell variable must not widen a repair to every run.
+        if empty := [name for name, value in vars(self).items() if value == ""]:
+            raise BadInput(f"--{empty[0].replace('_', '-')} is empty. Give it a value, or leave it out.")
+        given = {
+            "status": self.status,
+            "step": self.step,
+            "version": self.version,
+            "started_before": self.older_than and _time_before(self.older_than),
+            "prefix": self.prefix,
+            "overdue": self.overdue,
+        }
+        self.fields: dict[str, Any] = {name: value for name, value in given.items() if value}
+        """Those of `ListRuns` that it sets."""
+
+
+async def live_runs(client: Client, saga: str, timeout: float, **fields: Any) -> list[RunSummary]:
+    """Runs that have not ended, unless the fields name a status. Asking by status passes over the ended unread."""
+    found = {
+        run.process_id: run
+        for status in ([fields["status"]] if "status" in fields else _LIVE)
+        async for run in client.runs(saga, timeout, **{**fields, "status": status})
+    }
+    return [found[process_id] for process_id in sorted(found)]
+
+
+def _time_before(age: str) -> int:
+    if not (parts := _AGE.fullmatch(age.strip())):
+        raise BadInput(f"--older-than {age[:40]!r} is not an age. Write a number and a unit: 90s, 15m, 2h or 7d.")
+    return max(1, round(1000 * (time.time() - float(parts[1]) * _SECONDS[parts[2]])))

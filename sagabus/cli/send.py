@@ -1,0 +1,134 @@
+"""`sagabus send`."""
+
+import asyncio
+import shlex
+from dataclasses import dataclass
+from typing import Annotated, Literal
+
+import typer
+
+from sagabus.cli.connect import read_meta, require, require_saga, with_client
+from sagabus.cli.options import Json, Timeout, with_settings
+from sagabus.cli.output import say, say_json
+from sagabus.cli.payload import read_json
+from sagabus.cli.views import one_line, say_outcome
+from sagabus.client import Client, Run
+from sagabus.client.records import Draft, draft
+from sagabus.client.replies import Slot
+from sagabus.errors import BadInput, Unavailable
+from sagabus.settings import Settings
+from sagabus.tracker.deploys import awaited_types
+from sagabus.wire import headers as h
+from sagabus.wire.builtin import Payload
+from sagabus.wire.routing import Channel
+
+NOT_COMPLETED = 6
+
+
+@dataclass(frozen=True)
+class Route:
+    kind: Literal["command", "start", "event", "signal"]
+    service: str
+    channel: Channel
+    saga: str | None = None
+
+
+@with_settings
+def send(
+    settings: Settings,
+    type_name: Annotated[str, typer.Argument(metavar="TYPE", help="Such as checkout.place.")],
+    text: Annotated[str, typer.Argument(metavar="JSON", help="An object, a file's name, or - for standard input.")],
+    id: Annotated[str | None, typer.Option("--id", metavar="ID", help="The ProcessId. Default: a new one.")] = None,
+    saga: Annotated[str | None, typer.Option(metavar="NAME", help="The saga to start or signal with an event.")] = None,
+    event: Annotated[bool, typer.Option("--event", help="Publish it as an event of its service.")] = False,
+    wait: Annotated[bool, typer.Option("--wait", help="For the run's end, or the command's answer.")] = False,
+    timeout: Timeout = 60,
+    json: Json = False,
+) -> None:
+    """Send a message to the service that the first segment of its type names.
+
+    To a saga it is a start or a signal, as the saga declares. To a participant it is a command, unless --event.
+    """
+    payload = Payload(type=type_name, text=read_json(text))
+    if not payload.text.startswith("{"):
+        raise BadInput("The payload must be one JSON object; {} if there are no fields.")
+
+    async def work(client: Client) -> None:
+        connection = client.connection
+        message_id = connection.next_id()
+        process_id = message_id if id is None else id
+        record = draft(connection.source, message_id, payload, process_id)
+        route = await _route(client, type_name, saga, event)
+        if route.kind == "signal" and id is None:
+            raise BadInput(f'{type_name} is a signal to one run of "{route.saga}". Name that run with --id.')
+        if wait and route.kind == "event":
+            raise BadInput("An event has no answer to wait for. Drop --wait, or name the saga it is for with --saga.")
+        await require(client, route.service, route.channel)
+        record = record._replace(service=route.service, channel=route.channel)
+        if wait:
+            await _send_and_wait(client, record, route, process_id, timeout, json)
+        else:
+            await connection.sender.send(record)
+            _say_sent(type_name, route, process_id, json)
+
+    with_client(settings, work)
+
+
+async def _route(client: Client, type_name: str, saga: str | None, event: bool) -> Route:
+    """No class is at hand to say what the type is, but each saga has recorded what it starts with and waits for."""
+    service = type_name.partition(".")[0]
+    if saga is not None:
+        await require_saga(client, saga)
+    elif event:
+        return Route("event", service, "events")
+    saga = saga or service
+    meta = await read_meta(client, saga)
+    starts = {fact["graph"]["start"]: fact["starts_with_command"] for fact in meta.of_kind("plan")}
+    if not starts and saga == service:
+        return Route("command", service, "commands")
+    if type_name in starts:
+        return Route("start", *((saga, "commands") if starts[type_name] else (service, "events")), saga)
+    if type_name in awaited_types(meta):
+        return Route("signal", *((service, "events") if event else (saga, "commands")), saga)
+    known = ", ".join(sorted({*starts, *awaited_types(meta)})) or "nothing until it has run"
+    raise BadInput(f'Saga "{saga}" does not know the type {type_name}. It takes: {known}.')
+
+
+async def _send_and_wait(
+    client: Client, record: Draft, route: Route, process_id: str, timeout: float, json: bool
+) -> None:
+    connection, replier = client.connection, route.saga or route.service
+    slot = None if route.kind == "signal" else await connection.replies.slot(replier)
+    if slot:
+        record.headers.append((h.REPLY_TO, slot.reply_to))
+    await connection.sender.send(record)
+    try:
+        async with asyncio.timeout(timeout):
+            if slot and route.kind == "command":
+                return await _say_answer(slot, process_id, json)
+            outcome = await Run(connection, replier, process_id, slot).result()
+    except TimeoutError:
+        look = f"see `{_show(replier, process_id)}`" if route.saga else f'check that "{replier}" is running'
+        raise Unavailable(f"It was sent, and is kept, but has not ended within {timeout:g} s: {look}.") from None
+    say_json({"saga": replier, "process_id": process_id, **dict(outcome)}) if json else say_outcome(process_id, outcome)
+    if outcome.status != "completed":
+        raise typer.Exit(NOT_COMPLETED)
+
+
+async def _say_answer(slot: Slot, process_id: str, json: bool) -> None:
+    await slot.arrived.wait()
+    if slot.error or slot.type in ("sagabus.rejected", "sagabus.error"):
+        slot.read({})  # raises what the reply says
+    answer = Payload(type=slot.type, text=slot.body.decode(errors="replace"))
+    say_json({"process_id": process_id, "answer": answer}) if json else say(f"{answer.type} {one_line(answer.text)}")
+
+
+def _say_sent(type_name: str, route: Route, process_id: str, json: bool) -> None:
+    if json:
+        return say_json({"type": type_name, "kind": route.kind, "saga": route.saga, "process_id": process_id})
+    follow = f" Follow it with: {_show(route.saga, process_id)}" if route.saga else ""
+    say(f"Sent the {route.kind} {type_name} with ProcessId {process_id}.{follow}")
+
+
+def _show(saga: str, process_id: str) -> str:
+    return shlex.join(["sagabus", "show", saga, *["--"] * process_id.startswith("-"), process_id])

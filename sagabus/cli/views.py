@@ -1,0 +1,77 @@
+"""Runs as a person reads them."""
+
+import re
+from collections.abc import Iterator, Sequence
+from typing import TextIO
+
+from sagabus.cli.output import counted, moment, say, say_table
+from sagabus.wire.builtin import Cause, Payload
+from sagabus.wire.requests import Entry, Outcome, Pending, RunStatus, RunSummary
+
+# Raw, these can only stand between JSON's tokens.
+_LINE_BREAK = re.compile(r"[\r\n\t][\r\n\t ]*")
+
+
+def one_line(json_text: str) -> str:
+    return _LINE_BREAK.sub("", json_text)
+
+
+def state_of(run: RunSummary) -> str:
+    return ", ".join([run.status, *["paused"] * run.paused, *["overdue"] * run.overdue])
+
+
+def say_runs(runs: Sequence[RunSummary], file: TextIO | None = None) -> None:
+    rows = [(r.process_id, state_of(r), r.version, moment(r.started), ", ".join(r.steps), r.stuck) for r in runs]
+    why = "WHY" if any(run.stuck for run in runs) else ""
+    say_table([("ID", "STATUS", "VERSION", "STARTED", "AT", why), *rows], file)
+
+
+def say_outcome(process_id: str, outcome: Outcome) -> None:
+    say(f"{process_id}: {outcome.status}")
+    say_table(_ending(outcome.cause, outcome.payload))
+
+
+def say_run(run: RunStatus) -> None:
+    say(f"{run.saga} {run.version}, run {run.process_id}: {state_of(run)}")
+    say_table(_facts(run))
+    if run.timeline:
+        say()
+        fanned_out = {entry.step for entry in run.timeline if entry.item}
+        say_table(_entry(run, entry, entry.step in fanned_out) for entry in run.timeline)
+
+
+def _facts(run: RunStatus) -> Iterator[tuple[str, str]]:
+    yield "Started", moment(run.started)
+    if run.ended:
+        yield "Ended", moment(run.ended)
+    yield from _ending(run.cause, run.result)
+    if run.stuck:
+        yield "Stuck", run.stuck
+    yield from (("Open", _pending(each)) for each in run.pending)
+    if run.kept_events:
+        yield "Kept", counted(run.kept_events, "event")
+
+
+def _ending(cause: Cause | None, result: Payload | None) -> Iterator[tuple[str, str]]:
+    if cause:
+        yield "Cause", f"{cause.kind}{f' at {cause.step}' if cause.step else ''}: {cause.message}"
+    if result:
+        yield "Result", one_line(result.text)
+
+
+def _pending(open: Pending) -> str:
+    parts = [
+        f"{open.kind} {open.step}{f' item {open.item}' if open.item else ''} since {moment(open.since)}",
+        f"attempt {open.attempt}" if open.attempt else "",
+        f"due {moment(open.due)}" if open.due else "",
+        "stuck" if open.stuck else "overdue" if open.overdue else "",
+        open.transaction_id,
+    ]
+    return ", ".join(filter(None, parts))
+
+
+def _entry(run: RunStatus, entry: Entry, numbered: bool) -> tuple[str, ...]:
+    text = one_line(entry.payload.text) if entry.payload else ""
+    said = " ".join(part for part in (entry.detail, "" if text in entry.detail or text == "{}" else text) if part)
+    step = f"{entry.step}[{entry.item}]" if numbered else entry.step
+    return f"{(entry.at - run.started) / 1000:+8.3f} s", entry.kind, step, entry.type, said
