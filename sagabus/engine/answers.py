@@ -1,4 +1,4 @@
-"""What a success, a failure or an error means for an open transaction."""
+"""What a failure, an error or the success of a compensation means for an open transaction."""
 
 from sagabus.engine import outbox
 from sagabus.engine import transactions as tx
@@ -9,11 +9,13 @@ from sagabus.plan.retry import Retry
 from sagabus.wire.builtin import Errored, describe
 from sagabus.wire.messages import Event, spec_of
 
+_UNKNOWN = (
+    " (Nobody knows whether it happened, and it cannot be undone blindly, so it is asked again until it answers or is "
+    "resolved. To say no, return a Failure or raise Fail.)"
+)
 
-def succeeded(turn: Turn, id: str, pending: Pending, item: Item, type_name: str, text: str) -> None:
-    if pending.kind == "command":
-        item.answer_type, item.answer = type_name, text
-        return tx.succeed(turn, id, pending, item, turn.node(pending.step, item))
+
+def undone(turn: Turn, id: str, pending: Pending, item: Item, type_name: str) -> None:
     item.effect = False
     turn.note("undone", pending.step, pending.index, f"u{item.undo_round}", type_name)
     if pending.resume is None:
@@ -30,7 +32,8 @@ def erred(turn: Turn, id: str, pending: Pending, item: Item, error: Errored, tex
         if delay is None or turn.run.rollback:
             cause = cause_of("error", node.name, error.message, "sagabus.error", text)
             return tx.fail(turn, id, pending, "unknown", cause, undo=True)
-    tx.rest(turn, pending, item, delay, "sagabus.error", error.message)
+    blind = delay is None and pending.kind == "command" and not node.undoes_unknown
+    tx.rest(turn, pending, item, delay, "sagabus.error", error.message[:700] + _UNKNOWN if blind else error.message)
 
 
 def failed(

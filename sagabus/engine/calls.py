@@ -61,7 +61,7 @@ def written(
     """A returned command's type, JSON and routing key."""
     if type(command) not in declared:
         names = " | ".join(cls.__name__ for cls in declared) or "None"
-        raise Faulted(step, f"{bound.name} returned a {type(command).__name__}, but declares {names}.")
+        raise Faulted(step, f"{bound.name} returned {type(command).__name__}, but declares {names}.")
     spec = command.__wire__
     try:
         return spec.type, encode(command).decode(), "" if spec.key is None else routing_key(command, spec, "")

@@ -38,7 +38,7 @@ class Engine:
         run.version, run.started, run.digest = plan.version, now, fingerprint
         item = Item()
         item.type, item.body, item._command = envelope.type, body.decode(), message
-        if len(message.model_fields_set) < len(plan.start.__pydantic_fields__):
+        if len(message.__pydantic_fields_set__) < len(plan.start.__pydantic_fields__):
             # A default may be drawn anew at each reading, and every step must see the same one.
             item.body = message.model_dump_json(by_alias=True, round_trip=True)
             run.raw_digest = digest(item.type, body.decode())

@@ -1,6 +1,6 @@
 """An event's way into a run: as an answer, to a reaction, to a wait, or only into the timeline."""
 
-from sagabus.engine import answers, mailbox, outbox, reactions, waits
+from sagabus.engine import answers, mailbox, outbox, reactions, transactions, waits
 from sagabus.engine.state import HELD, SEEN, Item, Pending
 from sagabus.engine.turn import Faulted, Turn
 from sagabus.plan.nodes import Node
@@ -31,7 +31,7 @@ def apply(turn: Turn, envelope: Envelope) -> None:
         return
     cls = (node.compensation_answers if undoing else node.answers).get(envelope.type) or ANSWERS.get(envelope.type)
     if cls:
-        _answer(turn, envelope, id, pending, item, node, decode(cls, envelope.payload()))
+        _answer(turn, envelope, id, pending, item, node, cls)
     elif envelope.headers.get(h.OUTCOME) in _CLOSING and sender == asked:
         raise Faulted(
             node.name,
@@ -41,8 +41,11 @@ def apply(turn: Turn, envelope: Envelope) -> None:
         _observe(turn, envelope, pending.step, pending.index)
 
 
-def _answer(turn: Turn, envelope: Envelope, id: str, pending: Pending, item: Item, node: Node, event: Event) -> None:
-    plan, type_name, text = turn.plan, envelope.type, envelope.payload().decode()
+def _answer(
+    turn: Turn, envelope: Envelope, id: str, pending: Pending, item: Item, node: Node, cls: type[Event]
+) -> None:
+    body = envelope.payload()
+    plan, type_name, event, text = turn.plan, envelope.type, decode(cls, body), body.decode()
     if type_name == "sagabus.error" and isinstance(event, Errored):
         if not pending.resting and envelope.number(h.ATTEMPT) in (0, pending.attempt):
             answers.erred(turn, id, pending, item, event, text)
@@ -61,10 +64,11 @@ def _answer(turn: Turn, envelope: Envelope, id: str, pending: Pending, item: Ite
             turn, id, pending, item, event, text, uncertain, handled=bool(item.reaction) and caused is not None
         )
         turn.run.todo.append(pending.step)
+    elif forward:
+        item.answer_type, item.answer, item._answer = type_name, text, event
+        transactions.succeed(turn, id, pending, item, node)
     else:
-        answers.succeeded(turn, id, pending, item, type_name, text)
-        if forward:
-            item._answer = event
+        answers.undone(turn, id, pending, item, type_name)
     if caused:
         reactions.add(turn, caused)
     if shared:

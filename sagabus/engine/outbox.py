@@ -77,4 +77,4 @@ def release_child(turn: Turn, step: str, index: int, item: Item) -> None:
 def _add(turn: Turn, service: str, channel: Channel, key: str, body: str, headers: h.Headers) -> None:
     if turn.run.headers:
         headers += h.encoded(turn.run.headers)
-    turn.effects.messages.append((service, channel, key, body.encode(), headers))
+    turn.effects.messages[service, channel, key == turn.run._process_id].append((key.encode(), body.encode(), headers))

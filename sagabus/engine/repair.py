@@ -162,10 +162,11 @@ def _resolve_pending(turn: Turn, id: str, pending: Pending, repair: Repair, answ
             else waits.give_up(turn, node, pending, cause)
         )
     item = run.item(pending.step, pending.index)
-    if pending.kind == "command":
-        item.answer_type, item.answer, item._answer = *answer, None
+    if pending.kind == "compensation":
+        return answers.undone(turn, id, pending, item, "")
+    item.answer_type, item.answer, item._answer = *answer, None
     if repair.verdict == "done":
-        answers.succeeded(turn, id, pending, item, *answer)
+        tx.succeed(turn, id, pending, item, node)
     else:
         # The command may still be on its way, so whatever can safely follow it is sent.
         tx.fail(turn, id, pending, "failed", cause, undo=node.undoes_unknown and pending.attempt > 0)

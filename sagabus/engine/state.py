@@ -221,11 +221,11 @@ class Run:
         return self._fetch(STEP + name) if step is None and self._fetch else step
 
     def begun(self, name: str) -> Step:
-        step: Step = self.part(STEP + name)
+        step: Step = self.parts.get(STEP + name) or self.part(STEP + name)
         return step
 
     def item(self, step: str, index: int) -> Item:
-        item: Item = self.part(f"{ITEM}{index}:{step}")
+        item: Item = self.parts.get(key := f"{ITEM}{index}:{step}") or self.part(key)
         return item
 
     def add_step(self, name: str) -> Step:

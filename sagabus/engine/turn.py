@@ -36,8 +36,8 @@ class Effects:
     def __init__(self, namespace: str, saga: str) -> None:
         self.namespace = namespace
         self.source = h.source_of(namespace, saga)
-        self.messages: list[tuple[str, Channel, str, bytes, h.Headers]] = []
-        """Service, channel, key, value and headers."""
+        self.messages: defaultdict[tuple[str, Channel, bool], list[tuple[bytes, bytes, h.Headers]]] = defaultdict(list)
+        """Keys, values and headers: by service, channel, and whether the key is the run's own ProcessId."""
         self.replies: list[tuple[ReplyTo, str, bytes]] = []
         self.dead: list[tuple[Envelope, str]] = []
         self.stuck: list[tuple[str, str, Exception | None]] = []

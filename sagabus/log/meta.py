@@ -19,6 +19,7 @@ class Meta:
     def __init__(self, topics: Topics, service: str) -> None:
         self.facts: list[Fact] = []
         self.topic = topics.name(service, "meta")
+        self.topics = topics
         self._log = topics.log
 
     def of_kind(self, kind: str) -> list[Fact]:

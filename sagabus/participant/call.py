@@ -147,17 +147,15 @@ class Call:
         handler, message = self.job.handler, self.job.message
         if handler.takes_commands:
             answers = spec_of(type(message)).answers
-            if returned is None and all(spec_of(answer).is_failure or answer is Done for answer in answers):
+            if returned is None and (Done in answers or all(spec_of(answer).is_failure for answer in answers)):
                 returned = Done()
             if type(returned) not in answers and type(returned) not in (Done, Failed):
                 names = " | ".join(answer.__name__ for answer in answers) or "None"
-                raise TypeError(
-                    f"{handler.name} returned a {type(returned).__name__}, but its command declares {names}."
-                )
+                raise TypeError(f"{handler.name} returned {type(returned).__name__}, but its command declares {names}.")
         elif not isinstance(returned, Event):
             for each in returned if isinstance(returned, list) else [] if returned is None else [returned]:
                 if not isinstance(each, Message):
-                    raise TypeError(f"{handler.name} returned a {type(each).__name__}. Return messages, or None.")
+                    raise TypeError(f"{handler.name} returned {type(each).__name__}. Return messages, or None.")
                 self.queue(each, self.job.process_id, None, None)
             returned = None
         if returned is not None:

@@ -40,7 +40,8 @@ class Job:
         """A tracker drives it, and does the retrying."""
         if handler.takes_commands:
             headers = envelope.headers
-            self.attempt = envelope.number(h.ATTEMPT) or 1
+            if headers.get(h.ATTEMPT) != b"1":
+                self.attempt = envelope.number(h.ATTEMPT) or 1
             self.sent = envelope.number(h.SENT) or self.sent
             if h.NOT_BEFORE in headers:
                 self.sent = max(self.sent, envelope.number(h.NOT_BEFORE))

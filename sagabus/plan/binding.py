@@ -7,7 +7,7 @@ from typing import Literal
 
 from sagabus.plan.declaration import Function
 from sagabus.plan.flow import Flow
-from sagabus.plan.nodes import Bound, Node, Param, RunInfo, Value
+from sagabus.plan.nodes import Bound, Injected, Node, Param, RunInfo, Value
 from sagabus.plan.signatures import UNSAID, Problem, Wanted, is_async, name_of, signature
 from sagabus.wire.builtin import Failed
 from sagabus.wire.messages import Message, spec_of
@@ -174,6 +174,8 @@ class Binder:
     def _unknown(self, name: str, wanted: Wanted, function: Function) -> str:
         if wanted.types == (UNSAID,):
             return f"cannot supply `{name}` to {name_of(function)}, because it has no type. Annotate it."
+        if any(isinstance(each, type) and issubclass(each, Injected) for each in wanted.types):
+            return f"asks for {wanted}, which only handlers and `local` steps have. Ask for RunInfo."
         return (
             f"asks for {wanted} (`{name}` of {name_of(function)}), which nothing gives it. Ask for "
             f"{name_of(self._start)}, RunInfo, or what an earlier step answers."

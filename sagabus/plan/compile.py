@@ -157,7 +157,7 @@ def _plan(saga: Declaration, nodes: dict[str, Node], binder: Binder, problems: _
     plan.until = "" if saga.until is None else UNTIL
     for option in "overdue_after", "retention":
         with problems.about():
-            setattr(plan, option, milliseconds(getattr(saga, option), f"has a `{option}` that"))
+            setattr(plan, option, milliseconds(getattr(saga, option), f"sets `{option}`, which"))
     with problems.about():
         check_policy(saga.propagate, str(plan))
     with problems.about():

@@ -25,6 +25,8 @@ class Placing(TypedDict, total=False):
 class Undoing(TypedDict, total=False):
     compensate: Function
     """Builds the command that undoes the step; it may return None."""
+    read_only: bool
+    """There is nothing to undo."""
     compensate_on_failure: bool
     """For a participant whose failures do not promise that nothing changed."""
     compensation_retry: Retry
@@ -36,8 +38,6 @@ class Undoing(TypedDict, total=False):
 class Sending(TypedDict, total=False):
     retry: Retry
     """Default: the saga's, then six retries in about half a minute."""
-    read_only: bool
-    """There is nothing to undo."""
     resend: bool
     """Default True. Turn it off for a participant that cannot recognise a command that it has already had."""
     child: bool

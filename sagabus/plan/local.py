@@ -37,9 +37,12 @@ def declare(type_name: str, function: Function, keeps_value: bool) -> Local:
             return returned
         if carrier and (returned is not None or not returns.optional):
             return carrier(value=returned)
-        if returned is None or not keeps_value:
+        # A value with no declared type cannot be asked for. An event must be declared, as it may be a failure.
+        if returned is None or (
+            not isinstance(returned, Event) and (not keeps_value or found.return_annotation is UNSAID)
+        ):
             return None
-        raise TypeError(f"{name_of(function)} returned a {type(returned).__name__}. Declare that as its return type.")
+        raise TypeError(f"{name_of(function)} returned {type(returned).__name__}. Declare that as its return type.")
 
     base: Any = Command[reduce(or_, answers)]  # type: ignore[misc]
     command = _message(name_of(function), base, type_name, arguments=(dict[str, list[Payload]], ...))

@@ -20,7 +20,7 @@ from sagabus.plan.edges import START, Edge, Step, condition
 from sagabus.plan.nodes import STARTS_SAGA, Plan
 from sagabus.plan.retry import Retry
 from sagabus.wire.headers import Propagate
-from sagabus.wire.messages import Command, Message, is_message, members
+from sagabus.wire.messages import Command, Message, is_message, members, spec_of
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -61,7 +61,7 @@ class Saga:
             name, version, start, until, on_failure, go_ahead, deadline, retry, overdue_after, retention, propagate
         )
         self._plan: Plan | None = None
-        if is_message(start, Command):
+        if is_message(start, Command) and spec_of(start).service == name and not spec_of(start).key:
             setattr(start, STARTS_SAGA, True)
 
     def __repr__(self) -> str:

@@ -87,7 +87,7 @@ class StepCompiler:
                 if part in self.locals:
                     setattr(node, part, local.bind(self.locals[part], binder, scope))
                 elif part == "timeout" and (given is not None or step.kind == "sleep"):
-                    node.timeout = duration(given, binder, scope, "length" if step.kind == "sleep" else "`timeout`")
+                    node.timeout = duration(given, binder, scope, "its length" if step.kind == "sleep" else "`timeout`")
                 elif given is not None:
                     setattr(node, part, binder.bind(given, scope))
             except Problem as problem:
@@ -114,7 +114,8 @@ class StepCompiler:
     def _undoes_unknown(self) -> bool:
         node = self.node
         if node.kind == "wait":
-            return bool(node.compensate) and all(p.optional for p in node.compensate.params if p.source == "answer")  # type: ignore[union-attr]
+            blind = node.compensate and all(p.optional for p in node.compensate.params if p.source == "answer")
+            return node.read_only or bool(blind)
         if node.pivot:
             return False
         only_children = bool(node.children) and len(node.children) == len(node.commands)
@@ -127,7 +128,7 @@ def duration(given: Any, binder: Binder, scope: Scope, what: str) -> int | Bound
     if callable(given):
         return binder.bind(given, scope)
     try:
-        return milliseconds(given, f"has a {what} that", zero=what == "length")
+        return milliseconds(given, f"sets {what}, which", zero=what == "its length")
     except ValueError as error:
         raise Problem(str(error)) from None
 

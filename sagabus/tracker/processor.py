@@ -74,8 +74,13 @@ class TrackerProcessor(Processor):
             self._recheck_stuck()
         self._runs.flush()
         batch, effects, namespace = self._batch, self._engine.effects, self._namespace
-        for service, channel, key, value, headers in effects.messages:
-            batch.send(f"{namespace}.{service}.{channel}", key.encode(), value, headers)
+        for (service, channel, own_key), records in effects.messages.items():
+            topic = f"{namespace}.{service}.{channel}"
+            if own_key:
+                batch.records[topic, batch.partition] += records
+            else:
+                for record in records:
+                    batch.send(topic, *record)
         for reply in effects.replies:
             batch.reply(*reply)
         for letter in effects.dead:

@@ -56,10 +56,10 @@ class Envelope:
         return int(value)
 
     def process_id(self) -> str:
-        return self._key_text(self.headers.get(h.PROCESS_ID) or self.key)
+        return _key_text(self.headers.get(h.PROCESS_ID) or self.key)
 
     def routing_key(self) -> str:
-        return self._key_text(self.key or self.headers.get(h.PROCESS_ID))
+        return _key_text(self.key or self.headers.get(h.PROCESS_ID))
 
     def payload(self) -> bytes:
         if not self.type:
@@ -73,7 +73,7 @@ class Envelope:
     def check_size(self) -> None:
         """Before a record is stored or sent on whole: what fitted its topic may not fit the next."""
         self.payload()
-        size = sum(map(len, self.headers)) + sum(map(len, filter(None, self.headers.values()))) + len(self.key or b"")
+        size = len("".join(self.headers)) + len(b"".join(filter(None, self.headers.values()))) + len(self.key or b"")
         if size > _HEADERS_LIMIT or len(self.headers) > _MOST_HEADERS:
             raise TooLarge(
                 f"The record has {len(self.headers):,} headers of {size:,} bytes, over the limit of {_MOST_HEADERS:,} "
@@ -113,14 +113,14 @@ class Envelope:
         headers = {name: _to_bytes(text) for name, text in headers.items()}
         return cls(topic, partition, offset, timestamp, _to_bytes(key), _to_bytes(value), headers)
 
-    @staticmethod
-    def _key_text(key: bytes | None) -> str:
-        if not key:
-            raise BadInput("The record's key is null or empty. Set it to the ProcessId.")
-        try:
-            return check_key(key.decode(), "The key")
-        except UnicodeDecodeError:
-            raise BadInput("The record's key is not UTF-8. Set it to the ProcessId, as text.") from None
+
+def _key_text(key: bytes | None) -> str:
+    if not key:
+        raise BadInput("The record's key is null or empty. Set it to the ProcessId.")
+    try:
+        return check_key(key.decode(), "The key")
+    except UnicodeDecodeError:
+        raise BadInput("The record's key is not UTF-8. Set it to the ProcessId, as text.") from None
 
 
 def record_size(key: bytes | None, value: bytes | None, headers: h.Headers) -> int:

@@ -155,5 +155,9 @@ def _answers(cls: type[Message]) -> tuple[type[Event], ...]:
                         f"{cls.__name__}: the answer {answer!r} is not an Event or Failure class with a `type=`. "
                         "Define each answer before its command."
                     )
+            if len(answers) < len(members(generic["args"][0])) and not all(issubclass(a, Failure) for a in answers):
+                raise DefinitionError(
+                    f"{cls.__name__}: None is no answer beside a success. Declare an Event for that case."
+                )
             return answers
     return ()

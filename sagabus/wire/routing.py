@@ -3,6 +3,7 @@
 import hashlib
 import re
 import struct
+from collections.abc import Callable
 from functools import lru_cache
 from typing import Literal
 
@@ -53,13 +54,18 @@ def digest(*parts: str) -> str:
     return hashlib.blake2s("\0".join(parts).encode(), digest_size=12).hexdigest()
 
 
+@lru_cache(maxsize=KEY_LIMIT)
+def _words(count: int) -> Callable[[bytes], tuple[int, ...]]:
+    return struct.Struct(f"<{count}I").unpack_from
+
+
 @lru_cache(maxsize=16384)
 def key_hash(key: bytes) -> int:
     """The murmur2 of Kafka's Java client, without its sign bit. The partition is this modulo their count."""
     mask, m = 0xFFFFFFFF, 0x5BD1E995
     words, tail = divmod(len(key), 4)
     h = 0x9747B28C ^ len(key)
-    for word in struct.unpack_from(f"<{words}I", key):
+    for word in _words(words)(key):
         word = word * m & mask
         h = (h * m ^ (word ^ word >> 24) * m) & mask
     if tail:
