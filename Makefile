@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: setup demo test lint bench
+.PHONY: setup demo test lint bench bench-all
 
 setup: $(INSTALLED)
 
@@ -26,3 +26,6 @@ lint: setup
 
 bench: setup
 	$(BIN)/python -m benchmarks.compare $(ARGS)
+
+bench-all: setup
+	$(BIN)/python -m benchmarks.everything $(ARGS)

@@ -44,6 +44,10 @@ class Service:
         status = Path(f"/proc/{self.process.pid}/status").read_text()
         return int(status.split("VmHWM:")[1].split()[0]) / 1000
 
+    def cpu_seconds(self) -> float:
+        user, system = Path(f"/proc/{self.process.pid}/stat").read_text().rpartition(")")[2].split()[11:13]
+        return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
+
     def stop(self) -> None:
         self.process.terminate()
         self.process.wait()
@@ -65,7 +69,7 @@ class Rig:
             **(environment or {}),
         }
         process = subprocess.Popen(
-            [sys.executable, "-m", "sagabus", "run", module], cwd=ROOT, env=variables, stdout=sys.stderr
+            [sys.executable, "-m", "sagabus", "run", *module.split()], cwd=ROOT, env=variables, stdout=sys.stderr
         )
         self.services.append(Service(process, port))
         return self.services[-1]

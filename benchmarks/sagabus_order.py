@@ -19,6 +19,7 @@ from benchmarks.rig import Service, rig
 from sagabus import Client
 
 MODULES = [f"benchmarks.order.{name}" for name in ("saga", "stock", "payments", "shipping")]
+CONCURRENCY = 5000
 COMPENSATED = ["reserve", "charge", "refund", "release"]
 
 
@@ -70,4 +71,4 @@ def run(args: argparse.Namespace) -> Json:
 
 
 if __name__ == "__main__":
-    common.main(run, ["fsync", "default-flush"], sagas=100_000, warmup=30_000, concurrency=4000, partitions=4)
+    common.main(run, ["fsync", "default-flush"], sagas=50_000, warmup=10_000, concurrency=CONCURRENCY, partitions=4)

@@ -9,7 +9,7 @@ from typing import Any
 
 from aiokafka import errors
 from aiokafka.abc import AbstractTokenProvider
-from aiokafka.conn import create_conn
+from aiokafka.conn import AIOKafkaConnection, OAuthAuthenticator
 
 from sagabus.errors import Refused, Unavailable
 from sagabus.settings import Settings, TokenCallback
@@ -30,11 +30,24 @@ class Tokens(AbstractTokenProvider):  # type: ignore[misc]
             raise Unavailable(f"The token callback raised {type(error).__name__}.") from None
 
 
+class _OAuth(OAuthAuthenticator):  # type: ignore[misc]
+    async def step(self, payload: bytes | None) -> Any:
+        # Kafka rejects a token with a challenge and no error code, which aiokafka takes for success.
+        if payload:
+            raise errors.SaslAuthenticationFailed
+        return await super().step(payload)
+
+
+class _Connection(AIOKafkaConnection):  # type: ignore[misc]
+    def authenticator_oauth(self) -> _OAuth:
+        return _OAuth(sasl_oauth_token_provider=self._sasl_oauth_token_provider)
+
+
 async def connect(settings: Settings, host: str, port: int, timeout: float) -> Any:
     security = ("SASL_" if settings.sasl_mechanism else "") + ("SSL" if settings.encrypted else "PLAINTEXT")
     files = settings.tls_ca_file, settings.tls_cert_file, settings.tls_key_file
     try:
-        return await create_conn(
+        connection = _Connection(
             host,
             port,
             client_id="sagabus",
@@ -46,6 +59,8 @@ async def connect(settings: Settings, host: str, port: int, timeout: float) -> A
             sasl_plain_password=settings.sasl_password and settings.sasl_password.get_secret_value(),
             sasl_oauth_token_provider=settings.sasl_token and Tokens(settings.sasl_token),
         )
+        await connection.connect()
+        return connection
     except (errors.SaslAuthenticationFailed, errors.UnsupportedSaslMechanismError, errors.IllegalSaslStateError) as e:
         raise Refused(
             f"The broker at {host}:{port} refused {settings.sasl_mechanism} authentication ({type(e).__name__}). "

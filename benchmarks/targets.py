@@ -1,0 +1,99 @@
+"""The order workload under other conditions, each beside the plain one on the same broker, which syncs to disk."""
+
+import argparse
+import asyncio
+import gc
+import itertools
+import json
+import random
+import statistics
+import time
+from collections import defaultdict
+from collections.abc import Iterator
+
+import uvloop
+
+from benchmarks import common
+from benchmarks.common import Json
+from benchmarks.rig import Rig, rig
+from benchmarks.sagabus_order import CONCURRENCY, MODULES, run_saga
+from sagabus import Client
+
+WAITING = [MODULES[0], *(f"{module} benchmarks.order.waiting" for module in MODULES[1:])]
+SETUPS = {"plain": (4, MODULES), "24 partitions": (24, MODULES), "50 ms handlers": (4, WAITING)}
+
+
+async def throughput(bus: Client, numbers: Iterator[int], runs: int) -> float:
+    first = next(numbers) * 10**6
+    await common.closed_loop(lambda order: run_saga(bus, order), range(first, first + 1000), CONCURRENCY)
+    began = time.perf_counter()
+    await common.closed_loop(lambda order: run_saga(bus, order), range(first + 1000, first + 1000 + runs), CONCURRENCY)
+    return runs / (time.perf_counter() - began)
+
+
+async def open_loop(bus: Client, numbers: Iterator[int], rate: float, seconds: float) -> float:
+    """The p99 in milliseconds of runs that arrive at random, each timed from when it was due, not from when it was sent."""
+    first, chance, due, times = next(numbers) * 10**6, random.Random(1), time.perf_counter(), []
+
+    async def one(order: Json, due: float) -> None:
+        common.verify(order, await run_saga(bus, order))
+        times.append(time.perf_counter() - due)
+
+    async with asyncio.TaskGroup() as group:
+        for number in range(first, first + int(rate * seconds)):
+            due += chance.expovariate(rate)
+            if (early := due - time.perf_counter()) > 0.001:
+                await asyncio.sleep(early)
+            group.create_task(one(common.make_order(number), due))
+    return 1000 * statistics.quantiles(times, n=100)[-1]
+
+
+async def idle_share(stage: Rig, seconds: float) -> float:
+    """The busiest process's use of a core, in percent."""
+    await asyncio.sleep(6)  # until the last offsets are committed
+    before = [service.cpu_seconds() for service in stage.services]
+    await asyncio.sleep(seconds)
+    return max(
+        100 * (service.cpu_seconds() - used) / seconds for service, used in zip(stage.services, before, strict=True)
+    )
+
+
+async def measure(stage: Rig, rounds: int, runs: int) -> Json:
+    figures: dict[str, list[float]] = defaultdict(list)
+    numbers = itertools.count(1)
+    for round, (name, (partitions, modules)) in itertools.product(range(rounds), SETUPS.items()):
+        stage.settings = stage.settings.model_copy(update={"namespace": f"p{partitions}", "partitions": partitions})
+        stage.start_all(modules)
+        async with Client(stage.settings) as bus:
+            figures[name].append(await throughput(bus, numbers, runs))
+            if name == "plain":
+                figures["p99"].append(await open_loop(bus, numbers, figures[name][-1] / 2, seconds=6))
+                if round == 0:
+                    figures["idle"].append(await idle_share(stage, seconds=10))
+        stage.stop_all()
+    median = {name: statistics.median(values) for name, values in figures.items()}
+    return {
+        "runs_per_s": round_to(median["plain"]),
+        "ratio_24_partitions": round_to(median["24 partitions"] / median["plain"]),
+        "ratio_50_ms_handlers": round_to(median["50 ms handlers"] / median["plain"]),
+        "p99_ms_at_half_load": round_to(median["p99"]),
+        "idle_percent_of_a_core": round_to(median["idle"]),
+    }
+
+
+def round_to(figure: float) -> float:
+    return float(f"{figure:.3g}")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rounds", type=common.positive, default=3)
+    parser.add_argument("--runs", type=common.positive, default=20_000)
+    args = parser.parse_args()
+    gc.set_threshold(400_000, 10, 10)
+    with rig(fsync=True) as stage:
+        print(json.dumps(uvloop.run(measure(stage, args.rounds, args.runs))))
+
+
+if __name__ == "__main__":
+    main()
