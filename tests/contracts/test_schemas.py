@@ -16,7 +16,8 @@ from tests.support import require
 PARSER = "3.6.6"
 PARSE = """
 const { Parser } = require("@asyncapi/parser");
-new Parser().parse(require("fs").readFileSync(0, "utf8")).then(({ document, diagnostics }) => console.log(JSON.stringify({
+const text = require("fs").readFileSync(0, "utf8");
+new Parser().parse(text).then(({ document, diagnostics }) => console.log(JSON.stringify({
     problems: diagnostics.filter(each => each.severity < 2).map(each => `${each.path.join("/")}: ${each.message}`),
     operations: document && Object.fromEntries(
         document.operations().all().map(each => [each.id(), each.messages().all().map(message => message.name())])),
