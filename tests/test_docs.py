@@ -8,6 +8,9 @@ from pathlib import Path
 
 import pytest
 
+from sagabus import Settings, errors
+from sagabus.plan import limits
+
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 
@@ -72,3 +75,15 @@ def test_a_wrong_link_is_found(tmp_path):
     page = tmp_path / "a.md"
     page.write_text("## The `pivot`\n[a](a.md#the-pivot) [b](b.md) [c](#pivots) [d](https://example.com) `x[0](y)`\n")
     assert list(broken_links(page)) == ["b.md", "#pivots"]
+
+
+def _is_error(thing):
+    return isinstance(thing, type) and issubclass(thing, Exception)
+
+
+def test_the_reference_has_every_setting_limit_and_error():
+    text = (ROOT / "docs/reference.md").read_text()
+    numbers = [value for name, value in vars(limits).items() if name.isupper()]
+    names = [*Settings.model_fields, *(name for name in dir(errors) if _is_error(getattr(errors, name)))]
+    assert [number for number in numbers if f"| {number:,} |" not in text] == []
+    assert [name for name in names if f"`{name}`" not in text] == []

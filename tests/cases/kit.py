@@ -170,7 +170,7 @@ def problems(*definitions):
 
 
 def reasons(box):
-    return [letter.text("sagabus_reason") for letter in box.dead_letters()]
+    return [letter.reason for letter in box.dead_letters()]
 
 
 def records(box, topic):
