@@ -15,7 +15,7 @@ from schemas.returns import ReturnRequested
 Start = PlaceOrder | ReturnRequested
 
 # One of these in a start makes stock, payments or shipping say no.
-FLAWS = [{"country": "AQ"}, {"sku": "samovar"}, {"amount": Decimal("2500.00")}]
+FLAWS: list[dict[str, object]] = [{"country": "AQ"}, {"sku": "samovar"}, {"amount": Decimal("2500.00")}]
 
 
 def starts(count: int) -> dict[str, Start]:

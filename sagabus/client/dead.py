@@ -38,7 +38,7 @@ class DeadLetter:
 
     @property
     def reason(self) -> str:
-        return self.record.text(h.REASON)
+        return self.record.reason
 
     @property
     def origin(self) -> str:

@@ -29,7 +29,8 @@ async def run_load(client: Client, package: Package, count: int, json: bool) -> 
     outcomes = await _drive(client, starts, sagas)
     seconds = time.monotonic() - began
     counts = {
-        saga: Counter(outcomes[id].status for id in starts if sagas[id] == saga) for saga in sorted({*sagas.values()})
+        saga: Counter[str](outcomes[id].status for id in starts if sagas[id] == saga)
+        for saga in sorted({*sagas.values()})
     }
     example = await _compensated_run(client, sagas, outcomes)
     if not json:
