@@ -1,0 +1,80 @@
+"""`sagabus monitor`."""
+
+import asyncio
+import contextlib
+import gc
+import importlib.util
+import logging
+import os
+import re
+import secrets
+import signal
+import socket
+from typing import Annotated
+
+import typer
+
+from sagabus.cli.options import Json, with_settings
+from sagabus.cli.output import say, say_json
+from sagabus.client import Client
+from sagabus.errors import BadInput, Refused
+from sagabus.settings import Settings
+from sagabus.telemetry import logs
+from sagabus.wire.messages import NAME
+
+
+@with_settings
+def monitor(
+    settings: Settings,
+    sagas: Annotated[list[str], typer.Argument(metavar="SAGA", help="The names of the sagas to follow.")],
+    host: Annotated[str, typer.Option(help="On any address but loopback, reads need the token too.")] = "127.0.0.1",
+    port: Annotated[int, typer.Option(min=0, max=65535, help="0 is any free port.")] = 6066,
+    keep: Annotated[int, typer.Option(min=1, max=1_000_000, help="Ended runs that the table keeps per saga.")] = 1000,
+    name: Annotated[str, typer.Option(help="Of its group and changelog. Default: this machine's name.")] = "",
+    json: Json = False,
+) -> None:
+    """Serve the dashboard and the HTTP API. Writes need SAGABUS_MONITOR_TOKEN; on loopback one is made up if unset."""
+    if not importlib.util.find_spec("faust"):
+        raise Refused("The monitor needs Faust. Install it with: pip install 'sagabus[monitor]'")
+    from sagabus.monitor.guard import check_token, is_loopback
+
+    name = name or re.sub(r"[^A-Za-z0-9]+", "-", socket.gethostname()).strip("-")[:80]
+    if malformed := [each for each in (*sagas, name) if not NAME.fullmatch(each)]:
+        raise BadInput(f"{malformed[0][:100]!r} cannot name a saga or a monitor. Use letters, digits, - and _.")
+    given = os.environ.get("SAGABUS_MONITOR_TOKEN", "").strip()
+    if not given and not is_loopback(host):
+        raise Refused(f"Others can reach {host!r}. Set SAGABUS_MONITOR_TOKEN, such as to: openssl rand -hex 24")
+    token = check_token(given or secrets.token_urlsafe(24))
+
+    async def serve() -> None:
+        from sagabus.monitor.monitor import Monitor
+        from sagabus.monitor.server import serving
+
+        async with Client(settings) as bus:
+            app = Monitor(bus, sagas, name, keep)
+            async with serving(app, host, port, token) as bound:
+                _announce(host, bound, None if given else token, json)
+                await _until_signal(asyncio.create_task(app.run()))
+
+    logs.configure()
+    for chatty in "faust", "mode", "aiokafka":
+        logging.getLogger(chatty).setLevel(logging.WARNING)
+    # The table is many small lists and no cycles, which Python's thresholds would scan again and again.
+    gc.set_threshold(50_000, 20, 100)
+    asyncio.run(serve())
+
+
+def _announce(host: str, port: int, token: str | None, json: bool) -> None:
+    url = f"http://{f'[{host}]' if ':' in host else host}:{port}/"
+    if json:
+        say_json({"url": url, "token": token})
+    else:
+        # A browser sends no server the part after "#".
+        say(f"Dashboard: {url}" + (f"#token={token}" if token else ""))
+
+
+async def _until_signal(running: asyncio.Task[None]) -> None:
+    for number in signal.SIGINT, signal.SIGTERM:
+        asyncio.get_running_loop().add_signal_handler(number, running.cancel)
+    with contextlib.suppress(asyncio.CancelledError):
+        await running

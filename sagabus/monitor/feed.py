@@ -1,0 +1,153 @@
+"""Filling the table from the sagas' state topics.
+
+Faust's own consumer reads only its changelog, which has no transactions. On a state topic it would show aborted work,
+or stop for good at an empty control batch, so sagabus's reader feeds the agent through a channel.
+"""
+
+import asyncio
+import logging
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from sagabus.errors import Unavailable
+from sagabus.log.base import OutOfRange, Record, TopicPartition
+from sagabus.log.meta import Meta
+from sagabus.log.topics import Topics
+from sagabus.monitor.progress import Progress
+from sagabus.monitor.table import Table
+from sagabus.wire.requests import RunSummary
+
+logger = logging.getLogger("sagabus")
+
+# Rises when the table's rows change shape. A table of another format is rebuilt.
+_FORMAT = 1
+# Kafka removes a tombstone after a day. A table that has not read for half of that may have missed one.
+_TRUSTED_MS = 12 * 3_600_000
+_SAMPLE_SECONDS = 1
+_SAVE_SECONDS = 5
+# While catching up most rows are soon replaced, so saving is put off, but not for ever.
+_SAVE_WHEN_BEHIND_EVERY = 12
+_LIVE_MS = 10_000
+
+
+class Fetched(NamedTuple):
+    feed: "Feed"
+    records: list[tuple[TopicPartition, Sequence[Record]]]
+    positions: dict[TopicPartition, int]
+
+
+class Feed:
+    """Lasts from one recovery of the table to the next."""
+
+    def __init__(self, table: Table, topics: Topics, sagas: Sequence[str], keep: int) -> None:
+        self.progress: dict[str, Progress] = {}
+        self.metas = {saga: Meta(topics, saga) for saga in sagas}
+        self.current_at = 0
+        """The table holds all that was committed before this time."""
+        self._table, self._log, self._keep = table, topics.log, keep
+        self._topics = topics
+        self._sagas = {topics.name(saga, "state"): saga for saga in sagas}
+        self._ids: dict[str, str] = {}
+        self._positions: dict[TopicPartition, int] = {}
+        self._applied = asyncio.Event()
+
+    @property
+    def live(self) -> bool:
+        return self._log.now() - self.current_at < _LIVE_MS
+
+    async def run(self, channel: Any) -> None:
+        """Until cancelled. Raises `OutOfRange` if a state topic is replaced; the next feed then starts afresh."""
+        await self._resume()
+        tasks = [asyncio.create_task(job) for job in (self._read(channel), self._sample(), self._save())]
+        try:
+            await asyncio.gather(*tasks)
+        except OutOfRange:
+            self._clear(lambda _: True)
+            raise
+        finally:
+            for task in tasks:
+                task.cancel()
+
+    def apply(self, fetched: Fetched) -> list[RunSummary]:
+        changed = []
+        for (topic, partition), records in fetched.records:
+            changed += self.progress[self._sagas[topic]].apply(partition, records, topic)
+        self._positions = fetched.positions
+        self._applied.set()
+        return changed
+
+    async def _resume(self) -> None:
+        await self._topics.require([*self._sagas, *(meta.topic for meta in self.metas.values())])
+        self._ids = {name: topic.id for name, topic in (await self._log.describe(list(self._sagas))).items()}
+        numbers = range(self._topics.partitions)
+        self._positions = await self._log.starts([(topic, number) for topic in self._sagas for number in numbers])
+        trusted = set()
+        for topic, saga in self._sagas.items():
+            format, id, at, offsets = self._table.get(f"position/{saga}") or (0, "", 0, [])
+            if (format, id) == (_FORMAT, self._ids.get(topic)) and self._log.now() - at < _TRUSTED_MS:
+                self._positions |= {(topic, number): offset for number, offset in enumerate(offsets)}
+                trusted.add(saga)
+            logger.info("The monitor %s %s.", "resumes" if saga in trusted else "reads all of", topic)
+        self._clear(lambda saga: saga not in trusted)
+        self.progress = {saga: Progress(self._table, saga, self._keep) for saga in self.metas}
+        self._forget()
+
+    def _clear(self, chosen: Callable[[str], bool]) -> None:
+        for key in [key for key in self._table if chosen(key.split("/")[1])]:
+            del self._table[key]
+
+    def _forget(self) -> None:
+        for progress in self.progress.values():
+            progress.throughput.forget(self._log.now())
+
+    async def _read(self, channel: Any) -> None:
+        arrived = asyncio.Event()
+        reader = self._log.reader(self._positions, arrived.set)
+        try:
+            while True:
+                await arrived.wait()
+                arrived.clear()
+                await channel.put(Fetched(self, reader.take(), dict(reader.positions)))
+        finally:
+            reader.close()
+
+    async def _sample(self) -> None:
+        """Note where the topics end, and when the table has got there. Pick up new deploys on the way."""
+        read_to: dict[str, int] = {}
+        while True:
+            try:
+                now = self._log.now()
+                ends = await self._log.ends([*self._positions, *((meta.topic, 0) for meta in self.metas.values())])
+                for meta in self.metas.values():
+                    if read_to.get(meta.topic, 0) != ends[meta.topic, 0]:
+                        await meta.read()
+                        read_to[meta.topic] = ends[meta.topic, 0]
+                while any(position < ends[partition] for partition, position in self._positions.items()):
+                    self._applied.clear()
+                    await self._applied.wait()
+                self.current_at = now
+            except Unavailable as error:
+                logger.warning("The monitor is falling behind. %s", error)
+            await asyncio.sleep(_SAMPLE_SECONDS)
+
+    async def _save(self) -> None:
+        while True:
+            for _ in range(_SAVE_WHEN_BEHIND_EVERY):
+                await asyncio.sleep(_SAVE_SECONDS)
+                if self.live:
+                    break
+            self._forget()
+            try:
+                await self._save_once()
+            except TimeoutError:
+                logger.warning("Kafka has not taken the monitor's changelog. Trying again.")
+
+    async def _save_once(self) -> None:
+        positions, at = sorted(self._positions.items()), self._log.now()
+        # Rows first: a position must never be in the changelog before all that was read up to it.
+        await self._table.save()
+        for topic, saga in self._sagas.items():
+            offsets = [offset for (name, _), offset in positions if name == topic]
+            self._table[f"position/{saga}"] = [_FORMAT, self._ids[topic], at, offsets]
+        await self._table.save()
+        logger.debug("The monitor has saved its table.")

@@ -1,0 +1,99 @@
+"""What stands before every request: who may ask, from which page, and how a refusal is worded."""
+
+import hmac
+import ipaddress
+from typing import Any
+
+from aiohttp import web
+from aiohttp.typedefs import Handler, Middleware
+
+from sagabus.errors import BadInput, Conflict, NotFound, Refused, SagabusError, TooLarge, Unavailable
+from sagabus.wire.builtin import clip
+
+_SHORTEST_TOKEN = 16
+_STATUSES = {TooLarge: 413, BadInput: 400, NotFound: 404, Conflict: 409, Refused: 409, Unavailable: 503}
+_HEADERS = {
+    "Content-Security-Policy": (
+        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; base-uri 'none'; "
+        "form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'"
+    ),
+    "Cross-Origin-Opener-Policy": "same-origin",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "no-referrer",
+    "Cache-Control": "no-store",
+}
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return host.lower() == "localhost" or ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return False
+
+
+def check_token(token: str) -> str:
+    if len(token) < _SHORTEST_TOKEN or not all("!" <= character <= "~" for character in token):
+        raise BadInput(
+            f"SAGABUS_MONITOR_TOKEN must be at least {_SHORTEST_TOKEN} ASCII characters, with no space. "
+            "Make one with: openssl rand -hex 24"
+        )
+    return token
+
+
+def guard(token: str, loopback: bool) -> Middleware:
+    """The token travels in a header, never in a cookie, so a browser cannot be made to add it for another site."""
+
+    @web.middleware
+    async def check(request: web.Request, handler: Handler) -> web.StreamResponse:
+        # A site can point its own name at 127.0.0.1, and its pages are then of the monitor's origin.
+        if loopback and not is_loopback(_host_name(request.host)):
+            raise web.HTTPForbidden(text="The Host header must name a loopback address, such as 127.0.0.1.")
+        if request.path.startswith(("/api/", "/metrics")):
+            _check_origin(request)
+            if request.method != "GET" or not loopback:
+                _check_bearer(request, token)
+        return await handler(request)
+
+    return check
+
+
+@web.middleware
+async def explain(request: web.Request, handler: Handler) -> web.StreamResponse:
+    try:
+        return await handler(request)
+    except SagabusError as error:
+        return _refusal(next((code for cls, code in _STATUSES.items() if isinstance(error, cls)), 500), str(error))
+    except web.HTTPClientError as error:
+        headers = {name: error.headers[name] for name in ("Allow", "WWW-Authenticate") if name in error.headers}
+        unrouted = f"There is no {request.method} {request.rel_url.raw_path[:200]}. See docs/monitor.md."
+        return _refusal(error.status, unrouted if error.status in (404, 405) else error.text or "", headers)
+
+
+async def add_headers(_: web.Request, response: web.StreamResponse) -> None:
+    response.headers.update(_HEADERS)
+    response.headers["Server"] = "sagabus"
+
+
+def _refusal(status: int, message: str, headers: Any = None) -> web.Response:
+    return web.json_response({"error": clip(message)}, status=status, headers=headers)
+
+
+def _host_name(host: str) -> str:
+    return host[1:].partition("]")[0] if host.startswith("[") else host.partition(":")[0]
+
+
+def _check_origin(request: web.Request) -> None:
+    origin = request.headers.get("Origin")
+    foreign = origin is not None and origin not in (f"http://{request.host}", f"https://{request.host}")
+    if foreign or request.headers.get("Sec-Fetch-Site", "none") not in ("same-origin", "none"):
+        raise web.HTTPForbidden(text="The request comes from a page of another origin. Call the API from a server.")
+
+
+def _check_bearer(request: web.Request, token: str) -> None:
+    scheme, _, given = request.headers.get("Authorization", "").partition(" ")
+    if scheme.lower() != "bearer" or not hmac.compare_digest(given.encode(errors="replace"), token.encode()):
+        raise web.HTTPUnauthorized(
+            text="The token is missing or wrong. Send it as `Authorization: Bearer TOKEN`.",
+            headers={"WWW-Authenticate": "Bearer"},
+        )

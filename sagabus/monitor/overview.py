@@ -1,0 +1,91 @@
+"""The routes that are answered from the table."""
+
+from typing import Any
+
+from aiohttp import web
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, CollectorRegistry, Gauge, generate_latest
+from pydantic import Field
+
+from sagabus.errors import Unavailable
+from sagabus.monitor.feed import Feed
+from sagabus.monitor.graphs import graphs
+from sagabus.monitor.inputs import MONITOR, Strict, query, saga_named
+from sagabus.monitor.throughput import HISTORY_SECONDS, POINTS
+
+routes = web.RouteTableDef()
+
+_LATEST = 8
+
+
+class Window(Strict):
+    seconds: int = Field(300, ge=POINTS, le=HISTORY_SECONDS)
+
+
+@routes.get("/api/status")
+async def status(request: web.Request) -> web.Response:
+    monitor = request.app[MONITOR]
+    about = {
+        "namespace": monitor.bus.settings.namespace,
+        "sagas": monitor.sagas,
+        "now": monitor.bus.connection.log.now(),
+    }
+    try:
+        feed = monitor.feed
+    except Unavailable as error:
+        return web.json_response(about | {"live": False, "current_at": None, "note": str(error), "stuck": {}})
+    stuck = {saga: progress.counts["stuck"] for saga, progress in feed.progress.items()}
+    note = "" if feed.live else "The monitor is catching up, or cannot reach Kafka. Its figures may be old."
+    current = {"live": feed.live, "current_at": feed.current_at or None, "note": note}
+    return web.json_response(about | current | {"stuck": stuck})
+
+
+@routes.get("/api/sagas")
+async def sagas(request: web.Request) -> web.Response:
+    monitor, seconds = request.app[MONITOR], query(request, Window).seconds
+    now = monitor.bus.connection.log.now()
+    return web.json_response({"sagas": [_about(monitor.feed, saga, now, seconds) for saga in monitor.sagas]})
+
+
+@routes.get("/api/sagas/{saga}")
+async def saga(request: web.Request) -> web.Response:
+    monitor, name, seconds = request.app[MONITOR], saga_named(request), query(request, Window).seconds
+    return web.json_response(_about(monitor.feed, name, monitor.bus.connection.log.now(), seconds))
+
+
+@routes.get("/healthz")
+async def healthz(_: web.Request) -> web.Response:
+    return web.Response(text="ok\n")
+
+
+@routes.get("/readyz")
+async def readyz(request: web.Request) -> web.Response:
+    # Once it has caught up it stays ready: when Kafka is in trouble, people need the dashboard to say so.
+    if not request.app[MONITOR].feed.current_at:
+        raise Unavailable("The monitor is catching up.")
+    return web.Response(text="ok\n")
+
+
+@routes.get("/metrics")
+async def metrics(request: web.Request) -> web.Response:
+    monitor, registry = request.app[MONITOR], CollectorRegistry()
+    behind = Gauge("sagabus_monitor_behind_seconds", "The age of the monitor's table.", registry=registry)
+    behind.set((monitor.bus.connection.log.now() - monitor.current_at) / 1000)
+    return web.Response(body=generate_latest(registry), headers={"Content-Type": CONTENT_TYPE_PLAIN_0_0_4})
+
+
+def _about(feed: Feed, saga: str, now: int, seconds: int) -> dict[str, Any]:
+    progress = feed.progress[saga]
+    return {
+        "name": saga,
+        "counts": progress.counts,
+        "graphs": graphs(feed.metas[saga]),
+        "at_step": [
+            {"line": line, "step": step, "status": status, "runs": runs}
+            for (line, step, status), runs in progress.at_step.items()
+            if runs
+        ],
+        "throughput": progress.throughput.series(now, seconds),
+        "latest": {
+            name: [run.model_dump() for run in progress.latest(name, _LATEST)] for name in ("stuck", "overdue", "ended")
+        },
+    }

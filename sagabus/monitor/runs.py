@@ -1,0 +1,125 @@
+"""The routes that ask a tracker, or write to it."""
+
+import contextlib
+import dataclasses
+from typing import Any
+
+from aiohttp import web
+from pydantic import BaseModel, Field
+
+from sagabus.client import Run
+from sagabus.client.bulk import repair_all
+from sagabus.errors import BadInput, NotFound, Refused
+from sagabus.monitor import inputs
+from sagabus.monitor.graphs import graphs
+from sagabus.monitor.inputs import MONITOR, Strict
+from sagabus.wire.builtin import Payload
+from sagabus.wire.requests import ListRuns, Repair, RunStatus
+from sagabus.wire.routing import KEY_LIMIT
+
+routes = web.RouteTableDef()
+
+_RUN = "/api/runs/{saga}/{id:[^/]+}"
+# A query and a start travel in different topics, so the status of an older run can come before the start's refusal.
+_CONFLICT_SECONDS = 1.0
+
+
+class Search(ListRuns):
+    saga: str
+    step: str | None = Field(None, max_length=KEY_LIMIT)
+    version: str | None = Field(None, max_length=KEY_LIMIT)
+    prefix: str = Field("", max_length=KEY_LIMIT)
+    after: str = Field("", max_length=KEY_LIMIT)
+    started_before: int | None = Field(None, ge=0, lt=2**53)
+
+
+class Asked(Repair, Strict):
+    """A misspelt `step` must not resolve another."""
+
+    item: int | None = Field(None, ge=0, lt=2**31)
+
+
+class Bulk(Strict):
+    ids: list[str] = Field(min_length=1, max_length=1000)
+    repair: Asked
+
+
+@routes.get("/api/runs")
+async def search(request: web.Request) -> web.Response:
+    filters = inputs.query(request, Search).model_dump()
+    saga = inputs.saga_named(request, filters.pop("saga"))
+    return _reply(await request.app[MONITOR].bus.page(saga, **filters))
+
+
+@routes.get("/api/counts/{saga}")
+async def counts(request: web.Request) -> web.Response:
+    return web.json_response(await request.app[MONITOR].bus.counts(inputs.saga_named(request)))
+
+
+@routes.get(_RUN)
+async def show(request: web.Request) -> web.Response:
+    return _reply(await inputs.run_named(request).status())
+
+
+@routes.post(_RUN)
+async def start(request: web.Request) -> web.Response:
+    named, bus = inputs.run_named(request), request.app[MONITOR].bus
+    payload = Payload(type=_newest_first(request, named.saga)[0]["start"], text=await inputs.text(request))
+    if payload.type.partition(".")[0] != named.saga:
+        raise Refused(f'Saga "{named.saga}" starts when another service publishes {payload.type}, and only then.')
+    sent = bus.connection.log.now()
+    return _reply(await _accepted(await bus.start(payload, named.process_id), sent), 202)
+
+
+@routes.post(_RUN + "/signal/{type}")
+async def signal(request: web.Request) -> web.Response:
+    run, type_name = inputs.run_named(request), request.match_info["type"]
+    known = {name for graph in _newest_first(request, run.saga) for step in graph["steps"] for name in step["awaits"]}
+    if type_name not in known:
+        takes = ", ".join(sorted(known)) or "none"
+        raise BadInput(f'Saga "{run.saga}" waits for no event of type {type_name[:100]!r}. It takes: {takes}.')
+    event, key = Payload(type=type_name, text=await inputs.text(request)), request.headers.get("Idempotency-Key")
+    await request.app[MONITOR].bus.signal(run.saga, run.process_id, event, idempotency_key=key)
+    return web.json_response({}, status=202)
+
+
+@routes.post(_RUN + "/repair")
+async def repair(request: web.Request) -> web.Response:
+    return _reply(await inputs.run_named(request).repair(_signed(await inputs.body(request, Asked), request)))
+
+
+@routes.post("/api/repairs/{saga}")
+async def repair_many(request: web.Request) -> web.Response:
+    saga, bulk = inputs.saga_named(request), await inputs.body(request, Bulk)
+    report = await repair_all(request.app[MONITOR].bus, saga, bulk.ids, _signed(bulk.repair, request))
+    return web.json_response(dataclasses.asdict(report))
+
+
+async def _accepted(run: Run, sent: int) -> RunStatus:
+    """Raises the tracker's refusal of the start, if there is one."""
+    try:
+        status = await run.status()
+    except NotFound:
+        await _raise_refusal(run, _CONFLICT_SECONDS)
+        raise
+    await _raise_refusal(run, _CONFLICT_SECONDS if status.started < sent else 0)
+    return status
+
+
+async def _raise_refusal(run: Run, seconds: float) -> None:
+    with contextlib.suppress(TimeoutError):
+        await run.result(seconds)
+
+
+def _newest_first(request: web.Request, saga: str) -> list[dict[str, Any]]:
+    if found := graphs(request.app[MONITOR].feed.metas[saga]):
+        return found
+    raise Refused(f'Saga "{saga}" has not been deployed in this namespace. Start it with `sagabus run`.')
+
+
+def _signed(asked: Asked, request: web.Request) -> Repair:
+    return Repair(**{**dict(asked), "who": asked.who or f"monitor, for {request.remote}"})
+
+
+def _reply(model: BaseModel, status: int = 200) -> web.Response:
+    return web.json_response(text=model.model_dump_json(), status=status)

@@ -1,0 +1,56 @@
+"""The HTTP server: the dashboard's files, the API, and the monitor behind them."""
+
+import contextlib
+from collections.abc import AsyncIterator
+from importlib import resources
+
+from aiohttp import web
+from aiohttp.typedefs import Handler
+
+from sagabus.errors import Refused
+from sagabus.monitor import guard, letters, overview, runs, streams
+from sagabus.monitor.inputs import MONITOR
+from sagabus.monitor.monitor import Monitor
+
+BODY_LIMIT = 1024 * 1024
+
+_CONTENT_TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
+
+
+@contextlib.asynccontextmanager
+async def serving(monitor: Monitor, host: str, port: int, token: str) -> AsyncIterator[int]:
+    """Yields the port."""
+    app = web.Application(
+        middlewares=[guard.explain, guard.guard(token, guard.is_loopback(host))], client_max_size=BODY_LIMIT
+    )
+    app[MONITOR], app[streams.OPEN] = monitor, set()
+    app.add_routes([*_files(), *overview.routes, *runs.routes, *letters.routes, *streams.routes])
+    app.on_response_prepare.append(guard.add_headers)
+    app.on_shutdown.append(streams.close_all)
+    # No body is inflated: that would happen before the token is checked.
+    runner = web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=5, auto_decompress=False)
+    await runner.setup()
+    try:
+        try:
+            await web.TCPSite(runner, host, port).start()
+        except OSError as error:
+            raise Refused(f"The monitor cannot listen on {host}:{port}: {error}. Give another --port.") from None
+        yield runner.addresses[0][1]
+    finally:
+        await runner.cleanup()
+
+
+def _files() -> list[web.RouteDef]:
+    """A route for each, so that no path from a request ever reaches the file system."""
+    return [
+        web.get("/" if file.name == "index.html" else f"/static/{file.name}", _file(file.read_bytes(), content_type))
+        for file in (resources.files(__package__) / "static").iterdir()
+        if (content_type := _CONTENT_TYPES.get(file.name.rpartition(".")[2]))
+    ]
+
+
+def _file(body: bytes, content_type: str) -> Handler:
+    async def send(_: web.Request) -> web.Response:
+        return web.Response(body=body, content_type=content_type, charset="utf-8")
+
+    return send

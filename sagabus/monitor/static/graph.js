@@ -1,0 +1,67 @@
+// A saga's graph, left to right.
+import { h, svg } from "./dom.js";
+
+const [WIDTH, HEIGHT, GAP_X, GAP_Y, ORIGIN, PAD] = [204, 96, 60, 22, 34, 6];
+const KINDS = { command: "sends", local: "local", wait: "waits", sleep: "sleeps", reaction: "reacts", nothing: "undo only" };
+
+// `about(step)` gives its `marks`, as pairs of tone and text with the gravest first, and perhaps an `href`.
+export function graph({ start, steps }, about) {
+  const { places, width, height } = layout(steps);
+  const origin = { x: ORIGIN - WIDTH, y: (height - HEIGHT) / 2 };
+  const edges = steps.flatMap((step) => step.kind === "reaction" ? [] :
+    step.edges.map(({ from, outcome }) => edge(places.get(from) ?? origin, places.get(step.name), outcome)));
+  return h("div", { class: "body scroll" },
+    svg("svg", { class: "graph", width, height, role: "group", "aria-label": "The saga's steps" },
+      edges,
+      svg("circle", { class: "origin", cx: ORIGIN - 8, cy: height / 2, r: 6 }, svg("title", {}, start)),
+      svg("text", { class: "note", x: ORIGIN - 8, y: height / 2 + 22, "text-anchor": "middle" }, "start"),
+      steps.map((step) => node(step, places.get(step.name), about(step)))));
+}
+
+// Steps come in an order that their edges allow. Reactions follow no step, and get the last column.
+function layout(steps) {
+  const [depths, columns] = [new Map(), []];
+  const deepest = (names) => Math.max(-1, ...names.map((name) => depths.get(name) ?? -1));
+  for (const step of steps) {
+    const depth = 1 + deepest(step.kind === "reaction" ? [...depths.keys()] : step.edges.map((each) => each.from));
+    if (step.kind !== "reaction") depths.set(step.name, depth);
+    (columns[depth] ??= []).push(step.name);
+  }
+  const rows = Math.max(1, ...columns.map((column) => column.length));
+  const places = new Map(columns.flatMap((column, depth) => column.map((name, row) => [name, {
+    x: ORIGIN + GAP_X + depth * (WIDTH + GAP_X),
+    y: GAP_Y + (row + (rows - column.length) / 2) * (HEIGHT + GAP_Y),
+  }])));
+  return { places, width: ORIGIN + columns.length * (WIDTH + GAP_X) + PAD, height: rows * (HEIGHT + GAP_Y) + GAP_Y };
+}
+
+function edge(from, to, outcome) {
+  const [x1, y1, x2, y2] = [from.x + WIDTH, from.y + HEIGHT / 2, to.x - 7, to.y + HEIGHT / 2];
+  const bend = (xa, ya, xb, yb) => `C${(xa + xb) / 2},${ya} ${(xa + xb) / 2},${yb} ${xb},${yb}`;
+  // One that skips a column goes over the top, where no step can hide it.
+  const [lane, out, back] = [GAP_Y / 3, x1 + GAP_X, to.x - GAP_X];
+  const route = out < to.x ? `${bend(x1, y1, out, lane)}H${back}${bend(back, lane, x2, y2)}` : bend(x1, y1, x2, y2);
+  return [
+    svg("path", { class: `edge ${outcome}`, d: `M${x1},${y1}${route}` }, svg("title", {}, outcome)),
+    svg("path", { class: "tip", d: `M${x2},${y2 - 4}l7,4l-7,4z` }),
+  ];
+}
+
+function node(step, { x, y }, { marks, href }) {
+  const types = (step.sends.length ? step.sends : step.awaits).join(", ");
+  const undo = step.compensations.length ? `undo ${step.compensations.join(", ")}` : "";
+  const note = [step.after.startsWith("any_of") && "any", step.fan_out && "each", step.pivot ? "pivot" : KINDS[step.kind]].filter(Boolean).join(" · ");
+  const text = (kind, top, content) => svg("text", { class: kind, x: 12, y: top }, content);
+  const crowded = marks.map(([, said]) => said).join("  ").length > 30;
+  return svg(href ? "a" : "g", { href, class: `node ${marks[0][0]}`, transform: `translate(${x},${y})`, "data-step": step.name },
+    svg("title", {}, [step.name, `after ${step.after}`, types, undo, ...marks.map(([, said]) => said)].filter(Boolean).join("\n")),
+    svg("rect", { class: "box", width: WIDTH, height: HEIGHT, rx: 9 }),
+    text("name", 23, cut(step.name, 22 - Math.ceil(note.length * 0.7))),
+    svg("text", { class: "note", x: WIDTH - 12, y: 22, "text-anchor": "end" }, note),
+    text("detail", 42, cut(types, 27)),
+    text("detail", 57, cut(undo, 27)),
+    text("marks", 82, marks.map(([tone, said], index) =>
+      svg("tspan", { class: `mark ${tone}`, dx: index && 9 }, crowded && index ? said.split(" ")[0] : said))));
+}
+
+const cut = (text, length) => (text.length > length ? `${text.slice(0, length - 1)}…` : text);
