@@ -1,0 +1,101 @@
+"""Transactions on a plain or an async engine behind one face, so that each statement is written once."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator, Awaitable, Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, Concatenate, NoReturn, ParamSpec, TypeVar
+
+from sqlalchemy import Connection, Engine, QueuePool, func, select
+from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine
+from sqlalchemy.util import greenlet_spawn
+
+from sagabus.errors import DefinitionError
+from sagabus.sql.tables import metadata
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+_CREATION_LOCK = int.from_bytes(b"sagabus")
+_WITHOUT_A_POOL = 5
+
+
+class Transaction:
+    def __init__(self, connection: Connection, elsewhere: Callable[[Callable[[], Any]], Awaitable[Any]]) -> None:
+        self.connection, self._elsewhere = connection, elsewhere
+        self._begun = connection.begin()
+
+    async def run(self, function: Callable[Concatenate[Connection, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
+        result: T = await self._elsewhere(lambda: function(self.connection, *args, **kwargs))
+        return result
+
+    async def commit(self) -> None:
+        if not self._begun.is_active:
+            raise DefinitionError(
+                "The handler rolled back and then succeeded. Return a failure, or use `begin_nested`."
+            )
+        await self._elsewhere(self._begun.commit)
+
+    async def begin_again(self) -> None:
+        await self._elsewhere(self.connection.rollback)
+        self._begun = self.connection.begin()
+
+
+class Database:
+    def __init__(self, engine: Engine | AsyncEngine) -> None:
+        if not isinstance(engine, Engine | AsyncEngine):
+            raise DefinitionError("Give an engine, from `create_engine` or `create_async_engine`.")
+        if engine.dialect.name not in ("postgresql", "sqlite"):
+            raise DefinitionError(f"sagabus.sql works on PostgreSQL and SQLite, not on {engine.dialect.name}.")
+        self.is_async, self.dialect = isinstance(engine, AsyncEngine), engine.dialect.name
+        self.engine = engine
+        self._engine = engine.sync_engine if isinstance(engine, AsyncEngine) else engine
+        self._prepared = False
+
+    @property
+    def width(self) -> int:
+        """How many transactions can be open without one waiting for the pool, or for SQLite's only lock."""
+        if self.dialect == "sqlite":
+            return 1
+        return (self._engine.pool.size() if isinstance(self._engine.pool, QueuePool) else 0) or _WITHOUT_A_POOL
+
+    @contextlib.asynccontextmanager
+    async def transaction(self) -> AsyncIterator[Transaction]:
+        """It is rolled back unless it is committed. The first creates the tables that are missing."""
+        with self._place() as elsewhere:
+            connection = await elsewhere(self._engine.connect)
+            try:
+                if not self._prepared:
+                    await elsewhere(lambda: self._prepare(connection))
+                connection.commit = _refuse_commit
+                yield Transaction(connection, elsewhere)
+            finally:
+                await elsewhere(connection.close)
+
+    def for_handler(self, connection: Connection) -> Connection | AsyncConnection:
+        return AsyncConnection(self.engine, connection) if isinstance(self.engine, AsyncEngine) else connection
+
+    @contextlib.contextmanager
+    def _place(self) -> Any:
+        """A thread for each transaction: in a shared pool, those waiting for a lock could starve its holder."""
+        if self.is_async:
+            yield greenlet_spawn
+            return
+        thread, loop = ThreadPoolExecutor(1, "sagabus-sql"), asyncio.get_running_loop()
+        try:
+            yield lambda work: asyncio.shield(loop.run_in_executor(thread, work))
+        finally:
+            thread.shutdown(wait=False)
+
+    def _prepare(self, connection: Connection) -> None:
+        with connection.begin():
+            if self.dialect == "postgresql":
+                if connection.dialect.detect_autocommit_setting(connection.connection):
+                    raise DefinitionError("The engine is in AUTOCOMMIT, so nothing could be rolled back. Give another.")
+                connection.execute(select(func.pg_advisory_xact_lock(_CREATION_LOCK)))
+            metadata.create_all(connection)
+        self._prepared = True
+
+
+def _refuse_commit() -> NoReturn:
+    raise DefinitionError("A handler must not commit the inbox's connection. It commits with the answer: just return.")

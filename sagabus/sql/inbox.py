@@ -1,0 +1,133 @@
+"""Running a handler in a transaction that also records what came of it.
+
+Kafka can fence a stalled owner's answers but not its writes, so the database's row is what decides.
+"""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator
+from typing import Any
+
+from sqlalchemy import Connection, Engine
+from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine, AsyncSession
+from sqlalchemy.orm import Session
+
+from sagabus.errors import Refused
+from sagabus.participant.call import Call
+from sagabus.participant.context import Original
+from sagabus.participant.inbox import Inbox
+from sagabus.participant.jobs import Recorded
+from sagabus.plan.signatures import Problem, Wanted
+from sagabus.sql.database import Database, Transaction
+from sagabus.sql.results import SWEPT_AT_ONCE, Result, Row, Rows, sweep, written
+from sagabus.wire.builtin import Payload
+from sagabus.wire.codec import decode
+
+_ASYNC, _PLAIN = {AsyncConnection, AsyncSession}, {Connection, Session}
+_SWEEP_EVERY = 60_000
+
+
+class SqlInbox(Inbox):
+    """`Participant("bank", inbox=SqlInbox(engine))`. As many handlers run at once as the engine's pool is large.
+
+    On an async engine `async def` handlers ask for an `AsyncConnection` or an `AsyncSession`. On a plain one `def`
+    handlers ask for a `Connection` or a `Session`.
+    """
+
+    def __init__(self, engine: Engine | AsyncEngine) -> None:
+        self._database = Database(engine)
+        self._next_sweep = 0
+
+    def provides(self, wanted: Wanted) -> bool:
+        ours, others = (_ASYNC, _PLAIN) if self._database.is_async else (_PLAIN, _ASYNC)
+        if any(cls in wanted.types for cls in others):
+            names = " or ".join(sorted(cls.__name__ for cls in ours))
+            raise Problem(f"asks for {wanted}, which its inbox's engine cannot give. Ask for {names}.")
+        return any(cls in wanted.types for cls in ours)
+
+    @contextlib.asynccontextmanager
+    async def running(self, participant: str, retention: int) -> AsyncIterator[None]:
+        # It does not connect yet: a database that is down at start-up is waited for, as at any other time.
+        self._turns = asyncio.Semaphore(self._database.width)
+        yield
+
+    async def run(self, call: Call) -> None:
+        async with self._turns:
+            now = call.batch.now()
+            if now >= self._next_sweep:
+                await self._sweep(now)
+            if 0 < call.job.expires <= now:
+                raise TimeoutError("It expired while it waited for a connection to the database.")
+            async with self._database.transaction() as transaction:
+                await _Attempt(self._database, transaction, call).run()
+
+    async def _sweep(self, now: int) -> None:
+        self._next_sweep = now + _SWEEP_EVERY
+        async with self._database.transaction() as transaction:
+            if await transaction.run(sweep, now) == SWEPT_AT_ONCE:
+                self._next_sweep = now
+            await transaction.commit()
+
+
+class _Attempt:
+    def __init__(self, database: Database, transaction: Transaction, call: Call) -> None:
+        self._database, self._transaction, self._call, self._rows = database, transaction, call, Rows(call)
+        self._state: str | None = None
+
+    async def run(self) -> None:
+        call, transaction = self._call, self._transaction
+        row, original = await transaction.run(self._hold)
+        if row.result is None:
+            self._prepare(original)
+            await self._handle()
+            if call.verdict == "success":
+                await transaction.run(self._record)
+            else:
+                # Between the two transactions another owner may record its own result, and then that one stands.
+                await transaction.begin_again()
+                row, _ = await transaction.run(self._hold, written(call))
+        await transaction.commit()
+        if row.result is not None:
+            call.verdict, call.answer_type, call.answer_text, call.outgoing = Result.read(row.result)
+        # Kafka's copy of the state follows the database's, which may be ahead of it.
+        call.new_state = self._state
+
+    def _hold(self, connection: Connection, result: str | None = None) -> tuple[Row, Row | None]:
+        """Always in this order, so that two owners cannot deadlock."""
+        job, rows = self._call.job, self._rows
+        if self._call.service.state:
+            self._state = rows.state(connection)
+        original = rows.merge(connection, job.undoes, undone=True) if job.undoes else None
+        row = rows.merge(connection, job.id, result)
+        if row.undone:
+            raise Refused("It has already been compensated.")
+        return row, original
+
+    def _record(self, connection: Connection) -> None:
+        self._rows.merge(connection, self._call.job.id, written(self._call))
+        if self._call.new_state not in (None, self._state):
+            self._state = self._rows.state(connection, self._call.new_state)
+
+    def _prepare(self, original: Row | None) -> None:
+        call, job = self._call, self._call.job
+        if self._state and call.service.state:
+            call.replace_state(decode(call.service.state, self._state.encode()))
+        if original and original.result and (result := Result.read(original.result)).verdict == "success":
+            call.original = Original(job.undoes, Payload(type=result.type, text=result.text))
+            if (Recorded.load(call.batch.table, job.key, job.undoes) or Recorded()).verdict != "success":
+                call.outgoing += result.outgoing  # they committed here, and never reached Kafka
+
+    async def _handle(self) -> None:
+        call, handler, connection = self._call, self._call.job.handler, self._transaction.connection
+        given: Any = self._database.for_handler(connection)
+        resources = dict.fromkeys(handler.inbox_params, given) | handler.resources
+        names = [name for name, each in handler.inbox_params.items() if {Session, AsyncSession} & set(each.types)]
+        if not names:
+            return await call.run(resources)
+        # Joined in this mode, a session's `commit` only flushes.
+        kind = AsyncSession if self._database.is_async else Session
+        session = kind(given, join_transaction_mode="rollback_only", expire_on_commit=False)
+        plain = session.sync_session if isinstance(session, AsyncSession) else session
+        await call.run(resources | dict.fromkeys(names, session))
+        if call.verdict == "success":
+            await self._transaction.run(lambda _: plain.commit())

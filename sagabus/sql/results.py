@@ -1,0 +1,84 @@
+"""The inbox's rows: what came of each transaction, and each key's state."""
+
+from typing import TYPE_CHECKING, NamedTuple
+
+import orjson
+from sqlalchemy import Connection, delete, select, text, tuple_
+
+from sagabus.participant.jobs import Verdict
+from sagabus.sql.tables import FORMAT, check_format, inbox, states
+from sagabus.wire.envelope import Envelope
+
+if TYPE_CHECKING:
+    from sagabus.participant.call import Call, Outgoing
+
+SWEPT_AT_ONCE = 1000
+
+# Both databases read these alike. An upsert waits for any open transaction on its row, and then holds it.
+_MERGE = text("""
+    INSERT INTO sagabus_inbox (participant, key, transaction_id, format, result, undone, expires)
+    VALUES (:participant, :key, :id, :format, :result, :undone, :expires)
+    ON CONFLICT (participant, key, transaction_id) DO UPDATE SET
+        result = coalesce(sagabus_inbox.result, excluded.result),
+        undone = sagabus_inbox.undone OR excluded.undone,
+        expires = excluded.expires
+    RETURNING format, result, undone
+""")
+_HOLD_STATE = text("""
+    INSERT INTO sagabus_state (participant, key, format, state) VALUES (:participant, :key, :format, :state)
+    ON CONFLICT (participant, key) DO UPDATE SET state = coalesce(excluded.state, sagabus_state.state)
+    RETURNING format, state
+""")
+
+
+class Result(NamedTuple):
+    verdict: Verdict
+    type: str
+    text: str
+    outgoing: list["Outgoing"]
+
+    @classmethod
+    def read(cls, stored: str) -> "Result":
+        verdict, type_name, answer, rows = orjson.loads(stored)
+        sent = map(Envelope.from_row, rows)
+        outgoing = [(each.topic, each.key or b"", each.value or b"", list(each.headers.items())) for each in sent]
+        return cls(verdict, type_name, answer, outgoing)
+
+
+def written(call: "Call") -> str:
+    rows = [Envelope(topic, 0, 0, 0, key, value, dict(made)).to_row() for topic, key, value, made in call.outgoing]
+    return orjson.dumps([call.verdict, call.answer_type, call.answer_text, rows]).decode()
+
+
+class Row(NamedTuple):
+    result: str | None
+    undone: bool
+
+
+class Rows:
+    """Those of one call's key."""
+
+    def __init__(self, call: "Call") -> None:
+        batch = call.batch
+        self._names = {"participant": f"{batch.topics.namespace}.{batch.service}", "key": call.job.key}
+        self._expires = call.service.keep_until(call.job, batch.now())
+
+    def merge(self, connection: Connection, id: str, result: str | None = None, undone: bool = False) -> Row:
+        """Lock the row, and give what it holds now: the first result stays, and so does the mark."""
+        given = {"id": id, "format": FORMAT, "result": result, "undone": undone, "expires": self._expires}
+        format, result, undone = connection.execute(_MERGE, self._names | given).one()
+        check_format(inbox, format)
+        return Row(result, bool(undone))
+
+    def state(self, connection: Connection, new: str | None = None) -> str | None:
+        """Lock the key, and give its state."""
+        format, state = connection.execute(_HOLD_STATE, self._names | {"format": FORMAT, "state": new}).one()
+        check_format(states, format)
+        return str(state) if state else None
+
+
+def sweep(connection: Connection, now: int) -> int:
+    """Delete some expired rows, and say how many."""
+    expired = select(*inbox.primary_key).where(inbox.c.expires < now).limit(SWEPT_AT_ONCE)
+    chosen = tuple_(*inbox.primary_key).in_(expired.with_for_update(skip_locked=True))
+    return connection.execute(delete(inbox).where(chosen)).rowcount
