@@ -1,0 +1,83 @@
+"""Sources and sinks: checked when they are declared, and called so that any fault is one message's."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, get_args
+
+from sagabus.bridge.records import Mapped, Record
+from sagabus.errors import BadInput
+from sagabus.plan.signatures import Problem, Wanted, is_async, name_of, signature
+from sagabus.wire.builtin import Done, describe
+from sagabus.wire.messages import BUILT_IN, Command, Message, is_message, spec_of
+
+
+@dataclass(frozen=True)
+class Source:
+    function: Callable[[Record], Any]
+    gives: tuple[type[Message], ...]
+    from_start: bool
+
+    def map(self, record: Record) -> list[Mapped[Message]]:
+        returned = _call(self.function, record)
+        found = returned if isinstance(returned, list) else [] if returned is None else [returned]
+        if not all(isinstance(each, Mapped) and type(each.message) in self.gives for each in found):
+            raise BadInput(f"{name_of(self.function)} returned something that its annotation does not declare.")
+        return found
+
+
+@dataclass(frozen=True)
+class Sink:
+    function: Callable[[Any], Any]
+    topic: str
+    takes: type[Message]
+    reference: str | None
+    answers: list[str]
+    """The types of the replies that answer it. With none, it is done once it is written."""
+
+    def map(self, command: Message) -> Record:
+        if not isinstance(record := _call(self.function, command), Record):
+            raise BadInput(f"{name_of(self.function)} returned a {type(record).__name__}, not a Record.")
+        return record
+
+
+def read_source(function: Callable[..., Any], from_start: bool) -> Source:
+    _only_parameter(function)
+    gives = tuple(_messages_in(signature(function).return_annotation))
+    if not gives or any(spec_of(cls).service == BUILT_IN for cls in gives):
+        raise Problem("must declare which of your messages it returns, such as `-> Mapped[OrderPlaced] | None`.")
+    return Source(function, gives, from_start)
+
+
+def read_sinks(function: Callable[..., Any], bridge: str, topic: str, reference: str | None) -> Iterator[Sink]:
+    for cls in Wanted.of(_only_parameter(function)).types:
+        if not is_message(cls, Command):
+            raise Problem("must take a Command class, or a union of them.")
+        if (spec := spec_of(cls)).service != bridge:
+            raise Problem(f'takes "{spec.type}", which goes to "{spec.service}". Begin that type with "{bridge}.".')
+        if reference is not None and reference not in cls.model_fields:
+            raise Problem(f'has `reference="{reference}"`, which is not a field of {cls.__name__}. Name one.')
+        answers = [spec_of(answer) for answer in spec.answers if answer is not Done]
+        if answers and all(answer.is_failure for answer in answers):
+            raise Problem(f"takes {cls.__name__}, which can only fail. Declare the reply that means success too.")
+        yield Sink(function, topic, cls, reference or spec.key, [answer.type for answer in answers])
+
+
+def _only_parameter(function: Callable[..., Any]) -> Any:
+    parameters = list(signature(function).parameters.values())
+    if is_async(function) or len(parameters) != 1:
+        raise Problem("must be a plain `def` with one parameter. Put any I/O in a participant.")
+    return parameters[0].annotation
+
+
+def _messages_in(annotation: Any) -> Iterator[type[Message]]:
+    if is_message(annotation):
+        yield annotation
+    for part in get_args(annotation):
+        yield from _messages_in(part)
+
+
+def _call(function: Callable[[Any], Any], argument: Any) -> Any:
+    try:
+        return function(argument)
+    except Exception as error:
+        raise BadInput(f"{name_of(function)} raised {describe(error)}") from None

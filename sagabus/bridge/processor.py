@@ -1,0 +1,95 @@
+"""Mapping a partition's records. A command and its reply meet in the partition of their reference."""
+
+from collections.abc import Mapping
+
+from sagabus.bridge.mappings import Sink, Source
+from sagabus.bridge.records import Mapped, Record
+from sagabus.bridge.transactions import Asked, Transactions
+from sagabus.errors import BadInput
+from sagabus.wire import headers as h
+from sagabus.wire.codec import decode, encode
+from sagabus.wire.envelope import Envelope
+from sagabus.wire.messages import Message, spec_of
+from sagabus.wire.routing import check_key, digest, home_of, key_from, routing_key
+from sagabus.worker.batch import Batch
+from sagabus.worker.service import Processor
+
+
+class BridgeProcessor(Processor):
+    def __init__(
+        self,
+        batch: Batch,
+        sources: Mapping[str, Source],
+        sinks: Mapping[str, Sink],
+        retention: int,
+        beginnings: Mapping[str, Mapping[int, int]],
+    ) -> None:
+        self._batch, self._sources, self._sinks, self._beginnings = batch, sources, sinks, beginnings
+        self._transactions = Transactions(batch, retention)
+        self._answers = {answer for sink in sinks.values() for answer in sink.answers}
+        # A bridge does not read this topic, so as an origin it tells a mapped record from a raw one.
+        self._mapped = batch.topics.name(batch.service, "events")
+
+    def receive(self, envelope: Envelope) -> None:
+        if source := self._sources.get(envelope.topic):
+            if envelope.offset >= self._beginnings.get(envelope.topic, {}).get(envelope.partition, 0):
+                self._from_source(envelope, source)
+        elif envelope.topic == self._mapped:
+            self._reply(envelope)
+        elif sink := self._sinks.get(envelope.type):
+            self._to_sink(envelope, sink)
+        else:
+            envelope.payload()
+            known = ", ".join(sorted(self._sinks)) or "none"
+            raise BadInput(f'"{self._batch.service}" has no sink for {envelope.type[:200]!r}. Its commands: {known}.')
+
+    def wake(self, key: bytes, until: int) -> None:
+        # A row that was put again in this batch has a later time.
+        if key not in self._batch.table.changed:
+            self._batch.table.delete(key)
+
+    def _from_source(self, envelope: Envelope, source: Source) -> None:
+        found = source.map(Record(envelope.value, envelope.key, envelope.headers))
+        # All are checked before any is sent.
+        made = [(each.message, self._envelope(envelope, each, index)) for index, each in enumerate(found)]
+        for message, mapped in made:
+            if mapped.type in self._answers:
+                self._reply(mapped)
+            else:
+                self._publish(self._batch.topics.name(*home_of(spec_of(type(message)), "")), mapped)
+
+    def _envelope(self, read: Envelope, mapped: Mapped[Message], index: int) -> Envelope:
+        spec, process_id = spec_of(type(mapped.message)), check_key(mapped.process_id)
+        if mapped.idempotency_key is None:
+            id = digest(self._batch.service, read.origin(), str(index))
+        else:
+            id = digest(
+                self._batch.service, spec.type, process_id, check_key(mapped.idempotency_key, "The idempotency key")
+            )
+        headers = h.cloud_event(self._batch.source, id, spec.type, process_id, id)
+        headers += h.encoded(h.propagated(read.headers, ()))
+        key, value = routing_key(mapped.message, spec, process_id).encode(), encode(mapped.message)
+        return Envelope(self._mapped, read.partition, read.offset, read.timestamp, key, value, dict(headers))
+
+    def _reply(self, envelope: Envelope) -> None:
+        reference = envelope.routing_key()
+        if self._batch.admit(envelope, reference) and not self._transactions.answer(reference, envelope):
+            # Nobody here asked for it, so it is an event like any other.
+            self._publish(self._batch.topics.name(envelope.type.partition(".")[0], "events"), envelope)
+
+    def _publish(self, topic: str, envelope: Envelope) -> None:
+        self._batch.send(topic, envelope.routing_key().encode(), envelope.payload(), list(envelope.headers.items()))
+
+    def _to_sink(self, envelope: Envelope, sink: Sink) -> None:
+        batch, asked = self._batch, Asked.of(envelope, self._batch, sink.answers)
+        try:
+            command = decode(sink.takes, envelope.payload())
+            reference = key_from(command, sink.reference) if sink.reference else envelope.routing_key()
+            if batch.admit(envelope, reference) and self._transactions.may_write(reference, asked, envelope):
+                record = sink.map(command)
+                batch.send_foreign(sink.topic, record.key, record.value, list(record.headers.items()))
+                self._transactions.written(reference, asked)
+        except BadInput as error:
+            if asked.id.startswith(h.TRACKED):
+                self._transactions.refuse(asked, str(error))
+            raise

@@ -1,0 +1,112 @@
+"""The commands that a bridge has written: none is written twice, and a reply answers the oldest that it fits."""
+
+from typing import Any, NamedTuple, Self
+
+from sagabus.errors import BadInput
+from sagabus.participant.jobs import Recorded
+from sagabus.wire import headers as h
+from sagabus.wire.builtin import Errored, clip
+from sagabus.wire.codec import encode
+from sagabus.wire.envelope import Envelope
+from sagabus.wire.messages import BUILT_IN
+from sagabus.wire.requests import ReplyTo
+from sagabus.wire.routing import check_key, digest
+from sagabus.worker.batch import Batch
+from sagabus.worker.rows import expiry, row_key
+
+_OPEN = "w"
+# They share a row, which is written whole.
+MOST_OPEN = 100
+
+
+class Asked(NamedTuple):
+    id: str
+    process_id: str
+    attempt: int
+    sent: int
+    answers: list[str]
+    reply_to: Any
+    headers: dict[str, str]
+
+    @classmethod
+    def of(cls, envelope: Envelope, batch: Batch, answers: list[str]) -> Self:
+        id = envelope.text(h.TRANSACTION_ID) or f"{batch.service}:{digest(envelope.identity())}"
+        sent = max(envelope.number(h.SENT) or envelope.timestamp, envelope.number(h.NOT_BEFORE))
+        to, headers = batch.reply_to(envelope), h.propagated(envelope.headers, ())
+        names = check_key(id, "The TransactionId"), envelope.process_id()
+        return cls(*names, envelope.number(h.ATTEMPT) or 1, sent, answers, to and list(to), headers)
+
+
+class Transactions:
+    def __init__(self, batch: Batch, retention: int) -> None:
+        self._batch, self._table, self._retention = batch, batch.table, retention
+
+    def may_write(self, reference: str, asked: Asked, envelope: Envelope) -> bool:
+        """If not, whatever is owed to its sender has been sent. Raises `BadInput` for what must not be dropped."""
+        recorded, now = Recorded.load(self._table, reference, asked.id), self._batch.now()
+        if recorded and recorded.undone:
+            self.refuse(asked, "It has already been compensated.")
+        elif recorded and recorded.type:
+            self._send(asked, asked.id, recorded.type, recorded.text)
+        elif recorded:
+            self._keep_open(reference, [asked if each.id == asked.id else each for each in self._open(reference)])
+        elif 0 < envelope.number(h.EXPIRES) <= now:
+            self.refuse(asked, "It had expired before it could be written.")
+        elif asked.sent + self._retention < now:
+            raise BadInput("It was first sent longer ago than commands are remembered, so it may have been written.")
+        elif len(self._open(reference)) >= MOST_OPEN:
+            raise BadInput(f"{MOST_OPEN} commands with the reference {reference!r} await a reply, which is the limit.")
+        else:
+            if undoes := envelope.text(h.UNDOES):
+                Recorded(undone=True).save(self._table, reference, check_key(undoes), self._keep_until(asked))
+            return True
+        return False
+
+    def written(self, reference: str, asked: Asked) -> None:
+        if asked.answers:
+            Recorded().save(self._table, reference, asked.id, self._keep_until(asked))
+            self._keep_open(reference, [*self._open(reference), asked])
+        else:
+            self._close(reference, asked, "sagabus.done", "{}")
+
+    def answer(self, reference: str, reply: Envelope) -> bool:
+        """Whether the reply answers a command, or repeats one that did."""
+        if Recorded.load(self._table, reference, reply.identity()):
+            return True
+        waiting = self._open(reference)
+        if asked := next((each for each in waiting if reply.type in each.answers), None):
+            Recorded().save(self._table, reference, reply.identity(), self._keep_until(asked))
+            self._keep_open(reference, [each for each in waiting if each is not asked])
+            self._close(reference, asked, reply.type, reply.payload().decode())
+        return asked is not None
+
+    def refuse(self, asked: Asked, why: str) -> None:
+        text = encode(Errored(message=clip(why))).decode()
+        self._send(asked, f"{asked.id}:error:{asked.attempt}", "sagabus.error", text)
+
+    def _close(self, reference: str, asked: Asked, type_name: str, text: str) -> None:
+        Recorded(type=type_name, text=text).save(self._table, reference, asked.id, self._keep_until(asked))
+        self._send(asked, asked.id, type_name, text)
+
+    def _send(self, asked: Asked, id: str, type_name: str, text: str) -> None:
+        batch, service = self._batch, type_name.partition(".")[0]
+        headers = h.cloud_event(batch.source, id, type_name, asked.process_id, asked.id)
+        headers += [(h.ATTEMPT, b"%d" % asked.attempt), *h.encoded(asked.headers)]
+        topic = batch.topics.name(batch.service if service == BUILT_IN else service, "events")
+        batch.send(topic, asked.process_id.encode(), text.encode(), headers)
+        if asked.reply_to:
+            batch.reply(ReplyTo(*asked.reply_to), type_name, text.encode())
+
+    def _open(self, reference: str) -> list[Asked]:
+        waiting = [Asked(*row) for row in self._table.get(row_key(_OPEN, reference)) or ()]
+        return [each for each in waiting if each.sent + self._retention >= self._batch.now()]
+
+    def _keep_open(self, reference: str, waiting: list[Asked]) -> None:
+        key = row_key(_OPEN, reference)
+        if waiting:
+            self._table.put(key, list(map(list, waiting)), expiry(max(map(self._keep_until, waiting))))
+        else:
+            self._table.delete(key)
+
+    def _keep_until(self, asked: Asked) -> int:
+        return max(self._batch.now(), asked.sent) + self._retention
