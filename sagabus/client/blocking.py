@@ -113,7 +113,7 @@ class BlockingClient:
     def run(self, saga: str, process_id: str) -> BlockingRun:
         return BlockingRun(self, self._portal().client.run(saga, process_id))
 
-    def runs(self, saga: str, timeout: float = PATIENCE, **filters: Any) -> Iterator[RunSummary]:
+    def runs(self, /, saga: str, timeout: float = PATIENCE, **filters: Any) -> Iterator[RunSummary]:
         portal = self._portal()
         return _pulled(portal, portal.client.runs(saga, timeout, **filters))
 

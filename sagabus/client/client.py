@@ -93,25 +93,25 @@ class Client:
     async def status(self, saga: str, process_id: str, timeout: float = PATIENCE) -> RunStatus:
         return await self.run(saga, process_id).status(timeout)
 
-    async def cancel(self, saga: str, process_id: str, why: str = "", **options: Any) -> RunStatus:
+    async def cancel(self, /, saga: str, process_id: str, why: str = "", **options: Any) -> RunStatus:
         return await self.run(saga, process_id).cancel(why, **options)
 
-    async def pause(self, saga: str, process_id: str, why: str = "", **options: Any) -> RunStatus:
+    async def pause(self, /, saga: str, process_id: str, why: str = "", **options: Any) -> RunStatus:
         return await self.run(saga, process_id).pause(why, **options)
 
-    async def retry(self, saga: str, process_id: str, why: str = "", **options: Any) -> RunStatus:
+    async def retry(self, /, saga: str, process_id: str, why: str = "", **options: Any) -> RunStatus:
         return await self.run(saga, process_id).retry(why, **options)
 
     async def resolve(
-        self, saga: str, process_id: str, verdict: Any = "done", why: str = "", **options: Any
+        self, /, saga: str, process_id: str, verdict: Any = "done", why: str = "", **options: Any
     ) -> RunStatus:
         return await self.run(saga, process_id).resolve(verdict, why, **options)
 
-    async def page(self, saga: str, timeout: float = PATIENCE, **filters: Any) -> RunPage:
+    async def page(self, /, saga: str, timeout: float = PATIENCE, **filters: Any) -> RunPage:
         """One page of runs. The filters are the fields of `wire.requests.ListRuns`."""
         return await listing.page(self.connection, saga, checked(ListRuns, **filters), timeout)
 
-    async def runs(self, saga: str, timeout: float = PATIENCE, **filters: Any) -> AsyncIterator[RunSummary]:
+    async def runs(self, /, saga: str, timeout: float = PATIENCE, **filters: Any) -> AsyncIterator[RunSummary]:
         """Every run that passes the filters, in the order of ProcessIds."""
         after: str | None = filters.pop("after", "")
         while after is not None:

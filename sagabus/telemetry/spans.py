@@ -11,6 +11,7 @@ from opentelemetry.context import Context as TraceContext
 from opentelemetry.sdk.trace import Tracer, TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor, SpanExporter
 from opentelemetry.sdk.trace.id_generator import IdGenerator
+from opentelemetry.sdk.trace.sampling import Decision
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
 from sagabus.errors import BadInput
@@ -98,7 +99,10 @@ class Spans:
         parent = trace.get_current_span(context).get_span_context()
         # The sampler sees a root run only at its end, so its handlers ask what the decision is going to be.
         if parent.is_valid and _is_root_run(parent):
-            if not self._sampler.should_sample(TraceContext(), parent.trace_id, "run").decision.is_sampled():
+            if (
+                self._sampler.should_sample(TraceContext(), parent.trace_id, "run").decision
+                is not Decision.RECORD_AND_SAMPLE
+            ):
                 dropped = trace.SpanContext(parent.trace_id, parent.span_id, is_remote=True)
                 return trace.set_span_in_context(trace.NonRecordingSpan(dropped))
         return context
