@@ -2,7 +2,7 @@
 
 import pytest
 
-from sagabus import Command, Compensated, Event, RunInfo, Saga
+from sagabus import Command, Compensated, Event, Retry, RunInfo, Saga
 from tests.cases.kit import (
     HOUR,
     NO,
@@ -147,3 +147,43 @@ def test_child_says_that_a_command_starts_a_saga_elsewhere(sandbox):
     box.advance(5)
     types = [dict(headers)["ce_type"] for *_, headers in records(box, "distant.commands")]
     assert types == [b"distant.go", b"sagabus.cancel"]
+
+
+def test_a_grandchild_is_undone_in_order(play):
+    class Assemble(Command, type="middle.assemble"): ...
+
+    def assemble() -> Assemble:
+        return Assemble()
+
+    middle, top = Saga("middle", version="1.0.0", start=Assemble), job()
+    step(middle, "m")
+    middle.step(build)
+    top.step(assemble)
+    step(top, "b")
+    scene = play(top, middle, part(), b=(HOUR, NO))
+    assert (scene.end().status, scene.calls) == ("compensated", "m x y b undo_y undo_x undo_m")
+
+
+def test_a_parent_waits_for_a_child_whose_compensation_is_stuck(play):
+    scene = play(parent(), part(), b=NO, undo_y=[NO, OK])
+    assert (scene.after(299).overdue, scene.calls) == (True, "a x y b undo_y")
+    assert (scene.end().status, scene.standing) == ("compensated", "")
+
+
+def test_a_child_that_was_cancelled_before_it_started_leaves_nothing(play):
+    saga = parent(timeout=5)
+    scene = play(saga)
+    scene.box.advance(100)
+    scene.box.deploy(saga, part(), scene.desk.participant)
+    assert (scene.end().cause.kind, scene.standing) == ("timeout", "")
+
+
+def test_a_failed_child_can_be_retried_as_a_new_run(play):
+    scene = play(parent(retry=Retry.constant(1, on=[Denied])), part(), y=[NO, OK])
+    assert (scene.end().status, scene.calls) == ("completed", "a x y undo_x x y b")
+
+
+def test_cancelling_a_child_fails_its_parents_step(play):
+    scene = play(parent(), part(wait=True))
+    scene.box.wait(scene.box.client.cancel("part", scene.status.pending[0].transaction_id, "wrong part"))
+    assert (scene.end().cause.message, scene.standing) == ("Failed: Cancelled: wrong part", "")

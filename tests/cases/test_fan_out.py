@@ -5,6 +5,7 @@ import pytest
 from sagabus import Retry
 from tests.cases.kit import (
     ERR,
+    HOUR,
     NO,
     OK,
     Denied,
@@ -12,7 +13,9 @@ from tests.cases.kit import (
     Do,
     Go,
     Undo,
+    chain,
     job,
+    step,
 )
 
 
@@ -114,3 +117,22 @@ def test_a_list_over_the_limit_is_stuck_before_anything_is_sent(play):
     scene = play(saga)
     assert "100,001 commands, over the limit of 100,000" in scene.status.stuck
     assert scene.calls == ""
+
+
+def test_a_list_of_too_many_bytes_is_stuck_before_anything_is_sent(play):
+    def too_large() -> list[Do]:
+        return [Do(name="n", note="x" * 500_000)] * 135
+
+    saga = job()
+    saga.step(too_large)
+    scene = play(saga)
+    assert ("over 67,108,864 bytes" in scene.status.stuck, scene.calls) == (True, "")
+
+
+def test_go_ahead_passes_a_window_full_of_stuck_compensations(play):
+    saga = chain("a", go_ahead=True)
+    saga.step(each, compensate=undo_one)
+    step(saga, "z")
+    scene = play(saga, start=Go(number=200), z=NO, **{f"undo_n{number}": [NO, OK] for number in range(200)})
+    assert (scene.status.status, len(scene.times["undo_a"])) == ("stuck", 1)
+    assert (scene.after(HOUR).status, scene.standing) == ("compensated", "")

@@ -5,7 +5,9 @@ from uuid import UUID, uuid4
 import pytest
 from pydantic import Field
 
-from sagabus import Command, Conflict, Saga, Started
+from sagabus import App, Client, Command, Conflict, Saga, Settings, Started
+from sagabus.log.memory import MemoryCluster, MemoryLog
+from sagabus.worker.store import MemoryStores
 from tests.cases.kit import (
     ERR,
     HOUR,
@@ -114,3 +116,13 @@ def test_answers_that_waited_through_a_restart_finish_every_run(sandbox):
     box.advance(25)
     box.deploy(saga, desk.participant)
     assert {box.status(run).status for run in runs} == {"completed"}
+
+
+async def test_transaction_ids_differ_between_namespaces():
+    cluster, desk = MemoryCluster(), Desk()
+    for namespace in "one", "two":
+        settings = Settings(namespace=namespace, partitions=1)
+        app = App(chain("a"), desk.participant, settings=settings, log=MemoryLog(cluster), stores=MemoryStores())
+        async with app, Client(settings, log=MemoryLog(cluster)) as bus:
+            await (await bus.start(Go(), "p")).result(60)
+    assert len(set(desk.ids["a"])) == 2

@@ -28,6 +28,7 @@ from tests.cases.kit import (
     OK,
     THRICE,
     Approved,
+    Denied,
     Desk,
     Did,
     Do,
@@ -396,3 +397,15 @@ def test_headers_and_trace_context_go_through_a_saga(sandbox, policy, passed):
     box.start(Go(), headers=FOUR | trace)
     assert [each.headers for each in box.sent(Do | Undo)] == [passed | trace] * 3
     assert box.sent(Do)[1].message.note == passed.get("a", "")
+
+
+def test_a_stub_of_one_command_leaves_the_rest_of_a_union_handler(sandbox):
+    desk = Participant("desk")
+
+    @desk.handle
+    async def either(command: Do | Undo) -> Denied:
+        return Denied(reason="real")
+
+    box = sandbox(desk)
+    box.stub(Do, Did())
+    assert (call(box, Do(name="a")), call(box, Undo(name="a"))) == (Did(), Denied(reason="real"))

@@ -6,6 +6,7 @@ from sagabus import START, NotFound, Refused, Retry, Stuck
 from tests.cases.kit import (
     DAY,
     ERR,
+    HOUR,
     NO,
     OK,
     THRICE,
@@ -232,3 +233,60 @@ def test_a_repair_of_no_run_says_so(sandbox, action):
     box = sandbox(chain("a"))
     with pytest.raises(NotFound, match="no run 'nobody'"):
         box.wait(getattr(box.client, action)("job", "nobody"))
+
+
+def test_an_unknown_outcome_says_why_it_is_not_rolled_back(play):
+    saga = job(retry=Retry.none())
+    step(saga, "a", compensate=None)
+    assert "cannot be undone blindly" in play(saga, a=ERR).status.stuck
+
+
+def test_retry_sends_an_overdue_command_at_once(sandbox):
+    box = sandbox(chain("a"))
+    run = box.start(Go())
+    box.advance(40)
+    box.wait(run.retry())
+    assert [(each.at, each.attempt) for each in box.sent(Do)] == [(0, 1), (30, 1), (40, 1)]
+
+
+def test_a_command_resolved_as_failed_while_it_runs_is_undone(play):
+    scene = play(chain("ab"), b=(20, OK))
+    scene.repair("resolve", "failed")
+    assert (scene.end().status, scene.calls, scene.standing) == ("compensated", "a b undo_b undo_a", "")
+
+
+def test_a_step_after_the_pivot_is_resolved_as_done(play):
+    saga = job()
+    step(saga, "pivot", pivot=True)
+    step(saga, "b", compensate=None)
+    scene = play(saga, b=NO)
+    assert scene.repair("resolve").status == "completed"
+
+
+def test_resolve_ends_a_sleep(play):
+    saga = job()
+    saga.sleep(DAY)
+    assert play(saga).repair("resolve").status == "completed"
+
+
+def test_a_deadline_function_that_raises_can_only_be_fixed_or_cancelled(play):
+    scene = play(chain("a", deadline=lambda go: 1 / go.number))
+    with pytest.raises(Refused, match="Deploy a fix, or cancel it"):
+        scene.repair("resolve")
+    assert (scene.repair("cancel").status, scene.calls) == ("compensated", "")
+
+
+def test_a_run_stuck_on_an_event_can_be_cancelled(play):
+    saga = chain("a")
+    saga.wait(Approved, match=lambda event: int(event.ticket))
+    scene = play(saga)
+    scene.signal(Approved(ticket="x"))
+    scene.repair("cancel")
+    assert (scene.end().status, scene.calls) == ("compensated", "a undo_a")
+
+
+def test_the_deadline_rolls_back_a_run_whose_step_function_raises(play):
+    saga = chain("a", deadline=60)
+    saga.step(broken)
+    scene = play(saga)
+    assert (scene.after(HOUR).status, scene.calls) == ("compensated", "a undo_a")

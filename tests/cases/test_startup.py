@@ -274,6 +274,7 @@ def test_a_participant_that_cannot_work(options, remedy):
         (Event, {"type": "sagabus.mine"}, {}, "is reserved"),
         (Command, {"type": "a.b", "key": "account"}, {}, "must name a field of a command"),
         (Command[int], {"type": "a.b"}, {}, "is not an Event or Failure class"),
+        (Command[Did | None], {"type": "a.b"}, {}, "None"),
         (Event, {"type": "a.b"}, {"__annotations__": {"card": list[SecretStr]}}, "written as asterisks"),
         (Event, {"type": "a.b"}, {"__annotations__": {"x": int}, "x": Field(exclude=True)}, "Remove its `exclude`"),
     ],

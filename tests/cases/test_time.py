@@ -204,3 +204,32 @@ def test_a_person_can_vouch_for_a_command_that_is_too_old_to_run(sandbox):
     assert (box.status(run).status, calls) == ("stuck", [])
     box.wait(run.retry())
     assert (box.status(run).status, calls) == ("completed", ["a"])
+
+
+def test_a_handler_that_had_finished_unheard_is_undone(sandbox):
+    """The participant is on another cluster, so that its answer never reaches the tracker."""
+    desk, tracker = Desk(), sandbox(timed(timeout=5))
+    participant = sandbox(desk.participant)
+    tracker.start(Go())
+    tracker.advance(5)
+    for record in records(tracker, "desk.commands"):
+        participant.write("sagabus.desk.commands", *record)
+    assert (desk.calls, desk.effects) == (["a", "undo_a"], {})
+
+
+def test_a_clean_stop_lets_a_handler_finish(play):
+    saga = timed()
+    scene = play(saga, a=(10, OK))
+    scene.box.deploy(saga, scene.desk.participant)
+    assert (scene.end().status, scene.calls) == ("completed", "a")
+
+
+def test_an_event_that_came_in_time_while_the_tracker_was_down_beats_the_deadline(play):
+    saga = chain("a", deadline=10)
+    saga.wait(Approved, timeout=10)
+    scene = play(saga)
+    scene.box.deploy()
+    scene.box.publish(Approved(), "p")
+    scene.box.advance(HOUR)
+    scene.box.deploy(saga, scene.desk.participant)
+    assert scene.end().status == "completed"

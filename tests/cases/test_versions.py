@@ -2,10 +2,11 @@
 
 import pytest
 
-from sagabus import Command, DefinitionError, Event, Participant, Refused, Retry
+from sagabus import Command, DefinitionError, Event, Participant, Refused, Retry, Stuck
 from tests.cases.kit import (
     DAY,
     ERR,
+    NO,
     THRICE,
     Approved,
     Denied,
@@ -14,6 +15,7 @@ from tests.cases.kit import (
     chain,
     job,
     problems,
+    redeliver,
     step,
     undoing,
 )
@@ -109,3 +111,46 @@ def test_an_answer_that_this_deploy_cannot_read_waits_for_one_that_can(sandbox):
     patch.step(a, compensate=undoing("a"))
     box.deploy(patch, desk)
     assert box.status(run).status == "completed"
+
+
+@pytest.mark.parametrize("poke", ["duplicate", "cancel"])
+def test_a_run_that_has_ended_does_not_need_its_line(play, poke):
+    scene = play(chain("ab"), b=NO)
+    redeploy(scene, chain("ab", "2.0.0"))
+    redeliver(scene.box, "desk.events") if poke == "duplicate" else scene.repair("cancel")
+    assert (scene.status.status, scene.box.sent(Stuck)) == ("compensated", [])
+
+
+def test_a_late_event_of_a_retired_line_waits_to_be_compensated(play):
+    def waiting(version):
+        saga = job(version)
+        saga.wait(Approved, timeout=5, compensate=undoing("approval"))
+        return saga
+
+    scene = play(waiting("1.0.0"))
+    scene.end()
+    redeploy(scene, waiting("2.0.0"))
+    scene.signal(Approved())
+    assert scene.status.status == "stuck"
+    redeploy(scene, waiting("1.0.0"), waiting("2.0.0"))
+    assert (scene.status.status, scene.calls) == ("compensated", "undo_approval")
+
+
+def test_a_local_step_in_flight_goes_on_under_a_patch(play):
+    def local(version):
+        async def work() -> str:
+            if version == "1.0.0":
+                raise ERR
+            return version
+
+        def result(value: str) -> str:
+            return value
+
+        saga = job(version)
+        saga.local(work)
+        saga.result(result)
+        return saga
+
+    scene = play(local("1.0.0"))
+    redeploy(scene, local("1.0.1"))
+    assert scene.end().result == "1.0.1"

@@ -268,3 +268,43 @@ def test_the_order_of_a_choreographys_events_does_not_matter(sandbox, events):
     for topic in "shop", "depot", "billing":
         redeliver(box, f"{topic}.events")
     assert (box.result(box.client.run("returns", "p")).cause.failure, desk.calls) == (NoCredit(), ["undo_parcel"])
+
+
+def test_a_wait_takes_a_further_event_of_an_earlier_command(sandbox):
+    desk = Participant("desk")
+
+    @desk.handle
+    async def do(command: Do, ctx: Context) -> Did:
+        ctx.emit(Approved(ticket="a"))
+        return Did(name="a")
+
+    box = sandbox(approval(match=same_ticket), desk)
+    assert box.result(box.start(Go())).status == "completed"
+
+
+def test_each_of_two_events_for_one_wait_is_compensated(play):
+    scene = play(approval(compensate=revoke), b=(5, NO))
+    scene.signal(Approved(ticket="1"), Approved(ticket="2"))
+    scene.end()
+    assert sorted(each.message.note for each in scene.box.sent(Undo)) == ["", "1", "2"]
+
+
+def test_a_late_event_that_does_not_match_is_not_compensated(play):
+    scene = play(approval(compensate=revoke, match=same_ticket, timeout=5))
+    scene.end()
+    scene.signal(Approved(ticket="another's"))
+    assert scene.calls == "a undo_a"
+
+
+def test_a_compensation_waits_for_the_earlier_event_that_it_needs(play):
+    def undo(credited: Credited, received: Received) -> Undo:
+        return Undo(name="credit")
+
+    saga = job()
+    saga.wait(Received)
+    saga.wait(Credited, compensate=undo)
+    scene = play(saga)
+    scene.signal(Credited())
+    assert "needs Received" in scene.repair("cancel").stuck
+    scene.signal(Received())
+    assert (scene.status.status, scene.calls) == ("compensated", "undo_credit")
