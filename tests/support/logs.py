@@ -8,6 +8,8 @@ from sagabus.log.base import Log, TopicSpec
 from sagabus.log.reading import read_all
 
 LIMIT = 100_000
+EAGER = {"cleanup.policy": "compact", "segment.ms": "1", "min.cleanable.dirty.ratio": "0.0", "delete.retention.ms": "0"}
+"""The configuration of a topic that is compacted as soon as Kafka can."""
 
 
 def rows(*values: bytes) -> list:

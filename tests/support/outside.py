@@ -46,13 +46,17 @@ class Outside:
         async with AIOKafkaConsumer(bootstrap_servers=self.address) as consumer:
             return await consumer.end_offsets([TopicPartition(topic, p["partition"]) for p in described["partitions"]])
 
-    async def batches(self, topic: str, offset: int = 0) -> list:
-        """Partition 0 as it is stored, with its markers and aborted batches, up to the end of one segment."""
-        response = await self._send(FetchRequest(0, 0, 2**24, 0, [(topic, [(0, offset, 2**24)])]))
-        stored, batches = MemoryRecords(response.topics[0][1][0][-1] or b""), []
-        while stored.has_next():
-            batches.append(stored.next_batch())
-        return batches
+    async def batches(self, topic: str, partition: int = 0) -> list:
+        """A partition as it is stored, with its markers and aborted batches."""
+        batches = []
+        while True:
+            offset = batches[-1].next_offset if batches else 0
+            response = await self._send(FetchRequest(0, 0, 2**24, 0, [(topic, [(partition, offset, 2**24)])]))
+            stored = MemoryRecords(response.topics[0][1][0][-1] or b"")
+            if not stored.has_next():
+                return batches
+            while stored.has_next():
+                batches.append(stored.next_batch())
 
     async def topics(self, prefix: str) -> list[str]:
         async with self._admin() as admin:
