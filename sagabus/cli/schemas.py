@@ -1,9 +1,6 @@
 """`sagabus schemas`."""
 
-import pkgutil
-from collections.abc import Iterator
 from pathlib import Path
-from types import ModuleType
 from typing import Annotated
 
 import typer
@@ -13,8 +10,8 @@ from sagabus.cli.output import counted, say, warn
 from sagabus.contracts.catalog import catalog_of
 from sagabus.contracts.changes import breaking_changes
 from sagabus.contracts.files import Folder
-from sagabus.discovery import load
-from sagabus.errors import BadInput
+from sagabus.discovery import walk
+from sagabus.errors import BadInput, DefinitionError
 
 
 def schemas(
@@ -23,20 +20,16 @@ def schemas(
     check: Annotated[bool, typer.Option("--check", help="Write nothing; fail on a breaking change.")] = False,
 ) -> None:
     """Write a JSON Schema for each message and an AsyncAPI 3 document, or check the code against those written."""
-    catalog = catalog_of([module for name in modules for module in _within(name)])
+    problems: list[str] = []
+    found = [module for name in modules for module in walk(name, problems)]
+    if problems:
+        raise DefinitionError(problems)
+    catalog = catalog_of(found)
     try:
         folder = Folder(out, catalog)
         (_check if check else _write)(folder, out)
     except OSError as error:
         raise BadInput(f"Cannot use {error.filename}: {error.strerror}. Give another folder with --out.") from None
-
-
-def _within(name: str) -> Iterator[ModuleType]:
-    """A package stands for every module in it, so that a new one cannot be forgotten."""
-    yield (module := load(name))
-    for inner in pkgutil.iter_modules(getattr(module, "__path__", ())):
-        if inner.name != "__main__":
-            yield from _within(f"{module.__name__}.{inner.name}")
 
 
 def _write(folder: Folder, out: Path) -> None:

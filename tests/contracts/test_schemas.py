@@ -134,12 +134,13 @@ def test_check_passes_a_safe_change_and_fails_a_breaking_one(tmp_path):
     ("source", "files", "said"),
     [
         ("", {}, "There is no message in orders"),
+        (ORDERS + 'class Bad(Event, type="bad"): ...', {}, "type 'bad' is malformed"),
         (ORDERS + 'class Twin(Command, type="orders.place"): ...', {}, "orders.Place and orders.Twin have one type"),
         (ORDERS + "    then: __import__('typing').Callable", {}, "Place has no JSON Schema"),
         (ORDERS, {"schemas/json/orders.place.json": "<<<<<<< HEAD"}, "orders.place.json is damaged"),
         (ORDERS, {"schemas": ""}, "Give another folder"),
     ],
-    ids=["no message", "two classes", "no schema", "a merge conflict", "a file for a folder"],
+    ids=["no message", "a bad type", "two classes", "no schema", "a merge conflict", "a file for a folder"],
 )
 def test_a_mistake_is_explained(tmp_path, source, files, said):
     for name, text in {"orders.py": source, **files}.items():

@@ -92,6 +92,8 @@ class Secured:
             sasl("plain"): f'{_MODULE}.plain.PlainLoginModule required user_admin=" {password("admin")} ";',
             sasl("oauthbearer"): f"{_MODULE}.oauthbearer.OAuthBearerLoginModule required "
             'unsecuredLoginStringClaim_sub="broker";',
+            # With this, a session ends when its token does.
+            "listener.name.sasl_ssl.oauthbearer.connections.max.reauth.ms": 3_600_000,
             "authorizer.class.name": "org.apache.kafka.metadata.authorizer.StandardAuthorizer",
             # The node itself, and `grant`, on the listeners without TLS.
             "super.users": "User:ANONYMOUS",

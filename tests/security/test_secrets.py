@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import time
 import traceback
 
 import pytest
@@ -11,6 +12,7 @@ from sagabus import App, BadInput, Client, Refused, Settings, Unavailable
 from sagabus.broker import HOST
 from tests.security.conftest import sagabus
 from tests.security.secured import NAMESPACE, password, token
+from tests.support import until_async
 
 WRONG = "wrong-Zq81"
 TOKEN, EXPIRED = token("admin"), token("admin", lifetime=-3600)
@@ -77,12 +79,20 @@ async def test_it_authenticates(secured, way):
     assert f"{NAMESPACE}.checkout.commands" in await topics_seen(WAYS[way](secured))
 
 
-async def test_a_worker_runs_on_tokens(secured):
-    async with (
-        App(checkout, settings=secured.with_token(lambda: token("checkout"))),
-        Client(secured.with_token(lambda: token("checkout.operator"))) as operator,
-    ):
-        assert "running" in await operator.counts("checkout", 60)
+async def test_a_worker_and_a_client_outlive_their_tokens(secured, caplog):
+    def as_user(user):
+        return secured.with_token(lambda: token(user, lifetime=6))
+
+    async with App(checkout, settings=as_user("checkout")), Client(as_user("checkout.operator")) as operator:
+        await operator.counts("checkout", 60)
+        all_expired = time.time() + 7
+
+        async def answers_with_new_tokens():
+            asked = time.time()
+            return "running" in await operator.counts("checkout", 60) and asked > all_expired
+
+        await until_async(answers_with_new_tokens, 60)
+    assert [record.getMessage() for record in caplog.records if "is interrupted" in record.getMessage()] == []
 
 
 REFUSALS = {
