@@ -1,0 +1,206 @@
+"""The faults. Each does its harm, mends it, and returns what it hit, or None if it found nothing to hit."""
+
+import asyncio
+import contextlib
+import os
+import shutil
+import signal
+from collections.abc import Awaitable, Callable
+from functools import partial
+from random import Random
+from typing import NamedTuple
+
+from chaos.proxy import Trap
+from chaos.rig import NAMESPACE, PARTITIONS, SERVICES, SESSION_TIMEOUT, Rig, until
+from chaos.workers import MODULES
+from sagabus.broker import Broker
+from sagabus.log.kafka.admin import KafkaAdmin
+from sagabus.log.kafka.cluster import GROUP, TRANSACTION, Cluster
+
+_RECOVERY = 90
+
+
+async def kill_worker(rig: Rig, chance: Random) -> str:
+    worker = chance.choice(rig.workers)
+    worker.kill()
+    await asyncio.sleep(chance.uniform(0, 2))
+    worker.start()
+    await until(worker.is_ready, _RECOVERY)
+    return worker.name
+
+
+async def pause_worker(rig: Rig, chance: Random) -> str:
+    """Often for longer than its session, so that it wakes as a zombie."""
+    worker, seconds = chance.choice(rig.workers), chance.uniform(0.5, 2) * SESSION_TIMEOUT
+    worker.send(signal.SIGSTOP)
+    await asyncio.sleep(seconds)
+    worker.send(signal.SIGCONT)
+    return f"{worker.name} for {seconds:.1f} s"
+
+
+async def roll_workers(rig: Rig, chance: Random) -> str:
+    module = chance.choice(MODULES)
+    for worker in [worker for worker in rig.workers if worker.module == module]:
+        await worker.stop()
+        worker.start()
+        await until(worker.is_ready, _RECOVERY)
+    return module
+
+
+async def scale(rig: Rig, chance: Random) -> str:
+    """Out to three processes, and in again by one of the older two."""
+    module = chance.choice(MODULES)
+    old = chance.choice([worker for worker in rig.workers if worker.module == module])
+    new = rig.add_worker(module)
+    await until(new.is_ready, _RECOVERY)
+    await asyncio.sleep(chance.uniform(1, 3))
+    rig.workers.remove(old)
+    await old.stop()
+    shutil.rmtree(old.state_dir, ignore_errors=True)
+    return f"{new.name} out, {old.name} in"
+
+
+async def skew_clock(rig: Rig, chance: Random) -> str:
+    worker, seconds = chance.choice(rig.workers), chance.choice((-1, 1)) * chance.uniform(5, 45)
+    worker.set_host(skew=seconds)
+    await asyncio.sleep(chance.uniform(3, 6))
+    worker.set_host()
+    return f"{worker.name} by {seconds:+.0f} s"
+
+
+async def fill_folder(rig: Rig, chance: Random) -> str | None:
+    worker = chance.choice(rig.workers)
+    with worker.log.file.open("rb") as log:
+        log.seek(0, os.SEEK_END)
+
+        async def has_noticed() -> bool:
+            return b"File too large" in log.read()
+
+        worker.set_host(file_limit=1024)
+        await asyncio.sleep(0.5)
+        # A copy is written to disk only now and then, but always when its partition restarts.
+        rig.proxy.cut()
+        noticed = await until(has_noticed, 30)
+    await asyncio.sleep(chance.uniform(0, 2))
+    worker.set_host()
+    return worker.name if noticed else None
+
+
+async def corrupt_folder(rig: Rig, chance: Random) -> str | None:
+    worker = chance.choice(rig.workers)
+    await worker.stop()
+    files = sorted(path for pattern in ("*.sst", "MANIFEST-*") for path in worker.state_dir.rglob(pattern))
+    victims = chance.sample(files, min(3, len(files)))
+    for path in victims:
+        with path.open("r+b") as file:
+            file.seek(chance.randint(0, path.stat().st_size))
+            file.write(chance.randbytes(64)) if chance.random() < 0.7 else file.truncate()
+    worker.start()
+    await until(worker.is_ready, _RECOVERY)
+    return f"{len(victims)} files of {worker.name}" if victims else None
+
+
+async def cut_connections(rig: Rig, chance: Random) -> str | None:
+    cut = 0
+    for _ in range(chance.randint(1, 3)):
+        cut += rig.proxy.cut()
+        await asyncio.sleep(chance.uniform(0.1, 1))
+    return f"{cut} connections" if cut else None
+
+
+async def spoil_commits(trap: Trap, rig: Rig, chance: Random) -> str | None:
+    spoiled = 0
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(20):
+            for _ in range(chance.randint(1, 5 if trap == "lose-reply" else 2)):
+                await rig.proxy.spoil_a_commit(trap)
+                spoiled += 1
+    return f"{spoiled} commits" if spoiled else None
+
+
+async def kill_broker(role: str, rig: Rig, chance: Random) -> str:
+    broker, what = await _holder(role, rig, chance)
+    broker.kill()
+    await asyncio.sleep(chance.uniform(0, 5))
+    await _restart(rig, broker)
+    return what
+
+
+async def pause_broker(role: str, rig: Rig, chance: Random) -> str:
+    (broker, what), seconds = await _holder(role, rig, chance), chance.uniform(3, 13)
+    os.kill(broker.pid, signal.SIGSTOP)
+    await asyncio.sleep(seconds)
+    os.kill(broker.pid, signal.SIGCONT)
+    await until(rig.is_in_sync, _RECOVERY)
+    return f"{what} for {seconds:.1f} s"
+
+
+async def roll_brokers(rig: Rig, chance: Random) -> str:
+    for broker in chance.sample(list(rig.cluster.brokers.values()), 3):
+        await asyncio.to_thread(broker.stop)
+        await _restart(rig, broker)
+    return "all three"
+
+
+async def compact(rig: Rig, chance: Random) -> str:
+    """It stays so: from now on restores read compacted topics, and local copies miss tombstones."""
+    milliseconds = str(chance.randint(3000, 10_000))
+    eager = {"segment.ms": milliseconds, "delete.retention.ms": milliseconds, "min.cleanable.dirty.ratio": "0.1"}
+    with contextlib.closing(KafkaAdmin(rig.direct)) as admin:
+        layouts = await admin.layouts([f"{NAMESPACE}.{service}.state" for service in SERVICES])
+        await admin.configure({name: layout.config | eager for name, layout in layouts.items()})
+    return f"segments and tombstones last {milliseconds} ms"
+
+
+async def _restart(rig: Rig, broker: Broker) -> None:
+    await asyncio.to_thread(broker.start)
+    await until(rig.is_in_sync, _RECOVERY)
+
+
+async def _holder(role: str, rig: Rig, chance: Random) -> tuple[Broker, str]:
+    group, number = f"{NAMESPACE}.{chance.choice(SERVICES)}", chance.randrange(PARTITIONS)
+    name = {"leader": f"{group}.state", "group": group, "transaction": f"{group}.{number}"}[role]
+    with contextlib.closing(Cluster(rig.direct, _RECOVERY)) as cluster:
+        if role == "leader":
+            (node,) = await cluster.insist(partial(cluster.by_leader, [(name, number)]))
+        else:
+            node = await cluster.insist(partial(cluster.coordinator, GROUP if role == "group" else TRANSACTION, name))
+    return rig.cluster.brokers[node], f"broker {node}, of {name}"
+
+
+class Fault(NamedTuple):
+    inflict: Callable[[Rig, Random], Awaitable[str | None]]
+    weight: int = 1
+    on_brokers: bool = False
+    """These come one at a time, so that a quorum remains; the others come one at a time beside them."""
+
+
+FAULTS = {
+    "kill-worker": Fault(kill_worker, 5),
+    "pause-worker": Fault(pause_worker, 4),
+    "roll-workers": Fault(roll_workers),
+    "scale": Fault(scale, 2),
+    "skew-clock": Fault(skew_clock, 3),
+    "fill-folder": Fault(fill_folder),
+    "corrupt-folder": Fault(corrupt_folder),
+    "cut-connections": Fault(cut_connections, 5),
+    "lose-commit-reply": Fault(partial(spoil_commits, "lose-reply"), 6),
+    "delay-commit": Fault(partial(spoil_commits, "deliver-late"), 3),
+    "kill-leader": Fault(partial(kill_broker, "leader"), on_brokers=True),
+    "kill-group-coordinator": Fault(partial(kill_broker, "group"), on_brokers=True),
+    "kill-transaction-coordinator": Fault(partial(kill_broker, "transaction"), on_brokers=True),
+    "pause-leader": Fault(partial(pause_broker, "leader"), on_brokers=True),
+    "pause-group-coordinator": Fault(partial(pause_broker, "group"), on_brokers=True),
+    "pause-transaction-coordinator": Fault(partial(pause_broker, "transaction"), on_brokers=True),
+    "roll-brokers": Fault(roll_brokers, on_brokers=True),
+    "compact": Fault(compact, on_brokers=True),
+}
+
+
+def schedule(seed: int, count: int, kinds: list[str]) -> list[str]:
+    """Every kind once, and then shuffled decks in which each has its weight."""
+    chance = Random(f"{seed} faults")
+    drawn, deck = chance.sample(kinds, len(kinds)), [kind for kind in kinds for _ in range(FAULTS[kind].weight)]
+    while len(drawn) < count:
+        drawn += chance.sample(deck, len(deck))
+    return drawn[:count]

@@ -1,0 +1,73 @@
+"""A depot whose effects are lines in a ledger outside Kafka, and a bank whose effects are keyed state."""
+
+import asyncio
+import functools
+import os
+from typing import TypeVar
+
+from pydantic import BaseModel
+
+from chaos import messages as m
+from sagabus import Context, Participant
+
+E = TypeVar("E", bound=m.Entry)
+
+_RETENTION = float(os.environ.get("CHAOS_RETENTION", "86400"))
+
+
+class Account(BaseModel):
+    serial: int = 0
+    balance: int = 0
+
+
+depot = Participant("depot", retention=_RETENTION)
+bank = Participant("bank", state=Account, retention=_RETENTION)
+
+
+@functools.cache
+def _ledger() -> int:
+    return os.open(os.environ["CHAOS_LEDGER"], os.O_WRONLY | os.O_APPEND)
+
+
+def _write(line: str) -> None:
+    """Every call is written, repeats too. One short write is whole or absent, even under `kill -9`."""
+    os.write(_ledger(), line.encode())
+
+
+@depot.handle
+async def take(command: m.Take, ctx: Context) -> m.Taken | m.SoldOut:
+    if command.fate == "refused":
+        return m.SoldOut()
+    _write(f"do {command.run} {command.step} {ctx.transaction_id}\n")
+    if command.fate == "flaky" and ctx.attempt == 1:
+        raise ConnectionError("planned: the effect took place, and its reply was lost")
+    if command.fate == "slow":
+        await asyncio.sleep(2)
+    return m.Taken()
+
+
+@depot.handle
+async def put_back(command: m.PutBack, taken: m.Taken | None, ctx: Context) -> None:
+    _write(f"undo {command.run} {command.step} {ctx.original.transaction_id} {ctx.transaction_id}\n")
+
+
+def _enter(cls: type[E], amount: int, ctx: Context) -> E:
+    account = ctx.state
+    account.serial += 1
+    account.balance += amount
+    return cls(account=ctx.key, serial=account.serial, amount=amount, balance=account.balance)
+
+
+@bank.handle(atomic=True)
+async def pay(command: m.Pay, ctx: Context) -> m.Paid | m.Declined:
+    return m.Declined() if command.declined else _enter(m.Paid, command.amount, ctx)
+
+
+@bank.handle(atomic=True)
+async def refund(command: m.Refund, paid: m.Paid, ctx: Context) -> m.Refunded:
+    return _enter(m.Refunded, -paid.amount, ctx)
+
+
+@bank.handle(atomic=True)
+async def audit(command: m.Audit, ctx: Context) -> m.Audited:
+    return _enter(m.Audited, 0, ctx)

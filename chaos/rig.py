@@ -1,0 +1,122 @@
+"""Three brokers behind proxies, and two processes for each service."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable
+from pathlib import Path
+
+from chaos.proxy import Proxy
+from chaos.workers import MODULES, Pipe, Worker
+from sagabus import Settings, Unavailable
+from sagabus.broker import HOST, free_ports
+from sagabus.log.kafka.cluster import Cluster as Connections
+from sagabus.log.kafka.metadata import MetadataRequest
+from tests.support.cluster import Cluster
+
+NAMESPACE, PARTITIONS, SESSION_TIMEOUT = "chaos", 4, 6
+SERVICES = ("transfer", "trip", "parcel", "depot", "bank")
+
+# Kafka's own failure detection and cleaning, made quick enough to happen many times in a run.
+_BROKER = {
+    "broker.session.timeout.ms": 5000,
+    "replica.lag.time.max.ms": 10_000,
+    "leader.imbalance.check.interval.seconds": 20,
+    "log.cleaner.backoff.ms": 1000,
+    "log.segment.delete.delay.ms": 1000,
+}
+
+
+async def until(condition: Callable[[], Awaitable[bool]], seconds: float) -> bool:
+    deadline = time.monotonic() + seconds
+    while not (met := await condition()) and time.monotonic() < deadline:
+        await asyncio.sleep(0.25)
+    return met
+
+
+class Rig:
+    """Workers and the load reach Kafka through the proxies; replication and the checker do not."""
+
+    def __init__(self, folder: Path, stack: contextlib.AsyncExitStack) -> None:
+        self.folder, self._stack = folder, stack
+        self.cluster, self.proxy = Cluster(folder, _BROKER), Proxy()
+        self.direct = Settings.model_construct(brokers=self.cluster.address, namespace=NAMESPACE)
+        self.workers: list[Worker] = []
+        self.deaths: list[str] = []
+        """Of workers that nobody had told to stop."""
+        self._made = 0
+
+    @classmethod
+    @contextlib.asynccontextmanager
+    async def running(cls, folder: Path) -> AsyncIterator["Rig"]:
+        async with contextlib.AsyncExitStack() as stack:
+            rig = cls(folder, stack)
+            await rig._start()
+            yield rig
+
+    def add_worker(self, module: str) -> Worker:
+        self._made += 1
+        environment = {
+            "SAGABUS_BROKERS": self.proxied.brokers,
+            "SAGABUS_NAMESPACE": NAMESPACE,
+            "SAGABUS_PARTITIONS": PARTITIONS,
+            "SAGABUS_SESSION_TIMEOUT": SESSION_TIMEOUT,
+            "CHAOS_LEDGER": self.ledger.path,
+        }
+        worker = Worker(module, self.folder / f"{module.rpartition('.')[2]}-{self._made}", environment)
+        self._stack.callback(worker.close)
+        self.workers.append(worker)
+        worker.start()
+        return worker
+
+    async def is_in_sync(self) -> bool:
+        with contextlib.closing(Connections(self.direct)) as connections, contextlib.suppress(Unavailable):
+            topics = (await connections.send_to_any(MetadataRequest(None))).topics
+            return all(len(in_sync) == 3 for topic in topics for _, _, _, _, _, in_sync, *_ in topic[4])
+        return False
+
+    async def stop_workers(self) -> None:
+        await asyncio.gather(*(worker.stop() for worker in self.workers))
+        self.ledger.close()
+
+    async def _start(self) -> None:
+        addresses = await self._put_proxies_in_front()
+        self.proxied = Settings.model_construct(brokers=",".join(addresses), namespace=NAMESPACE, partitions=PARTITIONS)
+        self._stack.callback(self.cluster.kill)
+        await asyncio.to_thread(self.cluster.start)
+        await until(self._has_all_brokers, 60)
+        self.ledger = Pipe(self.folder / "depot.ledger")
+        self._stack.callback(self.ledger.close)
+        for module in 2 * MODULES:
+            self.add_worker(module)
+        for worker in self.workers:
+            if not await until(worker.is_ready, 180):
+                raise RuntimeError(f"Worker {worker.name} did not become ready. See {worker.log.file}.")
+        self._stack.callback(asyncio.create_task(self._supervise()).cancel)
+
+    async def _has_all_brokers(self) -> bool:
+        with contextlib.closing(Connections(self.direct)) as connections:
+            return len((await connections.send_to_any(MetadataRequest([]))).brokers) == 3
+
+    async def _put_proxies_in_front(self) -> list[str]:
+        self._stack.callback(self.proxy.close)
+        brokers, addresses = self.cluster.brokers.values(), []
+        taken = {port for broker in brokers for port in (broker.port, broker.controller_port)}
+        ports = (port for port in free_ports(4 * len(brokers)) if port not in taken)
+        for broker in brokers:
+            front, back, properties = next(ports), next(ports), broker.properties
+            properties["listeners"] = f"{properties['listeners']},PROXIED://{HOST}:{back}"
+            properties["advertised.listeners"] = f"PLAINTEXT://{broker.address},PROXIED://{HOST}:{front}"
+            properties["listener.security.protocol.map"] = "CONTROLLER:PLAINTEXT,PLAINTEXT:PLAINTEXT,PROXIED:PLAINTEXT"
+            await self.proxy.listen(front, back)
+            addresses.append(f"{HOST}:{front}")
+        return addresses
+
+    async def _supervise(self) -> None:
+        while True:
+            for worker in self.workers:
+                if worker.has_died:
+                    self.deaths.append(f"{worker.name} exited by itself; see {worker.log.file}")
+                    worker.kill()
+                    worker.start()
+            await asyncio.sleep(0.5)

@@ -1,0 +1,99 @@
+"""Worker processes, and the pipes through which they write their logs and the ledger."""
+
+import asyncio
+import json
+import os
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+
+from sagabus.broker import HOST, free_ports
+from sagabus.broker.child import Child
+
+MODULES = ("chaos.sagas", "chaos.participants")
+
+_ROOT = Path(__file__).parents[1]
+_STOP_GRACE = 90
+
+
+class Pipe:
+    """Ends in a file, which another process writes: a limit on a worker's files must hit only its state folder."""
+
+    def __init__(self, file: Path) -> None:
+        self.file, self.path = file, file.with_suffix(".pipe")
+        os.mkfifo(self.path)
+        self._held = os.open(self.path, os.O_RDWR)  # so that the reader outlives each writer
+        self._reader = Child(["cat", str(self.path)], cwd=file.parent, log=file)
+
+    def close(self) -> None:
+        """Once every writer has gone. Returns when all that they wrote is in the file."""
+        if self.path.exists():
+            os.close(self._held)
+            try:
+                self._reader.wait(30)
+            finally:
+                self._reader.kill()
+                self.path.unlink()
+
+
+class Worker:
+    def __init__(self, module: str, folder: Path, environment: Mapping[str, object]) -> None:
+        folder.mkdir()
+        self.module, self.name, self.state_dir = module, folder.name, folder / "state"
+        self.log = Pipe(folder / "output.log")
+        self._orders = folder / "host.json"
+        self._environment = {**environment, "SAGABUS_STATE_DIR": self.state_dir, "CHAOS_HOST": self._orders}
+        self._child: Child | None = None
+        self.set_host()
+
+    @property
+    def pid(self) -> int:
+        return self._child.pid if self._child else 0
+
+    @property
+    def has_died(self) -> bool:
+        """Without being told to."""
+        return self._child is not None and not self._child.running
+
+    def start(self) -> None:
+        (self._port,) = free_ports(1)
+        variables = {**self._environment, "SAGABUS_METRICS_PORT": self._port}
+        command = ["env", *(f"--unset={name}" for name in os.environ if name.startswith("SAGABUS_"))]
+        command += [f"{name}={value}" for name, value in variables.items()]
+        command += [sys.executable, "-m", "chaos.host", "run", self.module]
+        self._child = Child(command, cwd=_ROOT, log=self.log.path)
+
+    def send(self, number: int) -> None:
+        if self._child and self._child.running:
+            os.kill(self._child.pid, number)
+
+    async def stop(self) -> None:
+        child, self._child = self._child, None
+        if child:
+            await asyncio.to_thread(child.stop, _STOP_GRACE)
+
+    def kill(self) -> None:
+        child, self._child = self._child, None
+        if child:
+            child.kill()
+
+    def close(self) -> None:
+        self.kill()
+        self.log.close()
+
+    def set_host(self, skew: float = 0, file_limit: int = 0) -> None:
+        draft = self._orders.with_suffix(".new")
+        draft.write_text(json.dumps({"skew": skew, "file_limit": file_limit}))
+        draft.replace(self._orders)
+
+    async def is_ready(self) -> bool:
+        try:
+            async with asyncio.timeout(10):
+                reader, writer = await asyncio.open_connection(HOST, self._port)
+                try:
+                    writer.write(b"GET /readyz HTTP/1.0\r\n\r\n")
+                    return b" 200 " in await reader.readline()
+                finally:
+                    writer.close()
+        except OSError:
+            return False

@@ -1,0 +1,102 @@
+"""A short trial on three real brokers; then each violation is planted in its history, and must be found."""
+
+import re
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from chaos.checker import check
+from chaos.faults import FAULTS, schedule
+from chaos.soak import is_flat
+from tests.support import require
+from tests.support.processes import ROOT
+
+KINDS = ["kill-worker", "pause-worker", "lose-commit-reply", "skew-clock", "compact", "kill-transaction-coordinator"]
+HISTORY = ["*.events", "*.ledger", "dead", "replicas"]
+
+pytestmark = pytest.mark.timeout(900)
+
+
+@pytest.fixture(scope="module")
+def trial(java, tmp_path_factory):
+    require("kcat")
+    folder = tmp_path_factory.mktemp("chaos")
+    command = [sys.executable, "-m", "chaos", "--runs", "3000", "--faults", "6", "--dir", folder, "--only", *KINDS]
+    return subprocess.run(command, cwd=ROOT, capture_output=True, text=True), folder / "seed-1"
+
+
+def test_no_run_is_lost_or_ended_twice_under_faults(trial):
+    done, folder = trial
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert "Seed 1: 3,000 runs, 6 faults, 0 violations" in done.stdout
+    facts = check(folder, pauses=1).facts
+    assert min(facts[name] for name in ("child runs", "compensated after failure", "calls repeated under one key")) > 10
+
+
+def first_run(folder, start, type):
+    started = {line.split()[0] for line in (folder / "starts.ledger").open() if line.endswith(f" {start}\n")}
+    events = (line.split("\t") for line in (folder / f"{start.split()[0]}.events").open())
+    return next(key for key, found, _ in events if key in started and found == type)
+
+
+# The rule, the file, the lines to change (GOOD and BAD are runs that completed and were compensated), and into what.
+PLANTED = [
+    ("run lost", "transfer.events", r"GOOD\t.*\n", ""),
+    ("run never ended", "transfer.events", r"GOOD\tsagabus.completed.*\n", ""),
+    ("run started twice", "transfer.events", r"GOOD\tsagabus.started.*\n", r"\g<0>\g<0>"),
+    ("run ended twice", "transfer.events", r"GOOD\tsagabus.completed.*\n", r"\g<0>\g<0>"),
+    ("run that nobody started", "transfer.events", r"GOOD(\tsagabus.started.*\n)", r"\g<0>999999\1"),
+    ("wrong ending", "starts.ledger", r"(GOOD transfer) fine", r"\1 refused"),
+    ("child never ended", "parcel.events", r".*\tsagabus.completed.*\n", ""),
+    ("child started or ended twice", "parcel.events", r".*\tsagabus.completed.*\n", r"\g<0>\g<0>"),
+    ("effect done twice", "depot.ledger", r"(do GOOD goods) .*\n", r"\g<0>\1 another-key\n"),
+    ("effect undone twice", "depot.ledger", r"(undo BAD room \S+) .*\n", r"\g<0>\1 another-key\n"),
+    ("effect left", "depot.ledger", r"undo BAD room .*\n", ""),
+    ("effect left", "depot.ledger", r"undo BAD box .*\n", ""),
+    ("effect left", "depot.ledger", r"(undo BAD room) \S+", r"\1 another-key"),
+    ("effect left", "bank.events", r".*\tbank.refunded.*\n", ""),
+    ("effect missing from a completed run", "depot.ledger", r"do GOOD .*\n", ""),
+    ("effect missing from a completed run", "depot.ledger", r"do (GOOD .*)\n", r"\g<0>undo \1 a-key\n"),
+    ("command ran after its compensation", "depot.ledger", r"un(do BAD room \S+) .*\n", r"\g<0>\1\n\1\n"),
+    (
+        "refund without a payment",
+        "bank.events",
+        r"BAD\tbank.declined.*",
+        r'BAD\tbank.refunded\t{"account":"x","serial":1,"amount":0,"balance":0}',
+    ),
+    ("keyed state forked", "bank.events", r"(GOOD\tbank.paid.*:)\d+}\n", r"\g<0>\g<1>-1}\n"),
+    ("keyed state lost or invented a change", "bank.events", r"(GOOD\tbank.paid.*:)\d+}", r"\g<1>-1}"),
+    ("account not audited last", "bank.events", r".*\tbank.audited.*\n", ""),
+    ("dead letter", "dead", r"\Z", "chaos.bank.dead 1\n"),
+    ("topic with too few replicas", "replicas", r"(chaos.bank.state) 3", r"\1 1"),
+]
+
+
+@pytest.mark.parametrize(("rule", "file", "pattern", "replacement"), PLANTED, ids=[each[0] for each in PLANTED])
+def test_the_checker_finds_a_planted_violation(trial, tmp_path, rule, file, pattern, replacement):
+    for path in (path for each in HISTORY for path in trial[1].glob(each)):
+        shutil.copy(path, tmp_path)
+    assert rule not in check(tmp_path, pauses=1).violations
+    good = first_run(tmp_path, "transfer fine", "sagabus.completed")
+    bad = first_run(tmp_path, "trip refused", "sagabus.compensated")
+    pattern, replacement = (text.replace("GOOD", good).replace("BAD", bad) for text in (pattern, replacement))
+    (tmp_path / file).write_text(re.sub(f"(?m)^{pattern}", replacement, (tmp_path / file).read_text()))
+    assert rule in check(tmp_path, pauses=1).violations
+
+
+def test_the_checker_imports_nothing_of_sagabus():
+    code = "import sys, chaos.checker, chaos.history; sys.exit('sagabus' in sys.modules)"
+    subprocess.run([sys.executable, "-c", code], cwd=ROOT, check=True)
+
+
+def test_a_seed_fixes_the_faults_and_every_kind_comes_first():
+    drawn = schedule(7, 200, list(FAULTS))
+    assert drawn == schedule(7, 200, list(FAULTS)) != schedule(8, 200, list(FAULTS))
+    assert (len(drawn), set(drawn[: len(FAULTS)])) == (200, set(FAULTS))
+
+
+def test_the_soak_tells_a_leak_from_a_sawtooth():
+    assert is_flat([min(time, 50 + time % 20) * 2**20 for time in range(240)])
+    assert not is_flat([(80 + time // 4) * 2**20 for time in range(240)])
