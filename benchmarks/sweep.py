@@ -22,9 +22,10 @@ MODULES = ["benchmarks.wide.sagas", "benchmarks.wide.work"]
 SHAPES = {
     "3 steps": Shape(10_000),
     "1 step": Shape(10_000, steps=1),
-    "200 steps": Shape(200, steps=200),
-    "10 KB payloads": Shape(3000, payload=10_000),
-    "500 KB payloads": Shape(100, payload=500_000),
+    "3 steps, 400 in flight": Shape(6000, in_flight=400),
+    "200 steps, 400 in flight": Shape(400, in_flight=400, steps=200),
+    "10 KB payloads": Shape(3000, in_flight=1000, payload=10_000),
+    "500 KB payloads": Shape(100, in_flight=20, payload=500_000),
     "half compensate": Shape(6000, failing=0.5),
     "all compensate": Shape(6000, failing=1),
     "choreography": Shape(6000, choreography=True, failing=0.1),
@@ -36,7 +37,6 @@ SHAPES = {
     "fan-out of 1,000, last fails": Shape(1, fan_out=1000, failing=1),
     "fan-out of 10,000, last fails": Shape(1, fan_out=10_000, failing=1),
 }
-_IN_FLIGHT, _BYTES_IN_FLIGHT = 2000, 10_000_000
 
 
 async def drive(bus: Client, shape: Shape, numbers: range) -> None:
@@ -54,12 +54,12 @@ async def drive(bus: Client, shape: Shape, numbers: range) -> None:
             if outcome.status != ("compensated" if shape.fails(number) else "completed"):
                 raise RuntimeError(f"Run {number} of {shape} ended {outcome.status}.")
 
-    await asyncio.gather(*(client() for _ in range(min(_IN_FLIGHT, _BYTES_IN_FLIGHT // shape.payload))))
+    await asyncio.gather(*(client() for _ in range(shape.in_flight)))
 
 
 async def measure(stage: Rig, shape: Shape) -> Json:
     _, work = stage.start_all(MODULES, {"SHAPE": json.dumps(asdict(shape))})
-    warm = max(1, shape.runs // 20)
+    warm = max(1, shape.runs // 20 if shape.steps < 10 else 1)
     async with Client(stage.settings) as bus:
         await drive(bus, shape, range(warm))
         before, began = work.metric("sagabus_messages_handled_total"), time.perf_counter()

@@ -32,7 +32,7 @@ async def throughput(bus: Client, numbers: Iterator[int], runs: int) -> float:
 
 
 async def open_loop(bus: Client, numbers: Iterator[int], rate: float, seconds: float) -> float:
-    """The p99 in milliseconds of runs that arrive at random, each timed from when it was due, not from when it was sent."""
+    """The p99 in milliseconds of runs that arrive at random, each timed from when it was due to be sent."""
     first, chance, due, times = next(numbers) * 10**6, random.Random(1), time.perf_counter(), []
 
     async def one(order: Json, due: float) -> None:

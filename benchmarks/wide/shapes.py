@@ -13,6 +13,7 @@ from sagabus import Command, Event, Failure
 @dataclass(frozen=True)
 class Shape:
     runs: int
+    in_flight: int = 2000
     steps: int = 3
     payload: int = 100
     """Bytes in the start and in each command."""

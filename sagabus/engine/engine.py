@@ -63,7 +63,7 @@ class Engine:
             mailbox.enqueue(run, envelope)
             run.expires = now + self._versions.newest.retention
             return
-        if run.receipt:
+        if run.receipt or (self._is_retired(run) and envelope.text(h.TRANSACTION_ID).startswith(h.TRACKED)):
             return
         turn = self._turn(run, now)
         if run.fault:
@@ -81,13 +81,17 @@ class Engine:
             run.fault = None
         turn = self._turn(run, now)
         drive(turn)
+        if timers.deadline_frees(run) and run.deadline <= until:
+            run.fault = None
+            timers.pass_deadline(turn)
+            drive(turn)
         if not run.fault and not run.paused:
             timers.fire(turn, until)
             drive(turn)
 
     def repair(self, run: Run, request: Repair, now: int) -> None:
         """Raises `Refused`."""
-        turn = self._turn(run, now)
+        turn = self._turn(run, now, needs_plan=not self._is_retired(run))
         try:
             repair.apply(turn, request)
         finally:
@@ -105,7 +109,7 @@ class Engine:
             run.token, run.version, run.started, run.ended = digest(plan.name, id), plan.version, now, now
             run.parent, run.ending, run.cause, run.expires = [parent, "1"], "compensated", cause, now + plan.retention
             run.receipt, run.queue = True, run.queue_end
-        turn = self._turn(run, now)
+        turn = self._turn(run, now, needs_plan=run.kept or not self._is_retired(run))
         run.cancels = list(dict.fromkeys([*(run.cancels or ()), id]))
         if run.ending == "compensated" or run.pivot == "passed" or (run.ending and not run.kept):
             ending.answer_cancels(turn)
@@ -137,10 +141,14 @@ class Engine:
         if run.parent and run.ending:
             ending.answer_start(turn)
 
-    def _turn(self, run: Run, now: int) -> Turn:
+    def _is_retired(self, run: Run) -> bool:
+        """It has ended, and its version has since been taken out. Only a late event to undo would need that back."""
+        return bool(run.ending) and not run.active and self._versions.plan_for(run.version) is None
+
+    def _turn(self, run: Run, now: int, needs_plan: bool = True) -> Turn:
         plan = self._versions.by_version.get(run.version) or self._versions.plan_for(run.version)
         turn = Turn(plan or self._versions.newest, run, now, self.effects)
-        if run.receipt:
+        if run.receipt or not needs_plan:
             return turn
         if plan is None:
             if not run.fault or run.fault.during != "version":

@@ -2,7 +2,7 @@
 
 from sagabus.engine import answers, forward, mailbox, rollback, waits
 from sagabus.engine import transactions as tx
-from sagabus.engine.state import Fault, Item, Pending, Step
+from sagabus.engine.state import HELD, Fault, Item, Pending, Step
 from sagabus.engine.turn import Turn, cause_of
 from sagabus.errors import BadInput, Refused
 from sagabus.plan.nodes import Bound, Node, Value
@@ -17,6 +17,8 @@ def apply(turn: Turn, repair: Repair) -> None:
             return
         raise Refused(f"The run has already ended, as {run.ending}.")
     if run.fault and run.fault.during == "version" and repair.action != "pause":
+        if repair.action == "resolve" and run.ending and not run.active:
+            return _set_aside_queue(turn, repair, run.fault)
         raise Refused(run.fault.reason)
     {"cancel": _cancel, "pause": _pause, "retry": _retry, "resolve": _resolve}[repair.action](turn, repair)
 
@@ -38,6 +40,8 @@ def _cancel(turn: Turn, repair: Repair) -> None:
     _note(turn, repair)
     if not run.rollback:
         run.fault, run.paused = None, False
+        # The rollback looks at held events again once the waits have closed, so a `match` that raises cannot stop it.
+        run.todo[:] = [name for name in run.todo if name != HELD or run.pivot]
         turn.roll_back(cause_of("cancelled", "", _said(repair, "Cancelled")))
 
 
@@ -204,8 +208,21 @@ def _resolve_fault(turn: Turn, fault: Fault, repair: Repair) -> None:
         run.no_result = True
     else:
         _note(turn, repair, "by moving the event to the dead letters")
-        turn.effects.dead.append((mailbox.read(run, fault.mail), f"{_said(repair, 'Set aside')}. {fault.reason}"))
-        mailbox.remove(run, fault.mail)
+        _set_aside(turn, repair, fault, fault.mail)
+
+
+def _set_aside_queue(turn: Turn, repair: Repair, fault: Fault) -> None:
+    """For an ended run whose version is gone for good."""
+    _check_done(repair)
+    _note(turn, repair, "by moving its late events to the dead letters")
+    for number in range(turn.run.queue, turn.run.queue_end):
+        _set_aside(turn, repair, fault, number)
+    turn.run.fault = None
+
+
+def _set_aside(turn: Turn, repair: Repair, fault: Fault, number: int) -> None:
+    turn.effects.dead.append((mailbox.read(turn.run, number), f"{_said(repair, 'Set aside')}. {fault.reason}"))
+    mailbox.remove(turn.run, number)
 
 
 def _skip_compensation(turn: Turn, name: str, repair: Repair) -> None:

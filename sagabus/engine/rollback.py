@@ -2,7 +2,7 @@
 
 from sagabus.engine import forward
 from sagabus.engine import transactions as tx
-from sagabus.engine.state import REACTIONS, Run, Step
+from sagabus.engine.state import HELD, REACTIONS, Run, Step
 from sagabus.engine.turn import Turn, Unsupplied
 
 
@@ -32,8 +32,7 @@ def next_index(name: str, step: Step) -> int:
 
 def advance(turn: Turn, name: str, step: Step) -> None:
     run = turn.run
-    if run.blocked:
-        run.blocked.pop(name, None)
+    was_blocked = run.blocked and run.blocked.pop(name, None)
     try:
         while step.cursor < step.items and _has_room(turn, name, step):
             _undo(turn, name, step, next_index(name, step))
@@ -42,6 +41,8 @@ def advance(turn: Turn, name: str, step: Step) -> None:
         # Events on different topics come in any order, so the one that is missing may be on its way.
         run.blocked = {**(run.blocked or {}), name: f'The compensation of "{name}": {missing.reason}'}
         turn.troubled = True
+        if run.held and not was_blocked:
+            run.todo.append(HELD)
     done = step.cursor == step.items and not step.open
     if done:
         run.active.remove(name)

@@ -11,7 +11,7 @@ def wake_time(run: Run) -> int:
     if run.paused:
         return 0
     if run.fault:
-        return run.fault.due
+        return min(run.fault.due, run.deadline) if deadline_frees(run) else run.fault.due
     if is_over(run):
         return 0 if run.kept else run.expires
     wake = 0 if run.rollback else run.deadline
@@ -28,11 +28,20 @@ def is_over(run: Run) -> bool:
     return not run.token or (bool(run.ending) and not run.active and not run.fault)
 
 
+def deadline_frees(run: Run) -> bool:
+    """A step that cannot begin is no obstacle to a rollback."""
+    return bool(run.fault and run.fault.during == "begin" and run.deadline and not run.paused and not run.rollback)
+
+
+def pass_deadline(turn: Turn) -> None:
+    turn.run.deadline = 0
+    turn.roll_back(cause_of("deadline", "", "The saga's deadline has passed."))
+
+
 def fire(turn: Turn, until: int) -> None:
     run = turn.run
     if not run.rollback and not run.ending and 0 < run.deadline <= until:
-        run.deadline = 0
-        turn.roll_back(cause_of("deadline", "", "The saga's deadline has passed."))
+        pass_deadline(turn)
     for id, pending in list(run.pending.items()):
         if 0 < pending.expires <= until:
             _time_out(turn, id, pending)

@@ -149,7 +149,10 @@ def _may_claim(turn: Turn, node: Node) -> bool:
 def _was_given_up(turn: Turn, node: Node) -> bool:
     step = turn.run.step(node.name)
     given_up = turn.run.rollback or (step and step.cause)
-    return bool(node.compensate and given_up and (step is None or step.items < limits.HELD_EVENTS))
+    # Its event is taken to be undone, or because another compensation waits to be given it.
+    return bool(
+        (node.compensate or turn.run.blocked) and given_up and (step is None or step.items < limits.HELD_EVENTS)
+    )
 
 
 def _claimant(turn: Turn, type_name: str, event: Event) -> Node | None:

@@ -18,12 +18,17 @@ async def pin(topics: Topics, meta: Meta, service: str, names: Collection[str]) 
 
 async def pin_count(topics: Topics, meta: Meta, service: str) -> None:
     """A new partition has no checkpoint to say that the count has changed, so the count is kept here."""
+    refuse_half_moved(meta)
     moves = meta.of_kind("repartition")
-    if moves and not moves[-1]["done"]:
-        raise Refused(f"The namespace is half moved. Finish with `sagabus repartition {moves[-1]['partitions']}`.")
     if not moves and not meta.of_kind("partitions"):
         await meta.append([{"kind": "partitions", "partitions": topics.partitions}])
     check_count(topics, service, (moves[-1] if moves else meta.of_kind("partitions")[0])["partitions"])
+
+
+def refuse_half_moved(meta: Meta) -> None:
+    for move in meta.of_kind("repartition")[-1:]:
+        if not move["done"]:
+            raise Refused(f"The namespace is half moved. Finish with `sagabus repartition {move['partitions']}`.")
 
 
 def check_count(topics: Topics, service: str, count: int) -> None:

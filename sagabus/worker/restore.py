@@ -13,8 +13,10 @@ from sagabus.worker.rows import check_format
 from sagabus.worker.store import StoreFailed
 
 
-async def restore(log: Log, state: TopicPartition, copy: Copy, progress: Callable[[int], None]) -> Checkpoint | None:
-    """Return the last checkpoint, or None for a new partition. Raises `StoreFailed` if the copy must be rebuilt."""
+async def restore(
+    log: Log, state: TopicPartition, copy: Copy, progress: Callable[[int], None], topic_id: str = ""
+) -> Checkpoint | None:
+    """Return the last checkpoint, or None if the table begins afresh. Raises `StoreFailed` if the copy is stale."""
     # Asked only after fencing: until the old owner's transaction is settled, the high watermark can still move.
     start, end = (await log.starts([state]))[state], (await log.ends([state]))[state]
     fresh = not copy.lineage and not copy.counts
@@ -24,6 +26,12 @@ async def restore(log: Log, state: TopicPartition, copy: Copy, progress: Callabl
     if last is None and not fresh:
         raise _stale(state, "is of another topic or cluster")
     stored, expected = sum(copy.counts.values()), last.rows if last else 0
+    # A worker writes by name, so for a moment it may have gone on committing to a topic that was created anew.
+    strayed = last is not None and topic_id not in ("", last.topic_ids.get(state[0], topic_id))
+    if strayed and not fresh:
+        raise _stale(state, "is of an earlier topic of that name")
+    if strayed and stored != expected:
+        return None
     if stored != expected and not fresh:
         raise _stale(state, "has missed rows or deletions")
     if stored != expected:

@@ -93,8 +93,10 @@ class Session:
         store = site.stores.open(name, self._partition)
         stack.callback(store.close)
         self._copy = Copy(store)
-        last = await restore(self._log, self._state, self._copy, self._note_progress)
+        state_id = site.topics.known[self._state[0]].id
+        last = await restore(self._log, self._state, self._copy, self._note_progress, state_id)
         self._checkpoint = last or Checkpoint(self._log.unique(), site.topics.partitions)
+        self._checkpoint.topic_ids[self._state[0]] = state_id
         unclean = not self._checkpoint.clean
         positions, lost = await resume(site.topics, site.meta, name, site.inputs(self._partition), self._checkpoint)
         forwarded = site.topics.name(name, "forwarded"), self._partition
@@ -106,6 +108,8 @@ class Session:
         stack.callback(self._reader.close)
         self._batch = Batch(site.topics, name, self._partition, Table(self._copy), self._is_ours, self.stir)
         self._batch.tally.counts["input_lost", name] += lost
+        for key, _ in () if last else self._copy.scan(b""):
+            self._batch.table.delete(key)
         # Before any handler runs: if this process dies, its successor must know that one may have.
         self._checkpoint.clean = False
         await self._commit()

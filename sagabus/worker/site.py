@@ -6,7 +6,7 @@ from sagabus.log.base import Membership, TopicPartition
 from sagabus.log.meta import Meta
 from sagabus.log.topics import Topics
 from sagabus.telemetry.metrics import Metrics
-from sagabus.worker.pins import pin, pin_count
+from sagabus.worker.pins import pin, pin_count, refuse_half_moved
 from sagabus.worker.service import Service
 from sagabus.worker.store import Stores
 
@@ -28,6 +28,10 @@ class Site:
         self._checking: asyncio.Task[None] | None = None
 
     async def set_up(self) -> None:
+        # First of all: in the middle of a repartition, topics are missing or sealed, and must be left so.
+        if await self.topics.log.describe([self.meta.topic]):
+            await self.meta.read()
+            refuse_half_moved(self.meta)
         await self.topics.require({*self._read, *self._written})
         await self.check_topics()
 

@@ -2,7 +2,9 @@
 
 import inspect
 import logging
+import math
 import ssl
+import time
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -10,6 +12,7 @@ from typing import Any
 from aiokafka import errors
 from aiokafka.abc import AbstractTokenProvider
 from aiokafka.conn import AIOKafkaConnection, OAuthAuthenticator
+from aiokafka.protocol.admin import SaslAuthenticateRequest
 
 from sagabus.errors import Refused, Unavailable
 from sagabus.settings import Settings, TokenCallback
@@ -39,6 +42,22 @@ class _OAuth(OAuthAuthenticator):  # type: ignore[misc]
 
 
 class _Connection(AIOKafkaConnection):  # type: ignore[misc]
+    _renew_at = math.inf
+
+    def connected(self) -> bool:
+        """Kafka drops a connection whose SASL session has ended. Halfway there, an idle one asks to be replaced."""
+        return super().connected() and (bool(self._requests) or time.monotonic() < self._renew_at)
+
+    def send(self, request: Any, expect_response: bool = True) -> Any:
+        sent = super().send(request, expect_response)
+        return self._note_session(sent) if type(request) is SaslAuthenticateRequest else sent
+
+    async def _note_session(self, sent: Any) -> Any:
+        began, response = time.monotonic(), await sent
+        if lifetime_ms := getattr(response, "session_lifetime_ms", 0):
+            self._renew_at = began + lifetime_ms / 2000
+        return response
+
     def authenticator_oauth(self) -> _OAuth:
         return _OAuth(sasl_oauth_token_provider=self._sasl_oauth_token_provider)
 
