@@ -28,16 +28,15 @@ async def exists(client: Client, service: str, channel: Channel) -> bool:
     return bool(NAME.fullmatch(service) and await topics.log.describe([topics.name(service, channel)]))
 
 
-async def require(client: Client, service: str, channel: Channel, noun: str = "service") -> None:
+async def require(client: Client, service: str, channel: Channel) -> None:
     if not await exists(client, service, channel):
-        raise NotFound(
-            f'There is no {noun} {service[:100]!r} in namespace "{client.settings.namespace}": it has no topics. '
-            "Check the name and --namespace, or start it first with `sagabus run`."
-        )
+        raise _missing(client, "service", service)
 
 
 async def require_saga(client: Client, saga: str) -> None:
-    await require(client, saga, "repairs", "saga")
+    # By its `meta` topic, which is the one that starters and operators may both read.
+    if not (await read_meta(client, saga)).of_kind("plan"):
+        raise _missing(client, "saga", saga)
 
 
 async def read_meta(client: Client, service: str) -> Meta:
@@ -46,3 +45,10 @@ async def read_meta(client: Client, service: str) -> Meta:
     if await exists(client, service, "meta"):
         await meta.read()
     return meta
+
+
+def _missing(client: Client, noun: str, name: str) -> NotFound:
+    return NotFound(
+        f'There is no {noun} {name[:100]!r} in namespace "{client.settings.namespace}". '
+        "Check the name and --namespace, or start it first with `sagabus run`."
+    )

@@ -37,6 +37,10 @@ def _checked(data: bytes, where: str, advice: str = "") -> str:
         json.loads(text, parse_int=str, parse_float=str, parse_constant=_no_constant, object_pairs_hook=_no_repeats)
     except UnicodeDecodeError as error:
         raise BadInput(f"{where} is not UTF-8, at byte {error.start}. Save it as UTF-8.") from None
+    except json.JSONDecodeError as error:
+        found = repr(error.doc[error.pos : error.pos + 20]) if error.doc[error.pos :] else "nothing more"
+        place = f"at line {error.lineno} column {error.colno} it has {found}"
+        raise BadInput(f"{where} is not valid JSON: {place} ({error.msg}).{advice}") from None
     except (ValueError, RecursionError) as error:
         raise BadInput(f"{where} is not valid JSON: {error}.{advice}") from None
     return text.strip()

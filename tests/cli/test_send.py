@@ -70,7 +70,8 @@ def test_standard_input(desk):
     [
         ('{"a": 1,\n}', "line 2 column 1"),
         ("{a: 1}", "single quotes"),
-        ("", "not valid JSON"),
+        ("", "it has nothing more"),
+        ("// order\n{}", "line 1 column 1 it has '// order"),
         ("missing.json", "a file that exists"),
         ("@missing.json", "No such file"),
         ("docs", "Is a directory"),
