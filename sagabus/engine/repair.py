@@ -181,6 +181,7 @@ def _add_answer(turn: Turn, node: Node, step: Step, repair: Repair, answer: tupl
     item.answer_type, item.answer = answer
     item.outcome = "succeeded" if repair.verdict == "done" else "failed"
     item.effect = repair.verdict == "done" and node.compensate is not None
+    turn.note(item.outcome, node.name, step.items, "", item.answer_type)
     waits.add(turn, node, step, item)
 
 
