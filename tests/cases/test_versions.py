@@ -7,6 +7,7 @@ from tests.cases.kit import (
     DAY,
     ERR,
     NO,
+    OK,
     THRICE,
     Approved,
     Denied,
@@ -121,19 +122,31 @@ def test_a_run_that_has_ended_does_not_need_its_line(play, poke):
     assert (scene.status.status, scene.box.sent(Stuck)) == ("compensated", [])
 
 
-def test_a_late_event_of_a_retired_line_waits_to_be_compensated(play):
-    def waiting(version):
-        saga = job(version)
-        saga.wait(Approved, timeout=5, compensate=undoing("approval"))
-        return saga
+def waiting(version):
+    saga = chain("a", version)
+    saga.wait(Approved, timeout=5, compensate=undoing("approval"))
+    return saga
 
-    scene = play(waiting("1.0.0"))
+
+def late_for_a_retired_line(play, act):
+    scene = play(waiting("1.0.0"), a=act)
     scene.end()
     redeploy(scene, waiting("2.0.0"))
     scene.signal(Approved())
     assert scene.status.status == "stuck"
+    return scene
+
+
+@pytest.mark.parametrize("act", [OK, NO], ids=["timed out", "never reached"])
+def test_a_late_event_of_a_retired_line_waits_to_be_compensated(play, act):
+    scene = late_for_a_retired_line(play, act)
     redeploy(scene, waiting("1.0.0"), waiting("2.0.0"))
-    assert (scene.status.status, scene.calls) == ("compensated", "undo_approval")
+    assert (scene.status.status, len(scene.times["undo_approval"])) == ("compensated", 1)
+
+
+def test_a_late_event_of_a_retired_line_is_resolved_into_the_dead_letters(play):
+    scene = late_for_a_retired_line(play, OK)
+    assert (scene.repair("resolve").status, len(scene.box.dead_letters())) == ("compensated", 1)
 
 
 def test_a_local_step_in_flight_goes_on_under_a_patch(play):
