@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from sagabus.cli.connect import read_meta, require, require_saga, with_client
+from sagabus.cli.connect import exists, read_meta, require, require_saga, with_client
 from sagabus.cli.options import Json, Timeout, with_settings
 from sagabus.cli.output import say, say_json
 from sagabus.cli.payload import read_json
@@ -15,7 +15,7 @@ from sagabus.cli.views import one_line, say_outcome
 from sagabus.client import Client, Run
 from sagabus.client.records import Draft, draft
 from sagabus.client.replies import Slot
-from sagabus.errors import BadInput, Unavailable
+from sagabus.errors import BadInput, NotFound, Unavailable
 from sagabus.settings import Settings
 from sagabus.tracker.deploys import awaited_types
 from sagabus.wire import headers as h
@@ -84,13 +84,15 @@ async def _route(client: Client, type_name: str, saga: str | None, event: bool) 
     saga = saga or service
     meta = await read_meta(client, saga)
     starts = {fact["graph"]["start"]: fact["starts_with_command"] for fact in meta.of_kind("plan")}
-    if not starts and saga == service:
+    if not starts:
+        if not meta.facts and await exists(client, service, "meta"):
+            raise NotFound(f'"{service}" has topics but has never run, so what it takes is unknown. Start it first.')
         return Route("command", service, "commands")
     if type_name in starts:
         return Route("start", *((saga, "commands") if starts[type_name] else (service, "events")), saga)
     if type_name in awaited_types(meta):
         return Route("signal", *((service, "events") if event else (saga, "commands")), saga)
-    known = ", ".join(sorted({*starts, *awaited_types(meta)})) or "nothing until it has run"
+    known = ", ".join(sorted({*starts, *awaited_types(meta)}))
     raise BadInput(f'Saga "{saga}" does not know the type {type_name}. It takes: {known}.')
 
 

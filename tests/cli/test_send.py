@@ -121,3 +121,8 @@ def test_a_mistake_is_named_and_creates_no_topic(desk, arguments, status, saying
     before = desk.topics()
     desk(*arguments).fails(status, saying)
     assert desk.topics() == before
+
+
+def test_a_service_that_has_never_run_is_not_guessed_at(empty):
+    empty.ask(lambda client: client.connection.topics.require([empty.topic("job.commands"), empty.topic("job.meta")]))
+    empty("send", "job.open", "{}").fails(3, "has never run")

@@ -176,7 +176,7 @@ def test_kcat_and_send_start_runs_and_prometheus_counts_them_all(shop, tmp_path,
             }
             until(lambda: query("sum by (saga, status) (sagabus_runs_ended_total) > 0") == ended, 90, "the counts")
             assert query("sum by (saga) (sagabus_runs_started_total) > 0") == {"checkout": 161, "returns": 51}
-            assert query("sum(up)") == {"": 7}
+            until(lambda: query("sum(up)") == {"": 7}, 90, "every process to have been scraped")
         os.killpg(dev.process.pid, signal.SIGINT)
         dev.ends(0)
 
