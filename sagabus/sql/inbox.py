@@ -19,7 +19,7 @@ from sagabus.participant.inbox import Inbox
 from sagabus.participant.jobs import Recorded
 from sagabus.plan.signatures import Problem, Wanted
 from sagabus.sql.database import Database, Transaction
-from sagabus.sql.results import SWEPT_AT_ONCE, Result, Row, Rows, sweep, written
+from sagabus.sql.results import SWEPT_AT_ONCE, Result, Rows, sweep, written
 from sagabus.wire.builtin import Payload
 from sagabus.wire.codec import decode
 
@@ -73,46 +73,54 @@ class _Attempt:
     def __init__(self, database: Database, transaction: Transaction, call: Call) -> None:
         self._database, self._transaction, self._call, self._rows = database, transaction, call, Rows(call)
         self._state: str | None = None
+        # Most calls are the first of their transaction, and save a statement by looking only as they record.
+        job = call.job
+        self._looks_first = bool(job.undoes or job.attempt > 1 or job.envelope.suspect or call.service.state)
 
     async def run(self) -> None:
         call, transaction = self._call, self._transaction
-        row, original = await transaction.run(self._hold)
-        if row.result is None:
+        stored, original = await transaction.run(self._hold) if self._looks_first else (None, None)
+        if stored is None:
             self._prepare(original)
             await self._handle()
-            if call.verdict == "success":
-                await transaction.run(self._record)
-            else:
-                # Between the two transactions another owner may record its own result, and then that one stands.
+            failure = None if call.verdict == "success" else written(call)
+            if failure or not await transaction.run(self._record):
+                # The writes are dropped. If another owner has recorded a result by now, that one stands.
                 await transaction.begin_again()
-                row, _ = await transaction.run(self._hold, written(call))
+                stored, _ = await transaction.run(self._hold, failure)
+                if stored is None:
+                    raise Refused("Another owner has handled it, and the record of that has just expired.")
         await transaction.commit()
-        if row.result is not None:
-            call.verdict, call.answer_type, call.answer_text, call.outgoing = Result.read(row.result)
+        if stored:
+            call.verdict, call.answer_type, call.answer_text, call.outgoing = Result.read(stored)
         # Kafka's copy of the state follows the database's, which may be ahead of it.
         call.new_state = self._state
 
-    def _hold(self, connection: Connection, result: str | None = None) -> tuple[Row, Row | None]:
-        """Always in this order, so that two owners cannot deadlock."""
+    def _hold(self, connection: Connection, result: str | None = None) -> tuple[str | None, str | None]:
+        """Lock the rows, and give the stored results of this transaction and of the one that it undoes."""
         job, rows = self._call.job, self._rows
         if self._call.service.state:
             self._state = rows.state(connection)
-        original = rows.merge(connection, job.undoes, undone=True) if job.undoes else None
+        original = rows.merge(connection, job.undoes, undone=True).result if job.undoes else None
         row = rows.merge(connection, job.id, result)
         if row.undone:
             raise Refused("It has already been compensated.")
-        return row, original
+        return row.result, original
 
-    def _record(self, connection: Connection) -> None:
-        self._rows.merge(connection, self._call.job.id, written(self._call))
-        if self._call.new_state not in (None, self._state):
-            self._state = self._rows.state(connection, self._call.new_state)
+    def _record(self, connection: Connection) -> bool:
+        call = self._call
+        if not self._looks_first:
+            return self._rows.add(connection, call.job.id, written(call))
+        self._rows.merge(connection, call.job.id, written(call))
+        if call.new_state not in (None, self._state):
+            self._state = self._rows.state(connection, call.new_state)
+        return True
 
-    def _prepare(self, original: Row | None) -> None:
+    def _prepare(self, original: str | None) -> None:
         call, job = self._call, self._call.job
         if self._state and call.service.state:
             call.replace_state(decode(call.service.state, self._state.encode()))
-        if original and original.result and (result := Result.read(original.result)).verdict == "success":
+        if original and (result := Result.read(original)).verdict == "success":
             call.original = Original(job.undoes, Payload(type=result.type, text=result.text))
             if (Recorded.load(call.batch.table, job.key, job.undoes) or Recorded()).verdict != "success":
                 call.outgoing += result.outgoing  # they committed here, and never reached Kafka

@@ -15,9 +15,12 @@ if TYPE_CHECKING:
 SWEPT_AT_ONCE = 1000
 
 # Both databases read these alike. An upsert waits for any open transaction on its row, and then holds it.
-_MERGE = text("""
+_INSERT = """
     INSERT INTO sagabus_inbox (participant, key, transaction_id, format, result, undone, expires)
     VALUES (:participant, :key, :id, :format, :result, :undone, :expires)
+"""
+_ADD = text(f"{_INSERT} ON CONFLICT DO NOTHING")
+_MERGE = text(f"""{_INSERT}
     ON CONFLICT (participant, key, transaction_id) DO UPDATE SET
         result = coalesce(sagabus_inbox.result, excluded.result),
         undone = sagabus_inbox.undone OR excluded.undone,
@@ -60,19 +63,27 @@ class Rows:
 
     def __init__(self, call: "Call") -> None:
         batch = call.batch
-        self._names = {"participant": f"{batch.topics.namespace}.{batch.service}", "key": call.job.key}
-        self._expires = call.service.keep_until(call.job, batch.now())
+        self._shared = {
+            "participant": f"{batch.topics.namespace}.{batch.service}",
+            "key": call.job.key,
+            "format": FORMAT,
+            "expires": call.service.keep_until(call.job, batch.now()),
+        }
+
+    def add(self, connection: Connection, id: str, result: str) -> bool:
+        """False if the transaction already has a result or a mark."""
+        return bool(connection.execute(_ADD, self._shared | {"id": id, "result": result, "undone": False}).rowcount)
 
     def merge(self, connection: Connection, id: str, result: str | None = None, undone: bool = False) -> Row:
         """Lock the row, and give what it holds now: the first result stays, and so does the mark."""
-        given = {"id": id, "format": FORMAT, "result": result, "undone": undone, "expires": self._expires}
-        format, result, undone = connection.execute(_MERGE, self._names | given).one()
+        given = {"id": id, "result": result, "undone": undone}
+        format, result, undone = connection.execute(_MERGE, self._shared | given).one()
         check_format(inbox, format)
         return Row(result, bool(undone))
 
     def state(self, connection: Connection, new: str | None = None) -> str | None:
         """Lock the key, and give its state."""
-        format, state = connection.execute(_HOLD_STATE, self._names | {"format": FORMAT, "state": new}).one()
+        format, state = connection.execute(_HOLD_STATE, self._shared | {"state": new}).one()
         check_format(states, format)
         return str(state) if state else None
 

@@ -79,6 +79,14 @@ def test_a_second_owner_gets_the_stored_answer_events_and_state(engine):
     assert scalar(engine) == 70
 
 
+def test_a_second_owner_that_runs_the_handler_cannot_commit_it(engine):
+    for _ in range(2):
+        with Sandbox(till(engine)) as box:
+            assert call(box, 30, "k") == Taken(left=70)
+            assert [each.message for each in box.sent(Noted)] == [Noted(number=70)]
+    assert scalar(engine) == 70
+
+
 def test_a_failure_is_rolled_back_and_recorded(engine):
     with Sandbox(till(engine, Tally)) as box:
         assert call(box, 130, "k") == Short()
@@ -174,6 +182,22 @@ def test_a_compensation_stops_an_original_that_comes_late_to_an_old_owner(engine
         assert not old.sent(Taken)
         write(old, "till.take", "saga:other")
         assert [each.message for each in old.sent(Taken)] == [Taken(left=70)]
+
+
+def test_state_from_before_there_was_an_inbox_is_carried_over(engine):
+    before = Participant("till", state=Tally)
+
+    @before.handle
+    def take(command: Take, ctx: Context):
+        ctx.state.taken += command.cents
+        return Taken(left=0)
+
+    with Sandbox(before) as box:
+        call(box, 5, "before")
+        box.deploy(till(engine, Tally))
+        call(box, 500, "short")
+        call(box, 30, "after")
+        assert box.wait(box.client.state("till", "a", Tally)).taken == 35
 
 
 def test_rows_expire(engine):

@@ -17,6 +17,8 @@ from tests.support.processes import Processes
 
 TRANSFERS = int(os.environ.get("SAGABUS_TEST_TRANSFERS", "600"))
 KILLS = 2 + TRANSFERS // 2000
+# The transfers that are under way together ask for most of the money, so that some are denied and most are not.
+LARGEST = 3 * ACCOUNTS * OPENING * KILLS // TRANSFERS // 2
 SAGA, KEYED, STORED = (f"tests.sql.ledger.{name}" for name in ("transfer", "keyed", "stored"))
 
 
@@ -47,7 +49,7 @@ async def transfer_under_kills(bus, tracker, ledgers):
         victim = tracker if round % 3 == 2 else chance.choice(ledgers)
         transfers = [
             Transfer(
-                source=chance.randrange(ACCOUNTS), target=chance.randrange(ACCOUNTS), cents=chance.randint(1, 5000)
+                source=chance.randrange(ACCOUNTS), target=chance.randrange(ACCOUNTS), cents=chance.randint(1, LARGEST)
             )
             for _ in range(round, TRANSFERS, KILLS)
         ]

@@ -1,0 +1,185 @@
+"""What each feature costs: the order workload with one thing changed, beside the plain one on the same broker.
+
+    python -m benchmarks.features [--sagas N] [VARIANT...]
+
+CPU is that of the tracker, the participants and the client, without Kafka's and PostgreSQL's.
+"""
+
+import argparse
+import asyncio
+import contextlib
+import gc
+import os
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from http.server import BaseHTTPRequestHandler, HTTPServer
+from pathlib import Path
+
+import uvloop
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
+from sqlalchemy import create_engine, text
+
+from benchmarks import common
+from benchmarks.order.messages import Order, PlaceOrder
+from benchmarks.rig import Rig, rig
+from benchmarks.sagabus_order import MODULES, check_handlers, run_saga
+from benchmarks.variants.messages import Shelf
+from sagabus import BlockingClient, Client, Settings
+from tests.support.postgres import Postgres
+
+SAGA, STOCK, *OTHERS = MODULES
+IN_FLIGHT, THREADS = 2000, 64
+
+
+def expect(what: str, found: object, wanted: object) -> None:
+    if found != wanted:
+        raise RuntimeError(f"{what}: expected {wanted}, found {found}")
+
+
+def completed(runs: int) -> int:
+    return runs - runs // 10
+
+
+# Each variant starts its services, yields, and then checks what is particular to it.
+def plain(stage: Rig, runs: int) -> Iterator[None]:
+    stage.start_all(MODULES)
+    yield
+
+
+def keyed(keys: int, stage: Rig, runs: int) -> Iterator[None]:
+    stage.start_all(["benchmarks.variants.keyed_saga", "benchmarks.variants.keyed_stock", *OTHERS], {"KEYS": str(keys)})
+    yield
+    with BlockingClient(stage.settings) as bus, ThreadPoolExecutor(THREADS) as threads:
+        shelves = threads.map(lambda key: bus.state("stock", str(key), Shelf), range(keys))
+        expect("reserved", sum(shelf.reserved for shelf in shelves), completed(runs))
+
+
+def sql_inbox(stage: Rig, runs: int) -> Iterator[None]:
+    with Postgres() as postgres:
+        url = postgres.new_database()
+        with create_engine(url.replace(":", "+psycopg:", 1), isolation_level="AUTOCOMMIT").connect() as db:
+            db.execute(text("CREATE TABLE moves (order_id TEXT, change INT)"))
+            variables = {"DATABASE_URL": url.replace(":", "+asyncpg:", 1)}
+            stage.start_all([SAGA, "benchmarks.variants.sql_stock", *OTHERS], variables)
+            yield
+            moves = db.execute(text("SELECT count(*), sum(change) FROM moves")).one()
+            expect("moves and their sum", tuple(moves), (runs + runs // 10, completed(runs)))
+            stage.stop_all()
+
+
+def middleware(stage: Rig, runs: int) -> Iterator[None]:
+    stage.start(SAGA)
+    for name in "stock", "payments", "shipping":
+        stage.start("benchmarks.variants.wrapped", {"SERVICE": name})
+    for service in stage.services:
+        service.wait_ready()
+    yield
+
+
+def tracing(stage: Rig, runs: int) -> Iterator[None]:
+    """Every span is sampled, and exported over OTLP."""
+    bodies = []
+
+    class Collector(BaseHTTPRequestHandler):
+        def do_POST(self) -> None:
+            bodies.append(self.rfile.read(int(self.headers["Content-Length"])))
+            self.send_response_only(200)
+            self.end_headers()
+
+    with HTTPServer((common.HOST, 0), Collector) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        variables = {"OTEL_EXPORTER_OTLP_ENDPOINT": f"http://{common.HOST}:{server.server_port}"}
+        stage.start_all(MODULES, variables | {"OTEL_BSP_MAX_QUEUE_SIZE": "100000", "NO_PROXY": common.HOST})
+        yield
+        stage.stop_all()
+        server.shutdown()
+    resources = (each for body in bodies for each in ExportTraceServiceRequest.FromString(body).resource_spans)
+    expect(
+        "spans", sum(len(scope.spans) for each in resources for scope in each.scope_spans), 4 * runs + runs // 10 * 2
+    )
+
+
+@contextlib.contextmanager
+def on_a_loop(in_flight: int, settings: Settings) -> Iterator[Callable[[range], object]]:
+    with asyncio.Runner(loop_factory=uvloop.new_event_loop) as runner:
+        bus = Client(settings)
+        yield lambda numbers: runner.run(common.closed_loop(partial(run_saga, bus), numbers, in_flight))
+        runner.run(bus.close())
+
+
+@contextlib.contextmanager
+def on_threads(settings: Settings) -> Iterator[Callable[[range], object]]:
+    def place(order: common.Json) -> None:
+        outcome = bus.start(PlaceOrder(order=Order(**order)), order["order_id"]).result()
+        found = outcome.cause.step if outcome.cause else outcome.result
+        expect(order["order_id"], found, ["reserve", "charge", "ship"] if order["shippable"] else "ship")
+
+    with BlockingClient(settings) as bus, ThreadPoolExecutor(THREADS) as threads:
+        yield lambda numbers: list(threads.map(place, map(common.make_order, numbers)))
+
+
+MANY, FEW = partial(on_a_loop, IN_FLIGHT), partial(on_a_loop, THREADS)
+# Its services, its client, the variant that it is compared with, and its share of `--sagas`: the slow do fewer.
+VARIANTS = {
+    "plain": (plain, MANY, "plain", 1),
+    "keyed-state": (partial(keyed, 1000), MANY, "plain", 1),
+    "hot-key": (partial(keyed, 1), MANY, "plain", 1),
+    "middleware": (middleware, MANY, "plain", 1),
+    "tracing": (tracing, MANY, "plain", 0.5),
+    "sql-inbox": (sql_inbox, MANY, "plain", 0.3),
+    "plain-64": (plain, FEW, "plain-64", 0.2),
+    "blocking-64": (plain, on_threads, "plain-64", 0.2),
+}
+
+
+def cpu_seconds(stage: Rig) -> float:
+    stats = (Path(f"/proc/{each.process.pid}/stat").read_text().rpartition(")")[2].split() for each in stage.services)
+    return time.process_time() + sum(int(stat[11]) + int(stat[12]) for stat in stats) / os.sysconf("SC_CLK_TCK")
+
+
+async def check(stage: Rig, runs: int) -> None:
+    async with Client(stage.settings) as bus:
+        await check_handlers(bus, stage.services[1:], runs)
+
+
+def measure(stage: Rig, name: str, sagas: int, namespace: str) -> tuple[float, float]:
+    """Runs a second, and microseconds of CPU for each."""
+    services, client, _, share = VARIANTS[name]
+    sagas = max(1, int(sagas * share))
+    warmup = sagas // 5
+    stage.settings = stage.settings.model_copy(update={"namespace": namespace})
+    with contextlib.contextmanager(services)(stage, warmup + sagas), client(stage.settings) as drive:
+        drive(range(warmup))
+        cpu, began = cpu_seconds(stage), time.perf_counter()
+        drive(range(warmup, warmup + sagas))
+        elapsed, cpu = time.perf_counter() - began, cpu_seconds(stage) - cpu
+        asyncio.run(check(stage, warmup + sagas))
+    stage.stop_all()
+    return sagas / elapsed, 1e6 * cpu / sagas
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("variants", nargs="*", metavar="VARIANT", help=f"default: {' '.join(VARIANTS)}")
+    parser.add_argument("--sagas", type=common.positive, default=10_000)
+    args = parser.parse_args()
+    if unknown := set(args.variants) - set(VARIANTS):
+        parser.error(f"there is no variant {min(unknown)}")
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # unwind as on Ctrl-C, so that servers stop
+    gc.set_threshold(50_000, 20, 100)
+    results = {}
+    with rig(fsync=False) as stage:
+        measure(stage, "plain", args.sagas, "warm-up")  # or the first variant would pay for the broker's JIT
+        print(f"{'variant':<12} {'runs/s':>8} {'ratio':>6} {'CPU us/run':>11} {'ratio':>6}")
+        for name in dict.fromkeys(each for one in args.variants or VARIANTS for each in (VARIANTS[one][2], one)):
+            rate, cpu = results[name] = measure(stage, name, args.sagas, name)
+            base_rate, base_cpu = results[VARIANTS[name][2]]
+            print(f"{name:<12} {rate:8.0f} {rate / base_rate:6.2f} {cpu:11.0f} {cpu / base_cpu:6.2f}", flush=True)
+
+
+if __name__ == "__main__":
+    main()
