@@ -1,5 +1,6 @@
 """A service's `meta` topic: the few facts that hold for all its partitions and must outlive its state topic."""
 
+import zlib
 from typing import Any
 
 import orjson
@@ -11,6 +12,11 @@ from sagabus.log.topics import Topics
 FORMAT = 1
 
 Fact = dict[str, Any]
+
+
+def _sealed(fact: Fact) -> bytes:
+    """With a checksum, so that a record which anything else has written is never taken for a fact."""
+    return orjson.dumps({**fact, "crc": zlib.crc32(orjson.dumps(fact))})
 
 
 class Meta:
@@ -30,7 +36,7 @@ class Meta:
 
     async def append(self, facts: list[Fact]) -> None:
         if facts:
-            records = [(fact["kind"].encode(), orjson.dumps({"format": FORMAT, **fact}), []) for fact in facts]  # type: ignore[var-annotated]
+            records = [(fact["kind"].encode(), _sealed({"format": FORMAT, **fact}), []) for fact in facts]  # type: ignore[var-annotated]
             writer = await self._log.writer()
             try:
                 await writer.write({(self.topic, 0): records})
@@ -41,9 +47,9 @@ class Meta:
     def _parse(self, value: bytes | None) -> Fact:
         try:
             fact: Fact = orjson.loads(value or b"")
-            if fact["format"] == FORMAT and fact["kind"]:
+            if fact.pop("crc") == zlib.crc32(orjson.dumps(fact)) and fact["format"] == FORMAT:
                 return fact
-        except (ValueError, TypeError, KeyError):
+        except (ValueError, TypeError, KeyError, AttributeError):
             pass
         raise Refused(
             f"Topic {self.topic} holds a record that this release cannot read. Run the release that wrote it."

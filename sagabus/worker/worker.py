@@ -4,7 +4,7 @@ import asyncio
 import logging
 from collections.abc import Iterator
 
-from sagabus.errors import Unavailable
+from sagabus.errors import Refused, SagabusError, Unavailable
 from sagabus.log.topics import Topics
 from sagabus.telemetry.metrics import Metrics, Series
 from sagabus.worker.intake import Poison
@@ -117,8 +117,11 @@ class Worker:
                     site.stores.destroy(self.name, partition)
                 site.metrics.counts["partition_restarts", self.name] += 1
                 logger.warning("Partition %d of %s is interrupted. %s", partition, self.name, error)
-            except Exception as error:
+            except SagabusError as error:
                 return self._fail(error)
+            except Exception as error:
+                logger.exception("Partition %d of %s cannot be served.", partition, self.name)
+                return self._fail(_unreadable(site.topics.name(self.name, "state"), partition, error))
             pause = _FIRST_PAUSE if loop.time() > began + _LONGEST_PAUSE else min(2 * pause, _LONGEST_PAUSE)
             await asyncio.sleep(pause)
 
@@ -138,3 +141,10 @@ class Worker:
         yield ("partitions_owned", self.name), 0
         for session in self._sessions.values():
             yield from session.gauges()
+
+
+def _unreadable(topic: str, partition: int, error: Exception) -> Refused:
+    return Refused(
+        f"Partition {partition} of {topic} cannot be served ({error!r}). If anything but sagabus has written to that "
+        "topic, restore it from a backup. Otherwise this is a fault in sagabus: report it, with the traceback above."
+    )
