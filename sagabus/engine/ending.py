@@ -23,6 +23,8 @@ def end(turn: Turn) -> None:
     ending: Ending = "compensated" if run.rollback else "partial" if run.cause else "completed"
     run.result = _result(turn) if ending == "completed" and plan.result and not run.no_result else None
     run.ending, run.ended = ending, turn.now
+    if run.deadline:
+        run.deadline = 0
     # On a whole second, so that runs which expire together do so in one transaction.
     run.expires = (turn.now + plan.retention + 999) // 1000 * 1000
     turn.note(ending)

@@ -16,6 +16,10 @@ def test_random_plans_hold_under_random_schedules(plan):
     try_plan(plan).check()
 
 
+def test_the_deadline_of_an_ended_run_does_not_wake_it_while_a_late_event_is_undone():
+    try_plan(389, "7791").check()
+
+
 def trust_every_failure(patch):
     failed = answers.failed
 

@@ -31,6 +31,7 @@ _COMMITS = (
     "is restarted",
 )
 _DELIVERIES = ("", "arrives twice", "arrives again much later", "arrives much later")
+_MOST_COMMITS_AT_ONCE = 5000
 _MESSAGES = ("commands", "events")
 
 
@@ -104,6 +105,10 @@ class _Writer(MemoryWriter):
 
     async def write(self, records: Mapping[TopicPartition, Sequence[Outgoing]]) -> dict[TopicPartition, int]:
         name, self._after_commit = self._process.service.name, []
+        self._world.commits_at[now := self._world.loop.time()] += 1
+        if self._world.commits_at[now] > _MOST_COMMITS_AT_ONCE:
+            self._world.violations.append(f'"{name}" commits without end, and no time passes.')
+            self._process.crash()
         sends = any(channel_of(topic) in _MESSAGES for topic, _ in records)
         self._trouble = self._world.choices.choose(_COMMITS, 0.4) if sends else ""
         if self._trouble:

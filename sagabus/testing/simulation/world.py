@@ -1,6 +1,7 @@
 """What one schedule's parts share: the clock, the log, the choices, and the story so far."""
 
 import asyncio
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
@@ -54,6 +55,7 @@ class World:
         self.unfinished = 0
         """Troubles and handlers that have yet to play out."""
         self.calm_from = 0.0
+        self.commits_at: Counter[float] = Counter()
         self._acts = 0
 
     def trouble(self, what: str, lasting: float = 0) -> None:
