@@ -158,11 +158,14 @@ class _Move:
         known = await self._survey()
         # A topic that an earlier attempt has made smaller may hold new input by now, and stays.
         old = {name for name in self._shrinking if name in known and known[name] == self._before[name].id}
-        await self._scratch.note("reshaping")
-        await self._admin.delete(old | refilled.intersection(known))
+        unused = await self._created_too_large(known.keys() - old)
+        await self._scratch.note("reshaping")  # fails if another command has taken over
+        await self._admin.delete(old | unused | refilled.intersection(known))
         self._report("Deleted the topics that must be made anew.")
-        anew = refilled | self._shrinking
-        await self._admin.create({name: layout for name, layout in self._before.items() if name in anew}, self._count)
+        anew = {name: layout for name, layout in self._before.items() if name in refilled | self._shrinking | unused}
+        await self._admin.create(anew, self._count)
+        # A client may have been quicker to create one, with the default settings.
+        await self._admin.configure({name: layout.config for name, layout in anew.items()})
         await self._create_missing(*_PRIVATE)
         await self._survey()
         counts = {name: each.partitions for name, each in self._topics.known.items() if channel_of(name) != "meta"}
@@ -173,6 +176,12 @@ class _Move:
                 "and run this again; then send again what the client had sent there."
             )
         self._report(f"Every topic has {self._count} partitions.")
+
+    async def _created_too_large(self, names: set[str]) -> set[str]:
+        """By a client that found them missing, and has written nothing."""
+        counts = {name: count for name in names if (count := self._topics.known[name].partitions) > self._count}
+        ends = await self._log.ends([(name, number) for name, count in counts.items() for number in range(count)])
+        return counts.keys() - {name for (name, _), end in ends.items() if end}
 
     async def _finish(self) -> None:
         await self._announce(done=True)

@@ -82,8 +82,9 @@ class Packer:
         return self._topics.known[topic].partitions if topic in self._topics.known else 0
 
     async def _pack_rows(self, number: int, stores: Stores) -> Checkpoint | None:
+        state_id = self._topics.known[self._state].id
         with closing(Copy(stores.open(self._service, number))) as copy:
-            checkpoint = await restore(self._log, (self._state, number), copy, lambda _: None)
+            checkpoint = await restore(self._log, (self._state, number), copy, lambda _: None, state_id)
             for key, value in copy.scan(b""):
                 await self._scratch.stow((self._state, key_hash(routing_key_of(key)) % self._count), (key, value, []))
                 self._packed.rows += 1

@@ -43,7 +43,7 @@ def app(settings, *services, partitions=None):
 
 def read(settings, topic):
     lines = kcat(settings.brokers, "-C", "-J", "-e", "-q", "-t", f"{settings.namespace}.{topic}").splitlines()
-    records = [json.loads(line) for line in lines]
+    records = [{"headers": []} | json.loads(line) for line in lines]
     return [each | {"headers": dict(zip(each["headers"][::2], each["headers"][1::2], strict=True))} for each in records]
 
 
