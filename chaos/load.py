@@ -10,14 +10,16 @@ from random import Random
 
 from chaos.messages import Audit, Fate, Order, Transfer, Trip
 from sagabus import Client, Unavailable
+from sagabus.log.reading import read
 
 ACCOUNTS = [f"account-{number}" for number in range(500)]
 
 _TRIPS = 0.1
 _FATES: dict[Fate, float] = {"fine": 0.84, "refused": 0.1, "flaky": 0.02, "slow": 0.04}
 # Runs sent and not yet ended: enough for full batches, and for work to go on beside a stalled partition.
-_WINDOW = 8000
+_WINDOW = 20_000
 _PATIENCE = 180
+_ENDINGS = b"sagabus.completed", b"sagabus.compensated"
 
 
 def orders(seed: int) -> Iterator[Order]:
@@ -43,12 +45,12 @@ class Load:
         self.sent += len(batch)
 
     async def follow(self) -> None:
-        """Keeps `ended` up to date. It only sets the pace: the checker does not take the trackers' word."""
-        while True:
-            with contextlib.suppress(Unavailable):
-                found = await asyncio.gather(*(self._bus.counts(saga, 10) for saga in ("transfer", "trip")))
-                self.ended = sum(counts["completed"] + counts["compensated"] for counts in found)
-            await asyncio.sleep(1)
+        """Keeps `ended` up to date. It only sets the pace: the checker reads the topics for itself."""
+        topics = self._bus.connection.topics
+        events = [(topics.name(saga, "events"), n) for saga in ("transfer", "trip") for n in range(topics.partitions)]
+        async for _, records in read(topics.log, dict.fromkeys(events, 0)):
+            self.ended += sum(dict(record.headers)["ce_type"] in _ENDINGS for record in records)
+            await asyncio.sleep(0.02)  # fewer and larger fetches leave the processors to the services
 
     async def drain(self) -> None:
         """Until every run has ended, or none has for a long time. Then each account states its balance."""
