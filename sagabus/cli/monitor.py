@@ -57,8 +57,9 @@ def monitor(
                 await _until_signal(asyncio.create_task(app.run()))
 
     logs.configure()
-    for chatty in "faust", "mode", "aiokafka":
-        logging.getLogger(chatty).setLevel(logging.WARNING)
+    # While Kafka is down aiokafka logs dozens of errors a second. The monitor says so itself.
+    for library, level in {"faust": "WARNING", "mode": "WARNING", "aiokafka": "CRITICAL"}.items():
+        logging.getLogger(library).setLevel(level)
     # The table is many small lists and no cycles, which Python's thresholds would scan again and again.
     gc.set_threshold(50_000, 20, 100)
     asyncio.run(serve())

@@ -6,7 +6,7 @@ or stop for good at an empty control batch, so sagabus's reader feeds the agent 
 
 import asyncio
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from sagabus.errors import Unavailable
@@ -37,7 +37,7 @@ class Fetched(NamedTuple):
 
 
 class Feed:
-    """Lasts from one recovery of the table to the next."""
+    """Lasts until the table is recovered again, or the topics to read change."""
 
     def __init__(self, table: Table, topics: Topics, sagas: Sequence[str], keep: int) -> None:
         self.progress: dict[str, Progress] = {}
@@ -55,14 +55,31 @@ class Feed:
     def live(self) -> bool:
         return self._log.now() - self.current_at < _LIVE_MS
 
+    async def resume(self) -> None:
+        """Keep what can be trusted of the table, and find where to read on."""
+        self._ids = await self._deployed()
+        for topic in self._ids:
+            self._topics.known.pop(topic, None)  # so that a changed partition count is noticed
+        await self._topics.require(self._ids)
+        numbers = range(self._topics.partitions)
+        self._positions = await self._log.starts([(topic, number) for topic in self._ids for number in numbers])
+        for topic in self._ids:
+            await self.metas[self._sagas[topic]].read()
+        trusted = {self._sagas[topic] for topic in self._ids if self._take_position(topic)}
+        for key in [key for key in self._table if key.split("/")[1] not in trusted]:
+            del self._table[key]
+        self.progress = {saga: Progress(self._table, saga, self._keep) for saga in self.metas}
+        self._forget()
+
     async def run(self, channel: Any) -> None:
-        """Until cancelled. Raises `OutOfRange` if a state topic is replaced; the next feed then starts afresh."""
-        await self._resume()
+        """Returns when another saga is deployed. Raises `OutOfRange` if a state topic is replaced."""
         tasks = [asyncio.create_task(job) for job in (self._read(channel), self._sample(), self._save())]
         try:
-            await asyncio.gather(*tasks)
+            done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+            done.pop().result()
         except OutOfRange:
-            self._clear(lambda _: True)
+            for saga in self.metas:
+                self._table.pop(f"position/{saga}", None)
             raise
         finally:
             for task in tasks:
@@ -76,25 +93,19 @@ class Feed:
         self._applied.set()
         return changed
 
-    async def _resume(self) -> None:
-        await self._topics.require([*self._sagas, *(meta.topic for meta in self.metas.values())])
-        self._ids = {name: topic.id for name, topic in (await self._log.describe(list(self._sagas))).items()}
-        numbers = range(self._topics.partitions)
-        self._positions = await self._log.starts([(topic, number) for topic in self._sagas for number in numbers])
-        trusted = set()
-        for topic, saga in self._sagas.items():
-            format, id, at, offsets = self._table.get(f"position/{saga}") or (0, "", 0, [])
-            if (format, id) == (_FORMAT, self._ids.get(topic)) and self._log.now() - at < _TRUSTED_MS:
-                self._positions |= {(topic, number): offset for number, offset in enumerate(offsets)}
-                trusted.add(saga)
-            logger.info("The monitor %s %s.", "resumes" if saga in trusted else "reads all of", topic)
-        self._clear(lambda saga: saga not in trusted)
-        self.progress = {saga: Progress(self._table, saga, self._keep) for saga in self.metas}
-        self._forget()
+    async def _deployed(self) -> dict[str, str]:
+        """The ids of the state topics that exist. Creating one would fix a new namespace's partition count."""
+        found = await self._log.describe([*self._sagas, *(meta.topic for meta in self.metas.values())])
+        return {
+            topic: found[topic].id for topic, saga in self._sagas.items() if {topic, self.metas[saga].topic} <= {*found}
+        }
 
-    def _clear(self, chosen: Callable[[str], bool]) -> None:
-        for key in [key for key in self._table if chosen(key.split("/")[1])]:
-            del self._table[key]
+    def _take_position(self, topic: str) -> bool:
+        format, id, at, offsets = self._table.get(f"position/{self._sagas[topic]}") or (0, "", 0, [])
+        if trusted := bool((format, id) == (_FORMAT, self._ids[topic]) and self._log.now() - at < _TRUSTED_MS):
+            self._positions |= {(topic, number): offset for number, offset in enumerate(offsets)}
+        logger.info("The monitor %s %s.", "resumes" if trusted else "reads all of", topic)
+        return trusted
 
     def _forget(self) -> None:
         for progress in self.progress.values():
@@ -112,23 +123,26 @@ class Feed:
             reader.close()
 
     async def _sample(self) -> None:
-        """Note where the topics end, and when the table has got there. Pick up new deploys on the way."""
-        read_to: dict[str, int] = {}
         while True:
             try:
-                now = self._log.now()
-                ends = await self._log.ends([*self._positions, *((meta.topic, 0) for meta in self.metas.values())])
-                for meta in self.metas.values():
-                    if read_to.get(meta.topic, 0) != ends[meta.topic, 0]:
-                        await meta.read()
-                        read_to[meta.topic] = ends[meta.topic, 0]
-                while any(position < ends[partition] for partition, position in self._positions.items()):
-                    self._applied.clear()
-                    await self._applied.wait()
-                self.current_at = now
+                if len(self._ids) < len(self._sagas) and await self._deployed() != self._ids:
+                    return
+                await self._catch_up()
             except Unavailable as error:
                 logger.warning("The monitor is falling behind. %s", error)
             await asyncio.sleep(_SAMPLE_SECONDS)
+
+    async def _catch_up(self) -> None:
+        """Note where the topics end, and return when the table has got there. Pick up new versions on the way."""
+        now, metas = self._log.now(), [self.metas[self._sagas[topic]] for topic in self._ids]
+        ends = await self._log.ends([*self._positions, *((meta.topic, 0) for meta in metas)])
+        for meta in metas:
+            if len(meta.facts) != ends[meta.topic, 0]:
+                await meta.read()
+        while any(position < ends[partition] for partition, position in self._positions.items()):
+            self._applied.clear()
+            await self._applied.wait()
+        self.current_at = now
 
     async def _save(self) -> None:
         while True:
@@ -146,8 +160,7 @@ class Feed:
         positions, at = sorted(self._positions.items()), self._log.now()
         # Rows first: a position must never be in the changelog before all that was read up to it.
         await self._table.save()
-        for topic, saga in self._sagas.items():
+        for topic, id in self._ids.items():
             offsets = [offset for (name, _), offset in positions if name == topic]
-            self._table[f"position/{saga}"] = [_FORMAT, self._ids[topic], at, offsets]
+            self._table[f"position/{self._sagas[topic]}"] = [_FORMAT, id, at, offsets]
         await self._table.save()
-        logger.debug("The monitor has saved its table.")

@@ -54,16 +54,20 @@ async def body(request: web.Request, cls: type[Model]) -> Model:
 
 
 def saga_named(request: web.Request, name: str | None = None) -> str:
-    """Only a followed saga is ever asked, because asking creates topics."""
     name, sagas = name or request.match_info["saga"], request.app[MONITOR].sagas
     if name not in sagas:
         raise NotFound(f"This monitor does not follow a saga {name[:100]!r}. It follows: {', '.join(sagas)}.")
     return name
 
 
-def run_named(request: web.Request) -> Run:
+async def deployed_saga(request: web.Request, name: str | None = None) -> str:
+    await request.app[MONITOR].require_deployed(name := saga_named(request, name))
+    return name
+
+
+async def run_named(request: web.Request) -> Run:
     try:
         unquote(request.rel_url.raw_path, errors="strict").encode()
     except UnicodeError:
         raise BadInput("The path is not UTF-8. Percent-encode the ProcessId's UTF-8 bytes.") from None
-    return request.app[MONITOR].bus.run(saga_named(request), request.match_info["id"])
+    return request.app[MONITOR].bus.run(await deployed_saga(request), request.match_info["id"])

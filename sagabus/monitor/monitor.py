@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from sagabus.client import Client
-from sagabus.errors import Unavailable
+from sagabus.errors import NotFound, Unavailable
 from sagabus.monitor.feed import Feed
 from sagabus.monitor.hub import Hub
 from sagabus.monitor.table import changelog_of, faust_app
@@ -23,6 +23,7 @@ class Monitor:
         self._name, self._keep = name, keep
         self._feed: Feed | None = None
         self._feeding: asyncio.Task[None] | None = None
+        self._deployed: set[str] = set()
         self._why_not = _RECOVERING
         self._started = bus.connection.log.now()
         self._failed: asyncio.Future[None] = asyncio.get_running_loop().create_future()
@@ -35,7 +36,7 @@ class Monitor:
     @property
     def feed(self) -> Feed:
         """Raises `Unavailable` while there is no table to show."""
-        if self._feed is None or not self._feed.progress:
+        if self._feed is None:
             raise Unavailable(self._why_not)
         return self._feed
 
@@ -43,6 +44,13 @@ class Monitor:
     def current_at(self) -> int:
         """When the table was last known to be whole, or else when this process began."""
         return (self._feed and self._feed.current_at) or self._started
+
+    async def require_deployed(self, saga: str) -> None:
+        """Before a tracker is asked: asking creates topics."""
+        topics = self.bus.connection.topics
+        if saga not in self._deployed and not await topics.log.describe([topics.name(saga, "state")]):
+            raise NotFound(f'Saga "{saga}" has never run in namespace "{topics.namespace}". Check both names.')
+        self._deployed.add(saga)
 
     async def run(self) -> None:
         """Until cancelled."""
@@ -66,9 +74,9 @@ class Monitor:
 
     async def _agent(self, stream: Any) -> None:
         async for fetched in stream:
-            if fetched.feed is self._feed:
+            if (feed := self._feed) and fetched.feed is feed:
                 try:
-                    self.hub.publish(fetched.feed.apply(fetched))
+                    self.hub.publish(feed.apply(fetched))
                 except Exception as error:  # Faust would go on with the next, and leave the table wrong
                     self._fail(error)
 
@@ -86,15 +94,16 @@ class Monitor:
 
     async def _keep_feeding(self) -> None:
         while True:
-            self._feed = Feed(self._table, self.bus.connection.topics, self.sagas, self._keep)
+            feed = Feed(self._table, self.bus.connection.topics, self.sagas, self._keep)
             try:
-                await self._feed.run(self._channel)
+                await feed.resume()
+                self._feed = feed
+                await feed.run(self._channel)
             except Unavailable as error:
                 logger.warning("The monitor starts reading again. %s", error)
+                await asyncio.sleep(1)
             except Exception as error:
                 return self._fail(error)
-            self._feed = None
-            await asyncio.sleep(1)
 
     def _stop_feeding(self) -> None:
         self._feed, self._why_not = None, _RECOVERING

@@ -47,23 +47,24 @@ class Bulk(Strict):
 @routes.get("/api/runs")
 async def search(request: web.Request) -> web.Response:
     filters = inputs.query(request, Search).model_dump()
-    saga = inputs.saga_named(request, filters.pop("saga"))
+    saga = await inputs.deployed_saga(request, filters.pop("saga"))
     return _reply(await request.app[MONITOR].bus.page(saga, **filters))
 
 
 @routes.get("/api/counts/{saga}")
 async def counts(request: web.Request) -> web.Response:
-    return web.json_response(await request.app[MONITOR].bus.counts(inputs.saga_named(request)))
+    return web.json_response(await request.app[MONITOR].bus.counts(await inputs.deployed_saga(request)))
 
 
 @routes.get(_RUN)
 async def show(request: web.Request) -> web.Response:
-    return _reply(await inputs.run_named(request).status())
+    run = await inputs.run_named(request)
+    return _reply(await run.status())
 
 
 @routes.post(_RUN)
 async def start(request: web.Request) -> web.Response:
-    named, bus = inputs.run_named(request), request.app[MONITOR].bus
+    named, bus = await inputs.run_named(request), request.app[MONITOR].bus
     payload = Payload(type=_newest_first(request, named.saga)[0]["start"], text=await inputs.text(request))
     if payload.type.partition(".")[0] != named.saga:
         raise Refused(f'Saga "{named.saga}" starts when another service publishes {payload.type}, and only then.')
@@ -73,7 +74,7 @@ async def start(request: web.Request) -> web.Response:
 
 @routes.post(_RUN + "/signal/{type}")
 async def signal(request: web.Request) -> web.Response:
-    run, type_name = inputs.run_named(request), request.match_info["type"]
+    run, type_name = await inputs.run_named(request), request.match_info["type"]
     known = {name for graph in _newest_first(request, run.saga) for step in graph["steps"] for name in step["awaits"]}
     if type_name not in known:
         takes = ", ".join(sorted(known)) or "none"
@@ -85,12 +86,13 @@ async def signal(request: web.Request) -> web.Response:
 
 @routes.post(_RUN + "/repair")
 async def repair(request: web.Request) -> web.Response:
-    return _reply(await inputs.run_named(request).repair(_signed(await inputs.body(request, Asked), request)))
+    run = await inputs.run_named(request)
+    return _reply(await run.repair(_signed(await inputs.body(request, Asked), request)))
 
 
 @routes.post("/api/repairs/{saga}")
 async def repair_many(request: web.Request) -> web.Response:
-    saga, bulk = inputs.saga_named(request), await inputs.body(request, Bulk)
+    saga, bulk = await inputs.deployed_saga(request), await inputs.body(request, Bulk)
     report = await repair_all(request.app[MONITOR].bus, saga, bulk.ids, _signed(bulk.repair, request))
     return web.json_response(dataclasses.asdict(report))
 

@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from typing import Any
+from typing import Any, cast
 
 import faust
 import orjson
@@ -16,7 +16,7 @@ _SENT_AT_ONCE = 200
 _DELIVERY_SECONDS = 60
 
 
-class Table(faust.Table):  # type: ignore[misc]
+class Table(faust.Table[str, Any]):
     """Faust logs every change at once, which costs more than a busy saga leaves. This logs a key's last one."""
 
     logger = logging.getLogger("faust.table")
@@ -73,7 +73,7 @@ def faust_app(settings: Settings, name: str) -> tuple[Any, Table]:
         Table=Table,
         loop=asyncio.get_running_loop(),
     )
-    return app, app.Table("progress", partitions=1)
+    return app, cast(Table, app.Table("progress", partitions=1))
 
 
 def changelog_of(table: Table) -> TopicSpec:

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import MutableMapping
-from math import ceil, log2
+from math import ceil, exp2, log2
 from typing import Any
 
 HISTORY_SECONDS = 3600
@@ -61,5 +61,5 @@ def _percentile(bins: list[tuple[int, int]], percent: int) -> int | None:
     left = sum(count for _, count in bins) * percent / 100
     for bin, count in bins:
         if (left := left - count) <= 0:
-            return round(2.0 ** (bin / _BINS_PER_DOUBLING))
+            return round(exp2(bin / _BINS_PER_DOUBLING))
     return None

@@ -2,7 +2,7 @@
 import { body, card, h, svg } from "./dom.js";
 import { clock, duration, number } from "./format.js";
 
-const [WIDTH, HEIGHT, LEFT, TOP, BOTTOM] = [340, 138, 44, 8, 118];
+const [HEIGHT, LEFT, TOP, BOTTOM] = [138, 44, 8, 118];
 
 const ended = (point) => point.completed + point.compensated + point.partial;
 const undone = (point) => (ended(point) ? (100 * (point.compensated + point.partial)) / ended(point) : null);
@@ -31,15 +31,15 @@ export function legend({ lines, format }, { total, interval, points }) {
   }));
 }
 
-export function chart({ title, lines, format, least }, { interval, points }) {
+export function chart({ title, lines, format, least }, { interval, points }, width = 340) {
   const values = lines.map(([, , of]) => points.map((point) => of(point, interval)));
   const top = roundUp(Math.max(least, ...values.flat()));
-  const step = (WIDTH - LEFT - 2) / (points.length - 1);
+  const step = (width - LEFT - 2) / (points.length - 1);
   const [x, y] = [(index) => LEFT + index * step, (value) => BOTTOM - ((BOTTOM - TOP) * value) / top];
   const said = (index) => lines.map(([label], line) => `${label}: ${values[line][index] === null ? "–" : format(values[line][index])}`);
-  return svg("svg", { class: "chart", viewBox: `0 0 ${WIDTH} ${HEIGHT}`, role: "img", "aria-label": title },
+  return svg("svg", { class: "chart", viewBox: `0 0 ${width} ${HEIGHT}`, role: "img", "aria-label": title },
     [0, top / 2, top].map((value) => [
-      svg("line", { class: "rule", x1: LEFT, x2: WIDTH, y1: y(value), y2: y(value) }),
+      svg("line", { class: "rule", x1: LEFT, x2: width, y1: y(value), y2: y(value) }),
       svg("text", { x: LEFT - 6, y: y(value) + 3, "text-anchor": "end" }, value ? format(value) : "0"),
     ]),
     [[0, "start"], [points.length / 2, "middle"], [points.length - 1, "end"]].map(([index, anchor]) =>

@@ -1,7 +1,7 @@
 // A saga's graph, left to right.
 import { h, svg } from "./dom.js";
 
-const [WIDTH, HEIGHT, GAP_X, GAP_Y, ORIGIN, PAD] = [204, 96, 60, 22, 34, 6];
+const [WIDTH, HEIGHT, GAP_X, GAP_Y, ORIGIN, PAD] = [216, 106, 60, 22, 34, 6];
 const KINDS = { command: "sends", local: "local", wait: "waits", sleep: "sleeps", reaction: "reacts", nothing: "undo only" };
 
 // `about(step)` gives its `marks`, as pairs of tone and text with the gravest first, and perhaps an `href`.
@@ -10,12 +10,14 @@ export function graph({ start, steps }, about) {
   const origin = { x: ORIGIN - WIDTH, y: (height - HEIGHT) / 2 };
   const edges = steps.flatMap((step) => step.kind === "reaction" ? [] :
     step.edges.map(({ from, outcome }) => edge(places.get(from) ?? origin, places.get(step.name), outcome)));
-  return h("div", { class: "body scroll" },
-    svg("svg", { class: "graph", width, height, role: "group", "aria-label": "The saga's steps" },
-      edges,
-      svg("circle", { class: "origin", cx: ORIGIN - 8, cy: height / 2, r: 6 }, svg("title", {}, start)),
-      svg("text", { class: "note", x: ORIGIN - 8, y: height / 2 + 22, "text-anchor": "middle" }, "start"),
-      steps.map((step) => node(step, places.get(step.name), about(step)))));
+  const drawing = svg("svg", { class: "graph", width, viewBox: `0 0 ${width} ${height}`, role: "group", "aria-label": "The saga's steps" },
+    edges,
+    svg("circle", { class: "origin", cx: ORIGIN - 8, cy: height / 2, r: 6 }, svg("title", {}, start)),
+    svg("text", { class: "note", x: ORIGIN - 8, y: height / 2 + 22, "text-anchor": "middle" }, "start"),
+    steps.map((step) => node(step, places.get(step.name), about(step))));
+  // It shrinks to fit while it stays legible, and then scrolls.
+  drawing.style.minWidth = `${0.75 * width}px`;
+  return h("div", { class: "body scroll" }, drawing);
 }
 
 // Steps come in an order that their edges allow. Reactions follow no step, and get the last column.
@@ -25,13 +27,16 @@ function layout(steps) {
   for (const step of steps) {
     const depth = 1 + deepest(step.kind === "reaction" ? [...depths.keys()] : step.edges.map((each) => each.from));
     if (step.kind !== "reaction") depths.set(step.name, depth);
-    (columns[depth] ??= []).push(step.name);
+    (columns[depth] ??= []).push(step);
   }
   const rows = Math.max(1, ...columns.map((column) => column.length));
-  const places = new Map(columns.flatMap((column, depth) => column.map((name, row) => [name, {
+  const places = new Map();
+  // Each step goes near the height of those that it follows, so that few edges cross.
+  const pull = ({ edges }) => edges.reduce((sum, { from }) => sum + (places.get(from)?.y ?? 0), 0) / edges.length;
+  columns.forEach((column, depth) => column.toSorted((a, b) => pull(a) - pull(b)).forEach(({ name }, row) => places.set(name, {
     x: ORIGIN + GAP_X + depth * (WIDTH + GAP_X),
     y: GAP_Y + (row + (rows - column.length) / 2) * (HEIGHT + GAP_Y),
-  }])));
+  })));
   return { places, width: ORIGIN + columns.length * (WIDTH + GAP_X) + PAD, height: rows * (HEIGHT + GAP_Y) + GAP_Y };
 }
 
@@ -52,16 +57,16 @@ function node(step, { x, y }, { marks, href }) {
   const undo = step.compensations.length ? `undo ${step.compensations.join(", ")}` : "";
   const note = [step.after.startsWith("any_of") && "any", step.fan_out && "each", step.pivot ? "pivot" : KINDS[step.kind]].filter(Boolean).join(" · ");
   const text = (kind, top, content) => svg("text", { class: kind, x: 12, y: top }, content);
-  const crowded = marks.map(([, said]) => said).join("  ").length > 30;
+  const lines = marks.length > 1 ? [marks.slice(0, -1), marks.slice(-1)] : [[], marks];
   return svg(href ? "a" : "g", { href, class: `node ${marks[0][0]}`, transform: `translate(${x},${y})`, "data-step": step.name },
     svg("title", {}, [step.name, `after ${step.after}`, types, undo, ...marks.map(([, said]) => said)].filter(Boolean).join("\n")),
     svg("rect", { class: "box", width: WIDTH, height: HEIGHT, rx: 9 }),
-    text("name", 23, cut(step.name, 22 - Math.ceil(note.length * 0.7))),
+    text("name", 23, cut(step.name, 23 - Math.ceil(note.length * 0.7))),
     svg("text", { class: "note", x: WIDTH - 12, y: 22, "text-anchor": "end" }, note),
-    text("detail", 42, cut(types, 27)),
-    text("detail", 57, cut(undo, 27)),
-    text("marks", 82, marks.map(([tone, said], index) =>
-      svg("tspan", { class: `mark ${tone}`, dx: index && 9 }, crowded && index ? said.split(" ")[0] : said))));
+    text("detail", 42, cut(types, 29)),
+    text("detail", 57, cut(undo, 29)),
+    lines.map((line, row) => text("marks", 78 + 16 * row, line.map(([tone, said], index) =>
+      svg("tspan", { class: `mark ${tone}`, dx: index && 9 }, said)))));
 }
 
 const cut = (text, length) => (text.length > length ? `${text.slice(0, length - 1)}…` : text);

@@ -51,15 +51,23 @@ function show() {
   }
   if (!status) return;
   leaving.abort();
+  // A repair must not be confirmed over the page of another run.
+  for (const dialog of document.querySelectorAll("dialog")) dialog.close();
   leaving = new AbortController();
   const [name, parameters] = address();
   const page = (PAGES.get(name) ?? overview)(parameters, status);
-  const problem = region((message) => message && h("div", { role: "alert" }, callout("bad", "This page is not up to date", message)));
+  let loaded = false;
+  const problem = region((message) => message && h("div", { role: "alert" }, callout("bad", loaded ? "This page is out of date" : "Nothing to show", message)));
   document.title = `${page.title} · sagabus`;
   put(document.querySelector("main"), problem, page.parts);
   nav.show(status.sagas, status.stuck, address());
   scrollTo(0, 0);
-  repeat(() => page.refresh().then(() => problem.show(""), (error) => problem.show(error.message)), page.every ?? 1, leaving.signal);
+  async function refresh() {
+    await page.refresh();
+    loaded = true;
+    problem.show("");
+  }
+  repeat(() => refresh().catch((error) => problem.show(error.message)), page.every ?? 1, leaving.signal);
 }
 
 async function refreshFrame() {

@@ -33,4 +33,4 @@ const sagaCard = ({ name, counts, throughput, line }) =>
     body(h("div", { class: "stack" },
       tiles(name, counts, UNFINISHED),
       h("div", { class: "row legend" }, RATES.title, legend(RATES, throughput)),
-      chart(RATES, throughput))));
+      chart(RATES, throughput, 480))));

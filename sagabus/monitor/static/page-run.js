@@ -13,7 +13,7 @@ const TONES = {
   bad: ["failed", "unknown", "stuck"],
   compensated: ["undone", "compensated", "partial"],
 };
-const SETTLING = ["succeeded", "failed", "unknown", "undone", "skipped"];
+const SETTLING = ["began", "succeeded", "failed", "unknown", "undone", "skipped"];
 const MOST_ROWS = 500;
 
 const toneOf = (kind) => Object.keys(TONES).find((tone) => TONES[tone].includes(kind)) ?? "idle";
@@ -65,6 +65,7 @@ function graphCard(run, drawing) {
     if (open.some(({ stuck }) => stuck)) return ["stuck", undoing ? "stuck undoing" : "stuck"];
     if (open.length) return undoing ? ["compensating", "being undone"] : open.some(({ overdue }) => overdue) ? ["overdue", "overdue"] : ["running", "in progress"];
     if (run.stuck && run.steps.includes(name)) return ["stuck", "stuck"];
+    if (last.get(name) === "began") return ["idle", "given up"];
     return last.has(name) ? [toneOf(last.get(name)), last.get(name)] : ["idle", "not reached"];
   }
   return drawing && card("Steps", null, graph(drawing, (step) => ({ marks: [mark(step)] })));

@@ -11,13 +11,19 @@ const PAGE = 50;
 
 export function runs(given, status) {
   const asked = { saga: status.sagas[0], ...given };
-  const results = region((page) => resultCard(asked, page));
+  const [results, actions] = [region((page) => resultCard(asked, page)), region((offered) => offered && bulkButtons(asked))];
+  // Without one of these filters, "all" would be mostly runs that have ended.
+  const repairable = [...UNFINISHED, "overdue"].includes(asked.status) || !!asked.step;
   results.append(empty("Asking the trackers…"));
   return {
     title: "Runs",
     every: 3,
-    parts: [h("h1", {}, "Runs"), form(asked, status.sagas), results],
-    refresh: async () => results.show(await get("runs", { ...filtersOf(asked), after: asked.after, limit: PAGE })),
+    parts: [h("div", { class: "row" }, h("h1", {}, "Runs"), actions), form(asked, status.sagas), results],
+    async refresh() {
+      const page = await get("runs", { ...filtersOf(asked), after: asked.after, limit: PAGE });
+      results.show(page);
+      actions.show(repairable && page.runs.length > 0);
+    },
   };
 }
 
@@ -43,15 +49,16 @@ function form(asked, sagas) {
     h("button", { class: "primary" }, "Search"));
 }
 
+function bulkButtons(asked) {
+  const open = (action) => repairAll(filtersOf(asked), action).catch((error) => tell("Nothing was sent", error.message));
+  return h("div", { class: "row push" }, actionButtons(" all", open));
+}
+
 function resultCard(asked, { runs, after }) {
   if (!runs.length) return h("section", { class: "card" }, empty("No run matches."));
-  const open = (action) => repairAll(filtersOf(asked), action).catch((error) => tell("Nothing was sent", error.message));
-  // Without one of these filters, "all" would be mostly runs that have ended.
-  const repairable = [...UNFINISHED, "overdue"].includes(asked.status) || asked.step;
   const why = runs.some((run) => run.stuck) ? ["Why"] : ["Version"];
   return [
-    card(plural(runs.length, "run"), [soft(after === null ? "by ProcessId" : "by ProcessId, and more follow"),
-      repairable && h("div", { class: "row push" }, actionButtons(" all", open))],
+    card(plural(runs.length, "run"), soft(after === null ? "by ProcessId" : "by ProcessId, and more follow"),
       runTable(runs, "ProcessId", "Status", "Step", "Started", "Took", ...why)),
     h("div", { class: "row" },
       asked.after && h("a", { class: "button", href: link("runs", { ...asked, after: "" }) }, "First page"),

@@ -1,0 +1,44 @@
+import pytest
+
+from sagabus.monitor.hub import BACKLOG, Hub, Overflow
+from sagabus.monitor.throughput import HISTORY_SECONDS, Throughput
+from sagabus.wire.requests import RunSummary
+
+NOW = 1_800_000_000_000
+
+
+def test_throughput_is_counted_by_interval_and_survives_in_the_table():
+    table = {}
+    throughput = Throughput(table, "checkout")
+    throughput.count("started", NOW - 300_000)
+    throughput.count("started", NOW - 300_001)
+    for duration in range(1, 1001):
+        throughput.count("compensated" if duration % 10 == 0 else "completed", NOW - 1, duration)
+
+    series = Throughput(table, "checkout").series(NOW, 300)
+    first, last, total = series["points"][0], series["points"][-1], series["total"]
+    assert (series["interval"], first["at"], first["started"], first["p50"]) == (5, NOW - 300_000, 1, None)
+    assert (last["completed"], last["compensated"], total["started"]) == (900, 100, 1)
+    assert 500 <= total["p50"] <= 500 * 1.091
+    assert 990 <= total["p99"] <= 990 * 1.091
+
+
+def test_throughput_older_than_the_history_leaves_the_table_for_good():
+    table = {}
+    throughput = Throughput(table, "checkout")
+    throughput.count("started", NOW)
+    throughput.forget(NOW + 1000 * (HISTORY_SECONDS + 1))
+    throughput.count("started", NOW)
+    assert table == {}
+
+
+async def test_a_slow_subscriber_is_told_of_its_gap_and_a_quick_one_misses_nothing():
+    hub = Hub()
+    runs = [RunSummary(saga="s", process_id=str(n), version="1.0.0", status="running", started=1) for n in range(1000)]
+    with hub.subscribe(lambda _: True) as slow, hub.subscribe(lambda _: True) as quick:
+        changes = quick.changes()
+        for _ in range(BACKLOG // len(runs) + 1):
+            hub.publish(runs)
+            assert [await anext(changes) for _ in runs] == runs
+        with pytest.raises(Overflow):
+            await anext(slow.changes())
