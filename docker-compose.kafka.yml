@@ -37,6 +37,7 @@ services:
       - --web.listen-address=127.0.0.1:9090
     volumes:
       - ./deploy/prometheus.yml:/etc/prometheus/prometheus.yml:ro
+      - ./deploy/alerts.yml:/etc/prometheus/alerts.yml:ro
 
 volumes:
   kafka:

@@ -1,7 +1,11 @@
-# Scrapes sagabus processes on this machine. `sagabus run` serves its metrics on port 9464;
-# `sagabus dev` gives each further service the next port. Ports with no service show as down.
+# Scrapes sagabus processes on this machine. `sagabus run` serves its metrics on port 9464, `sagabus dev` gives each
+# further service the next port, and the monitor has 6066. Ports with no service show as down.
 global:
   scrape_interval: 2s
+  evaluation_interval: 15s
+
+rule_files:
+  - alerts.yml
 
 scrape_configs:
   - job_name: sagabus
@@ -15,3 +19,4 @@ scrape_configs:
           - 127.0.0.1:9469
           - 127.0.0.1:9470
           - 127.0.0.1:9471
+          - 127.0.0.1:6066

@@ -1,0 +1,94 @@
+# Each process reports only its own partitions, so most rules add them up. `namespace` is a label of the scrape, where
+# there is one. Put the address at which your team reads docs/ in front of each `runbook_url`.
+groups:
+  - name: sagabus
+    rules:
+      - alert: SagabusRunsStuck
+        expr: sum by (namespace, saga) (sagabus_runs{status="stuck"}) > 0
+        for: 1m
+        labels: {severity: page}
+        annotations:
+          summary: "Stuck runs of {{ $labels.saga }}: {{ $value }}"
+          runbook_url: docs/runbook.md#stuck-runs
+
+      - alert: SagabusRunsOverdue
+        expr: sum by (namespace, saga) (sagabus_runs_overdue) > 0
+        for: 10m
+        labels: {severity: ticket}
+        annotations:
+          summary: "Overdue runs of {{ $labels.saga }}: {{ $value }}"
+          runbook_url: docs/runbook.md#overdue-runs
+
+      - alert: SagabusCompensationRateHigh
+        # A handful of runs says nothing about a rate.
+        expr: |
+          sum by (namespace, saga) (increase(sagabus_runs_ended_total{status!="completed"}[10m]))
+            / (sum by (namespace, saga) (increase(sagabus_runs_ended_total[10m])) >= 20) > 0.25
+        for: 5m
+        labels: {severity: ticket}
+        annotations:
+          summary: "{{ $value | humanizePercentage }} of the runs of {{ $labels.saga }} are compensated"
+          runbook_url: docs/runbook.md#high-compensation-rate
+
+      - alert: SagabusDeadLetters
+        # The second half is for a process that wrote its first ones before it was first scraped.
+        expr: |
+          sum by (namespace, service) (
+            increase(sagabus_dead_letters_total[15m]) > 0
+              or (sagabus_dead_letters_total > 0 unless sagabus_dead_letters_total offset 15m)
+          )
+        labels: {severity: ticket}
+        annotations:
+          summary: "{{ $labels.service }} has new dead letters"
+          runbook_url: docs/runbook.md#dead-letters
+
+      - alert: SagabusInputLag
+        expr: sum by (namespace, service) (sagabus_input_lag) > 10000
+        for: 5m
+        labels: {severity: ticket}
+        annotations:
+          summary: "{{ $labels.service }} is {{ $value }} offsets behind"
+          runbook_url: docs/runbook.md#input-lag
+
+      - alert: SagabusInputLost
+        # It is counted once, as a partition starts, which is often before the first scrape.
+        expr: sum by (namespace, service) (sagabus_input_lost_total) > 0
+        labels: {severity: page}
+        annotations:
+          summary: "Kafka deleted input before {{ $labels.service }} had read it"
+          runbook_url: docs/runbook.md#lost-input
+
+      - alert: SagabusWorkerStalled
+        expr: min_over_time(sagabus_input_lag[3m]) > 0 unless increase(sagabus_commit_duration_seconds_count[3m]) > 0
+        for: 3m
+        labels: {severity: page}
+        annotations:
+          summary: "{{ $labels.service }} on {{ $labels.instance }} has input, and commits nothing"
+          runbook_url: docs/runbook.md#stalled-worker
+
+      - alert: SagabusWorkerNotReady
+        expr: sagabus_ready == 0
+        for: 5m
+        labels: {severity: page}
+        annotations:
+          summary: "{{ $labels.service }} on {{ $labels.instance }} is not ready"
+          runbook_url: docs/runbook.md#worker-not-ready
+
+      - alert: SagabusServiceDown
+        # Its gauges go with it, so while it is down no other rule can fire for it.
+        expr: |
+          group by (namespace, service) (last_over_time(sagabus_ready[1d]))
+            unless group by (namespace, service) (sagabus_ready)
+        for: 2m
+        labels: {severity: page}
+        annotations:
+          summary: "No process runs {{ $labels.service }}"
+          runbook_url: docs/runbook.md#service-down
+
+      - alert: SagabusMonitorBehind
+        expr: sagabus_monitor_behind_seconds > 60
+        for: 5m
+        labels: {severity: ticket}
+        annotations:
+          summary: "The monitor on {{ $labels.instance }} shows old figures"
+          runbook_url: docs/runbook.md#monitor-behind
