@@ -214,11 +214,10 @@ class Client:
         id = connection.next_id()
         process_id = id if process_id is None else process_id
         record = draft(connection.source, id, message, process_id, headers=headers)
-        if delay is not None:
-            delayed(record, connection.log.now(), delay)
+        due = 0 if delay is None else delayed(record, connection.log.now(), delay)
         slot = await connection.replies.slot(saga or record.service)
         record.headers.append((h.REPLY_TO, slot.reply_to))
-        return Run(connection, saga or record.service, process_id, slot), record
+        return Run(connection, saga or record.service, process_id, slot, due), record
 
     def _draft(
         self,

@@ -73,11 +73,14 @@ def checked(request: type[M], **arguments: Any) -> M:
         raise BadInput(" ".join(f"`{each['loc'][0]}`: {each['msg']}." for each in error.errors())) from None
 
 
-def delayed(record: Draft, now: int, delay: Duration) -> None:
+def delayed(record: Draft, now: int, delay: Duration) -> int:
+    """Returns the time at which it is due."""
     try:
-        record.headers.append((h.NOT_BEFORE, b"%d" % (now + milliseconds(delay, "`delay`", zero=True))))
+        due = now + milliseconds(delay, "`delay`", zero=True)
     except ValueError as error:
         raise BadInput(str(error)) from None
+    record.headers.append((h.NOT_BEFORE, b"%d" % due))
+    return due
 
 
 def _unread(payload: Payload) -> Spec:

@@ -21,9 +21,12 @@ _OUTCOME = {spec_of(Outcome).type: Outcome}
 
 
 class Run:
-    def __init__(self, connection: Connection, saga: str, process_id: str, slot: Slot | None = None) -> None:
+    def __init__(
+        self, connection: Connection, saga: str, process_id: str, slot: Slot | None = None, due: int = 0
+    ) -> None:
+        """`slot` is for the replies to its start, and `due` is when a delayed start takes effect."""
         self.saga, self.process_id = saga, process_id
-        self._connection, self._slot = connection, slot
+        self._connection, self._slot, self._due = connection, slot, due
 
     def __repr__(self) -> str:
         return f"Run({self.saga!r}, {self.process_id!r})"
@@ -116,7 +119,8 @@ class Run:
             del replies.slots[slot.key]
 
     async def _await_end(self, slot: Slot) -> Outcome:
-        loop, quiet = asyncio.get_running_loop(), PATIENCE
+        # To ask before the start is due could fetch the outcome of a run with which it is going to conflict.
+        loop, quiet = asyncio.get_running_loop(), PATIENCE + max(0, self._due - self._connection.log.now()) / 1000
         while True:
             if not slot.arrived.is_set():
                 alarm = loop.call_later(quiet, slot.arrived.set)
