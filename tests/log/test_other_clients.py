@@ -5,11 +5,12 @@ import random
 import pytest
 from aiokafka import AIOKafkaProducer
 from aiokafka.partitioner import murmur2
+from aiokafka.record.default_records import _DefaultRecordBatchBuilderPy
 
 from sagabus.log.reading import read_all
 from sagabus.wire.routing import key_hash
 from tests.support import kcat
-from tests.support.logs import rows
+from tests.support.logs import LIMIT, rows
 from tests.support.outside import Outside
 
 CODECS = {"gzip": 1, "snappy": 2, "lz4": 3, "zstd": 4}
@@ -61,12 +62,22 @@ async def test_librdkafka_reads_our_committed_records_and_no_others(kafka, broke
     assert read.splitlines() == VALUES
 
 
-@pytest.mark.parametrize("codec", ["producer", "zstd"])
+class NotUtf8(str):
+    def encode(self, *_):
+        return b"bad\xff"
+
+
+@pytest.mark.parametrize("codec", [0, *CODECS.values()], ids=["none", *CODECS])
 async def test_a_header_name_that_is_not_utf8_hides_no_record(kafka, broker, codec):
-    partition = await kafka.partition(config={"compression.type": codec})
-    kcat(broker.address, "-P", "-t", partition[0], "-H", "bad\udcff=1", "-H", "good=2", stdin="a\nb\n")
-    await (await kafka.writer()).write({partition: rows(b"c")})
+    partition, writer = await kafka.partition(), await kafka.writer()
+    builder = _DefaultRecordBatchBuilderPy(2, codec, False, -1, -1, -1, LIMIT)
+    for offset, value in enumerate(VALUES):
+        builder.append(offset, None, None, value.encode(), [(NotUtf8(), b"1"), ("good", None)])
+    await writer.write({partition: rows(b"before")})
+    await Outside(broker.address).produce(partition[0], bytes(builder.build()))
+    await writer.write({partition: rows(b"after")})
+    assert (await Outside(broker.address).batches(partition[0]))[1].compression_type == codec
     records = await read_all(kafka.log, [partition])
-    assert [record.value for record in records] == [b"a", b"b", b"c"]
-    assert [value for _, value in records[0].headers] == [b"1", b"2"]
-    assert records[0].headers[1] == ("good", b"2")
+    assert [record.value.decode() for record in records] == ["before", *VALUES, "after"]
+    assert [record.offset for record in records] == list(range(len(records)))
+    assert list(records[1].headers) == [("bad\N{REPLACEMENT CHARACTER}", b"1"), ("good", None)]

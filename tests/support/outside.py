@@ -8,6 +8,7 @@ from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
 from aiokafka.conn import create_conn
 from aiokafka.protocol.admin import CreateAclsRequest, DeleteGroupsRequest
 from aiokafka.protocol.fetch import FetchRequest
+from aiokafka.protocol.produce import ProduceRequest
 from aiokafka.record.memory_records import MemoryRecords
 
 from tests.support.waiting import until_async
@@ -58,6 +59,11 @@ class Outside:
             while stored.has_next():
                 batches.append(stored.next_batch())
 
+    async def produce(self, topic: str, batch: bytes) -> None:
+        """To partition 0, byte for byte."""
+        response = await self._send(ProduceRequest(None, -1, 30_000, [(topic, [(0, batch)])]))
+        assert not response.topics[0][1][0][1], response
+
     async def topics(self, prefix: str) -> list[str]:
         async with self._admin() as admin:
             return sorted(name for name in await admin.list_topics() if name.startswith(prefix))
@@ -72,6 +78,11 @@ class Outside:
         async with self._admin() as admin:
             response = await admin.delete_topics([topic])
         assert not response.topic_error_codes[0][1], response
+
+        async def is_gone():  # the controller answers before the broker has heard
+            return topic not in await self.topics(topic)
+
+        await until_async(is_gone)
 
     async def configure(self, topic: str, config: dict[str, str]) -> None:
         """Replaces the topic's whole configuration."""
