@@ -14,6 +14,7 @@ from sagabus.sql import SqlInbox, SqlOutbox, metadata
 from sagabus.worker.store import MemoryStores
 from tests.sql.bank import TAKE, Account, Buy, Noted, Short, Take, Taken, async_twin, buying, scalar
 from tests.support import until_async
+from tests.support.processes import Processes
 
 
 @pytest.fixture
@@ -106,3 +107,20 @@ def test_bad_input_is_refused_before_it_is_stored():
         outbox.send(Noted())
     with pytest.raises(BadInput, match="over the limit"):
         outbox.start(Buy(cents=1), "x" * 600)
+
+
+async def test_sagabus_run_finds_an_outbox(settings, tmp_path):
+    engine = create_engine(f"sqlite:///{tmp_path}/shop.db")
+    metadata.create_all(engine)
+    with engine.begin() as db:
+        db.execute(SqlOutbox("shop", engine).publish(Noted(number=7), "p"))
+    engine.dispose()
+    (tmp_path / "shop.py").write_text(
+        "import sqlalchemy, sagabus.sql\n"
+        "outbox = sagabus.sql.SqlOutbox('shop', sqlalchemy.create_engine('sqlite:///shop.db'))\n"
+    )
+    with Processes(tmp_path, settings.model_copy(update={"partitions": 3})) as processes:
+        process = processes.start("shop", cwd=tmp_path).wait_ready()
+        async with Client(settings, partitions=3) as bus, bus.subscribe(Noted, from_start=True) as events:
+            assert (await anext(events)).event == Noted(number=7)
+        assert process.stop() == 0
