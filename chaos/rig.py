@@ -90,8 +90,7 @@ class Rig:
         for module in 2 * MODULES:
             self.add_worker(module)
         for worker in self.workers:
-            if not await until(worker.is_ready, 180):
-                raise RuntimeError(f"Worker {worker.name} did not become ready. See {worker.log.file}.")
+            await worker.require_ready()
         self._stack.callback(asyncio.create_task(self._supervise()).cancel)
 
     async def _has_all_brokers(self) -> bool:

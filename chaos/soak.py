@@ -14,16 +14,16 @@ from pathlib import Path
 import uvloop
 
 from chaos.load import orders
-from chaos.rig import NAMESPACE, SERVICES, until
+from chaos.rig import NAMESPACE, SERVICES
 from chaos.workers import MODULES, Worker
 from sagabus import Client, Run, Settings
 from sagabus.broker import Broker
 from sagabus.log.kafka.admin import KafkaAdmin
 
 _MIB = 1024 * 1024
-_SERIES = ("tracker memory", "participant memory", "state folders", "broker disk")
+# Each with the growth that passes for noise. Most of a worker's memory is its code, and a disk's peaks are uneven.
+_SERIES = {"tracker memory": 0.02, "participant memory": 0.02, "state folders": 0.1, "broker disk": 0.1}
 _SAMPLES, _LINES = 240, 20
-_GROWTH, _NOISE = 1.1, 2 * _MIB
 _BROKER = {
     "log.retention.check.interval.ms": 2000,
     "log.initial.task.delay.ms": 2000,
@@ -40,9 +40,9 @@ def peaks(series: Sequence[int]) -> tuple[int, int]:
     return max(series[third : 2 * third]), max(series[2 * third :])
 
 
-def is_flat(series: Sequence[int]) -> bool:
+def is_flat(series: Sequence[int], noise: float) -> bool:
     middle, last = peaks(series)
-    return last <= _GROWTH * middle + _NOISE
+    return last <= (1 + noise) * middle + _MIB
 
 
 class Soak:
@@ -81,8 +81,7 @@ class Soak:
             for worker in self._workers:
                 worker.start()
             for worker in self._workers:
-                if not await until(worker.is_ready, 180):
-                    raise RuntimeError(f"Worker {worker.name} did not become ready:\n{worker.log.file.read_text()}")
+                await worker.require_ready()
             settings = Settings.model_construct(brokers=broker.address, namespace=NAMESPACE)
             await self._shorten_retention(settings)
             yield settings
@@ -138,11 +137,12 @@ def main() -> int:
         soak = Soak(Path(folder), 60 * options.minutes, options.rate, options.retention)
         uvloop.run(soak.run())
     print(f"{soak.ended:,} of {soak.sent:,} runs ended. Peaks in the second third and in the last:")
-    columns = list(zip(*soak.samples, strict=True))
-    for name, series in zip(_SERIES, columns, strict=True):
+    flat = []
+    for (name, noise), series in zip(_SERIES.items(), zip(*soak.samples, strict=True), strict=True):
         middle, last = peaks(series)
-        print(f"  {name}: {middle / _MIB:.1f} and {last / _MIB:.1f} MiB, {'flat' if is_flat(series) else 'GROWING'}")
-    return not all(map(is_flat, columns))
+        flat.append(is_flat(series, noise))
+        print(f"  {name}: {middle / _MIB:.1f} and {last / _MIB:.1f} MiB, {'flat' if flat[-1] else 'GROWING'}")
+    return not all(flat)
 
 
 if __name__ == "__main__":

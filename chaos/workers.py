@@ -13,7 +13,7 @@ from sagabus.broker.child import Child
 MODULES = ("chaos.sagas", "chaos.participants")
 
 _ROOT = Path(__file__).parents[1]
-_STOP_GRACE = 90
+_START_TIMEOUT, _STOP_GRACE = 180, 90
 
 
 class Pipe:
@@ -85,6 +85,13 @@ class Worker:
         draft = self._orders.with_suffix(".new")
         draft.write_text(json.dumps({"skew": skew, "file_limit": file_limit}))
         draft.replace(self._orders)
+
+    async def require_ready(self) -> None:
+        async with asyncio.timeout(_START_TIMEOUT):
+            while not await self.is_ready():
+                if self.has_died:
+                    raise RuntimeError(f"Worker {self.name} exited while starting:\n{self.log.file.read_text()}")
+                await asyncio.sleep(0.25)
 
     async def is_ready(self) -> bool:
         try:

@@ -98,5 +98,5 @@ def test_a_seed_fixes_the_faults_and_every_kind_comes_first():
 
 
 def test_the_soak_tells_a_leak_from_a_sawtooth():
-    assert is_flat([min(time, 50 + time % 20) * 2**20 for time in range(240)])
-    assert not is_flat([(80 + time // 4) * 2**20 for time in range(240)])
+    assert is_flat([min(time, 50 + time % 20) * 2**20 for time in range(240)], 0.02)
+    assert not is_flat([(80 + time // 20) * 2**20 for time in range(240)], 0.02)
