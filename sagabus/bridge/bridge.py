@@ -13,7 +13,7 @@ from sagabus.errors import DefinitionError
 from sagabus.log.meta import Meta
 from sagabus.plan.durations import Duration, milliseconds
 from sagabus.plan.signatures import Problem, name_of
-from sagabus.wire.messages import BUILT_IN, NAME, spec_of
+from sagabus.wire.messages import NAME, RESERVED, spec_of
 from sagabus.wire.routing import home_of
 from sagabus.worker.batch import Batch
 from sagabus.worker.service import Service
@@ -31,8 +31,10 @@ class Bridge(Service):
     own_inputs = ("commands", "forwarded")
 
     def __init__(self, name: str, *, retention: Duration = timedelta(days=7)) -> None:
-        if not isinstance(name, str) or not NAME.fullmatch(name) or name == BUILT_IN:
-            raise DefinitionError(f"Bridge {name!r} needs a name of up to 80 ASCII letters, digits, `_` and `-`.")
+        if not isinstance(name, str) or not NAME.fullmatch(name) or name in RESERVED:
+            raise DefinitionError(
+                f"Bridge {name!r} needs a name of up to 80 ASCII letters, digits, `_` and `-`, other than `saga`."
+            )
         self.name = name
         self.sources: dict[str, Source] = {}
         self.sinks: dict[str, Sink] = {}

@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from sagabus.app import build_services
+from sagabus.bridge import Bridge
 from sagabus.cli.connect import read_meta, with_client
 from sagabus.cli.filters import live_runs
 from sagabus.cli.options import Json, Modules, Timeout, with_settings
@@ -50,6 +51,7 @@ def check(
 def _unhandled(trackers: Sequence[Tracker], services: Sequence[Service]) -> Iterator[str]:
     handled = {name for tracker in trackers for name in tracker.versions.by_start}
     handled |= {name for each in services if isinstance(each, ParticipantService) for _, name in each.routes}
+    handled |= {name for each in services if isinstance(each, Bridge) for name in each.sinks}
     for plan in [plan for tracker in trackers for plan in tracker.versions.lines.values()]:
         for node in plan.nodes.values():
             for name in [spec_of(command).type for command in (*node.commands, *node.compensations)]:

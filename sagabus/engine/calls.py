@@ -14,6 +14,9 @@ from sagabus.wire.codec import decode, encode
 from sagabus.wire.messages import Command, Message
 from sagabus.wire.routing import routing_key
 
+# A local step is sent its RunInfo, so a larger failure is left out of that. Functions can still ask for it by type.
+_INFO_BYTES = 16 * 1024
+
 
 def call(turn: Turn, bound: Bound, step: str, event: Message | None = None, undoing: Item | None = None) -> Any:
     """`event` is the one being matched or reacted to, and `undoing` the item that a compensation is for."""
@@ -120,7 +123,8 @@ def _unwrapped(argument: Any) -> Any:
 
 
 def _info(turn: Turn) -> RunInfo:
-    run = turn.run
+    run, cause = turn.run, turn.run.cause
+    payload = (cause and cause["payload"]) or {}
     return RunInfo.model_validate(
         {
             "saga": turn.plan.name,
@@ -129,6 +133,6 @@ def _info(turn: Turn) -> RunInfo:
             "started_at": datetime.fromtimestamp(run.started / 1000, UTC),
             "now": datetime.fromtimestamp(turn.now / 1000, UTC),
             "headers": run.headers or {},
-            "cause": run.cause,
+            "cause": {**cause, "payload": None} if cause and len(payload.get("text", "")) > _INFO_BYTES else cause,
         }
     )

@@ -55,8 +55,8 @@ def show_trouble(turn: Turn) -> None:
 
 
 def _look(turn: Turn, name: str) -> None:
-    if name == HELD:
-        return waits.claim(turn)
+    if name[:1] == HELD:
+        return waits.claim(turn, only=name[1:])
     if name == START:
         return _begin_run(turn)
     run = turn.run

@@ -10,7 +10,7 @@ from sagabus.engine.state import PAGE, Run, Step
 from sagabus.engine.turn import Faulted, Turn
 from sagabus.errors import BadInput
 from sagabus.wire import headers as h
-from sagabus.wire.codec import encode_value
+from sagabus.wire.codec import PAYLOAD_LIMIT, encode_value
 from sagabus.wire.messages import spec_of
 from sagabus.wire.requests import Ending, ReplyTo
 
@@ -32,14 +32,13 @@ def end(turn: Turn) -> None:
         turn.effects.ended.append(run)
     turn.effects.counts["runs_ended", plan.name, ending] += 1
     turn.effects.seconds["run_duration_seconds", plan.name].append((turn.now - run.started) / 1000)
-    said = {"result": run.result} if ending == "completed" else {"cause": run.cause}
-    outbox.announce(turn, f"sagabus.{ending}", _json({"saga": plan.name, "version": run.version, **said}))
+    outbox.announce(turn, f"sagabus.{ending}", _announcement(plan.name, run))
     if run.waiters:
         outcome = _outcome(run)
         turn.effects.replies += [(ReplyTo(*waiter), "sagabus.outcome", outcome) for waiter in run.waiters]
         run.waiters = None
     if run.parent:
-        run.kept = ending != "compensated"
+        run.kept = ending != "compensated" and not run.released
         answer_start(turn)
         answer_cancels(turn)
     if not run.kept:
@@ -94,6 +93,8 @@ def let_go(turn: Turn) -> None:
     # Any other run keeps its payloads: people will want to see them, and a late event may need undoing.
     if run.ending == "completed" and not run.watching:
         run.receipt = True
+        if run.fault or run.queue_end:
+            run.queue, run.fault, run.stuck = run.queue_end, None, ""
         run.parts = {key: part for key, part in run.parts.items() if key[0] == PAGE} if run.pages else {}
         if run.held:
             run.held = None
@@ -109,6 +110,15 @@ def _result(turn: Turn) -> dict[str, str] | None:
         return {"type": spec.type if spec else "", "text": encode_value(result, Any).decode()}
     except BadInput as error:
         raise Faulted("result", f"The result cannot be stored. {error}") from None
+
+
+def _announcement(saga: str, run: Run) -> str:
+    """A payload grows when it is quoted. One that would make this unreadable is left to the outcome."""
+    said: dict[str, Any] = {"result": run.result} if run.cause is None else {"cause": run.cause}
+    if len(body := orjson.dumps({"saga": saga, "version": run.version, **said})) > PAYLOAD_LIMIT:
+        said = {"result": None} if run.cause is None else {"cause": {**run.cause, "payload": None}}
+        body = orjson.dumps({"saga": saga, "version": run.version, **said})
+    return body.decode()
 
 
 def _outcome(run: Run) -> bytes:

@@ -50,6 +50,8 @@ class Engine:
             run.headers = headers
         if parent:
             run.parent = [parent, str(depth)]
+            if run._process_id.rpartition(":")[2].startswith("u"):
+                run.released = True  # it is a compensation, and those are never undone
         if reply_to:
             ending.await_end(turn, reply_to)
         turn.note("started", START, 0, "", envelope.type)
@@ -76,8 +78,8 @@ class Engine:
         drive(turn)
 
     def wake(self, run: Run, now: int, until: int) -> None:
-        """Fire the timers up to `until`. With 0, only try again whatever has faulted."""
-        if run.fault and (not until or run.fault.due <= until):
+        """Fire the timers up to `until`."""
+        if run.fault and run.fault.due <= until:
             run.fault = None
         turn = self._turn(run, now)
         drive(turn)
@@ -124,6 +126,8 @@ class Engine:
         if run.kept:
             run.kept = False
             ending.let_go(Turn(self._versions.newest, run, now, self.effects))
+        elif not run.ending:
+            run.released = True
 
     def _start_again(self, run: Run, envelope: Envelope, now: int, fingerprint: str, reply_to: ReplyTo | None) -> None:
         if (

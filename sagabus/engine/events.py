@@ -1,7 +1,7 @@
 """An event's way into a run: as an answer, to a reaction, to a wait, or only into the timeline."""
 
 from sagabus.engine import answers, mailbox, outbox, reactions, transactions, waits
-from sagabus.engine.state import HELD, SEEN, Item, Pending
+from sagabus.engine.state import SEEN, Item, Pending
 from sagabus.engine.turn import Faulted, Turn
 from sagabus.plan.nodes import Node
 from sagabus.wire import headers as h
@@ -55,7 +55,7 @@ def _answer(
     caused = reactions.prepare(turn, type_name, event, text) if forward and plan.reactions else None
     shared = forward and type_name in plan.waits and _is_shared(turn, type_name, item, node)
     if shared:
-        mailbox.check_hold(turn.run, envelope)
+        envelope.check_size()
     if forward and h.CHILD in envelope.headers:
         item.child = True
     if event.__wire__ and event.__wire__.is_failure:
@@ -73,7 +73,6 @@ def _answer(
         reactions.add(turn, caused)
     if shared:
         mailbox.hold(turn.run, envelope)
-        turn.run.todo.append(HELD)
 
 
 def _is_shared(turn: Turn, type_name: str, item: Item, node: Node) -> bool:
@@ -102,11 +101,10 @@ def _observe(turn: Turn, envelope: Envelope, step: str = "", index: int = 0) -> 
     event = decode(cls, envelope.payload())
     text = envelope.payload().decode()
     caused = reactions.prepare(turn, type_name, event, text)
-    awaited = isinstance(event, Event) and waits.waiting_for(plan, type_name, event)
+    awaited = isinstance(event, Event) and waits.may_want(turn, type_name, event)
     if awaited:
-        mailbox.check_hold(run, envelope)
+        envelope.check_size()
         mailbox.hold(run, envelope)
-        run.todo.append(HELD)
     if awaited or type_name in plan.reactions:
         run.parts[seen] = 1
         turn.note("event", step, index, "", type_name, clip(text))

@@ -157,7 +157,7 @@ def _wind_down(turn: Turn, name: str) -> None:
         elif pending.kind == "command":
             item = run.item(name, pending.index)
             node = turn.node(name, item)
-            if item.child or not pending.attempt or (pending.resting and node.undoes_unknown):
+            if (item.child and not node.compensate) or not pending.attempt or (pending.resting and node.undoes_unknown):
                 tx.give_up(
                     turn, id, pending, cause_of("cancelled", node.name, "Given up, because of another's trouble.")
                 )

@@ -1,6 +1,6 @@
 """Events that a run keeps: queued until it starts or is repaired, or held until a step waits for them."""
 
-from sagabus.engine.state import MAIL, Run
+from sagabus.engine.state import HELD, MAIL, Run
 from sagabus.errors import BadInput
 from sagabus.plan import limits
 from sagabus.wire.envelope import Envelope
@@ -10,20 +10,20 @@ from sagabus.wire.envelope import Envelope
 
 def enqueue(run: Run, envelope: Envelope) -> None:
     limit = limits.QUEUED_EVENTS if run.token else limits.HELD_EVENTS
-    _check(envelope, run.queue_end - run.queue, limit, "is stuck" if run.token else "has not started")
+    envelope.check_size()
+    if run.queue_end - run.queue >= limit:
+        raise BadInput(full("is stuck" if run.token else "has not started", limit))
     run.parts[f"{MAIL}{run.queue_end}"] = envelope.to_row()
     run.queue_end += 1
 
 
-def check_hold(run: Run, envelope: Envelope) -> None:
-    _check(envelope, len(run.held or ()), limits.HELD_EVENTS, "is not at a step that waits for them")
-
-
 def hold(run: Run, envelope: Envelope) -> None:
+    """And have the waits look at it. The caller has checked its size."""
     run.held_count += 1
     run.held = run.held or {}
     run.held[str(-run.held_count)] = envelope.type
     run.parts[f"{MAIL}{-run.held_count}"] = envelope.to_row()
+    run.todo.append(f"{HELD}{-run.held_count}")
 
 
 def read(run: Run, number: int) -> Envelope:
@@ -38,7 +38,5 @@ def remove(run: Run, number: int) -> None:
         del run.held[str(number)]
 
 
-def _check(envelope: Envelope, kept: int, limit: int, why: str) -> None:
-    envelope.check_size()
-    if kept >= limit:
-        raise BadInput(f"The run {why}, and already keeps {limit:,} events. Replay this one when it has moved on.")
+def full(why: str, limit: int) -> str:
+    return f"The run {why}, and already keeps {limit:,} events. Replay this one when it has moved on."

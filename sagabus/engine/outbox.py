@@ -36,11 +36,12 @@ def send(turn: Turn, id: str, pending: Pending, item: Item) -> None:
     if undoing and (item.type or item.identity):
         original = item.transaction_id or item.identity or command_id(turn, pending.step, pending.index, item)
         headers.append((h.UNDOES, original.encode()))
-        if item.outcome == "succeeded" and item.answer_type:
-            headers += (
-                (h.ORIGINAL_TYPE, item.answer_type.encode()),
-                (h.ORIGINAL, h.json_attribute(item.answer)),
-            )
+        if item.type:
+            headers.append((h.UNDOES_TYPE, item.type.encode()))
+        if item.outcome == "succeeded":
+            # A step that was resolved as done may have no answer, and has happened all the same.
+            headers.append((h.ORIGINAL_TYPE, (item.answer_type or "sagabus.done").encode()))
+            headers.append((h.ORIGINAL, h.json_attribute(item.answer or "{}")))
     service = service_of(type_name, item)
     key, body = (item.undo_key, item.undo_body) if undoing else (item.key, item.body)
     _add(turn, service, "commands", key or run._process_id, body, headers)

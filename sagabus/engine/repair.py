@@ -3,6 +3,7 @@
 from sagabus.engine import answers, forward, mailbox, rollback, waits
 from sagabus.engine import transactions as tx
 from sagabus.engine.state import HELD, Fault, Item, Pending, Step
+from sagabus.engine.timers import is_moot, pass_deadline
 from sagabus.engine.turn import Turn, cause_of
 from sagabus.errors import BadInput, Refused
 from sagabus.plan.nodes import Bound, Node, Value
@@ -11,7 +12,7 @@ from sagabus.wire.requests import Repair
 
 
 def apply(turn: Turn, repair: Repair) -> None:
-    run = turn.run
+    run, paused = turn.run, turn.run.paused
     if run.ending and not run.stuck and not run.active:
         if repair.action == "cancel" and run.ending == "compensated":
             return
@@ -21,6 +22,9 @@ def apply(turn: Turn, repair: Repair) -> None:
             return _set_aside_queue(turn, repair, run.fault)
         raise Refused(run.fault.reason)
     {"cancel": _cancel, "pause": _pause, "retry": _retry, "resolve": _resolve}[repair.action](turn, repair)
+    # No timer fires during a pause, and the next step might be the pivot.
+    if paused and not run.paused and not run.rollback and 0 < run.deadline <= turn.now:
+        pass_deadline(turn)
 
 
 def _note(turn: Turn, repair: Repair, what: str = "") -> None:
@@ -41,7 +45,7 @@ def _cancel(turn: Turn, repair: Repair) -> None:
     if not run.rollback:
         run.fault, run.paused = None, False
         # The rollback looks at held events again once the waits have closed, so a `match` that raises cannot stop it.
-        run.todo[:] = [name for name in run.todo if name != HELD or run.pivot]
+        run.todo[:] = [name for name in run.todo if not name.startswith(HELD) or run.pivot]
         turn.roll_back(cause_of("cancelled", "", _said(repair, "Cancelled")))
 
 
@@ -62,7 +66,9 @@ def _retry(turn: Turn, repair: Repair) -> None:
     if run.queue < run.queue_end:
         return  # the answers may be among what is queued
     for id, pending in _of_step(turn, repair.step):
-        if pending.kind in ("command", "compensation") and (pending.resting or pending.silences):
+        if is_moot(turn, pending):
+            run.todo.append(pending.step)
+        elif pending.kind in ("command", "compensation") and (pending.resting or pending.silences):
             # The person vouches for it, so a participant that has forgotten the TransactionId may now run it.
             pending.sent = turn.now
             if pending.resting:

@@ -168,6 +168,8 @@ class Run:
     """The steps that have started any."""
     kept: bool = False
     """Its parent may still undo it, so it does not expire."""
+    released: bool = False
+    """Its parent will never undo it."""
     watching: bool = False
     """A wait was given up, and its event is to be compensated if it comes after all."""
 

@@ -46,15 +46,16 @@ def fire(turn: Turn, until: int) -> None:
         if 0 < pending.expires <= until:
             _time_out(turn, id, pending)
         elif pending.resting and pending.due <= until:
-            if not _is_moot(turn, pending):
+            if not is_moot(turn, pending):
                 tx.retry(turn, id, pending)
         elif 0 < pending.due <= until:
             _silence(turn, id, pending)
 
 
-def _is_moot(turn: Turn, pending: Pending) -> bool:
-    """A rollback has just begun, and will close it without another try."""
-    if not turn.run.rollback or pending.kind != "command":
+def is_moot(turn: Turn, pending: Pending) -> bool:
+    """Its step has been stopped, and the next look at that will close it without another try."""
+    failed = turn.run.begun(pending.step).cause is not None and not turn.plan.partial
+    if pending.kind != "command" or not (turn.run.rollback or failed):
         return False
     return not pending.attempt or turn.node(pending.step, turn.run.item(pending.step, pending.index)).undoes_unknown
 

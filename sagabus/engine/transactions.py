@@ -42,7 +42,7 @@ def open_command(turn: Turn, name: str, step: Step, index: int) -> None:
 
 
 def build_compensation(turn: Turn, node: Node, item: Item) -> Compensation | None:
-    if item.child and not (node.compensate and item.outcome == "succeeded"):
+    if item.child and not node.compensate:
         return "sagabus.cancel", "{}", item.key
     if node.compensate is None or (command := call(turn, node.compensate, node.name, undoing=item)) is None:
         return None

@@ -99,7 +99,8 @@ class Turn:
     def goes_only_forward(self, node: Node) -> bool:
         """Whether a failure of this node has nowhere to go."""
         pivot = self.run.pivot
-        return bool(pivot) and not node.handlers and (pivot == "passed" or node.kind == "reaction")
+        beside_pivot = node.kind == "reaction" or node.name == self.plan.until
+        return bool(pivot) and not node.handlers and (pivot == "passed" or beside_pivot)
 
 
 def cause_of(kind: str, step: str, message: str, type_name: str = "", text: str = "") -> Cause:

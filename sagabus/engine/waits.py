@@ -4,7 +4,7 @@ from sagabus.engine import mailbox
 from sagabus.engine import transactions as tx
 from sagabus.engine.answers import describe_failure
 from sagabus.engine.calls import call
-from sagabus.engine.state import HELD, Cause, Item, Pending, Step
+from sagabus.engine.state import HELD, SEEN, Cause, Item, Pending, Step
 from sagabus.engine.turn import Faulted, Turn, Unsupplied, cause_of
 from sagabus.errors import BadInput
 from sagabus.plan import limits
@@ -44,6 +44,8 @@ def time_out(turn: Turn, id: str, pending: Pending) -> None:
 
 def give_up(turn: Turn, node: Node, pending: Pending, cause: Cause) -> None:
     turn.run.watching = turn.run.watching or node.compensate is not None
+    if turn.run.held and turn.run.watching:
+        turn.run.todo.append(HELD)
     tx.fail_step(turn, node, tx.close(turn, node.name, pending), cause)
 
 
@@ -54,24 +56,40 @@ def waiting_for(plan: Plan, type_name: str, event: Event) -> list[Node]:
     return plan.waits.get(type_name, [])
 
 
-def claim(turn: Turn) -> None:
-    """Give each held event to the wait that it belongs to, if there is one yet."""
-    run = turn.run
-    for number, type_name in list((run.held or {}).items()):
-        if type_name not in STANDS_IN and not any(
-            _may_claim(turn, node) for node in turn.plan.waits.get(type_name, ())
-        ):
-            continue
-        envelope = mailbox.read(run, int(number))
-        try:
-            event = _read(turn, envelope)
-            node = _claimant(turn, type_name, event)
-        except Faulted as fault:
-            fault.during, fault.mail = "event", int(number)
-            raise
-        if node:
-            mailbox.remove(run, int(number))
-            take(turn, node, envelope, event)
+def may_want(turn: Turn, type_name: str, event: Event) -> bool:
+    """A wait that has had its event wants another only to undo that too."""
+    nodes = waiting_for(turn.plan, type_name, event)
+    return any(node.compensate or (turn.run.step(node.name) or Step()).outcome != "succeeded" for node in nodes)
+
+
+def claim(turn: Turn, only: str) -> None:
+    """Give each held event, or only the one of that number, to the wait that it belongs to, if there is one yet."""
+    run, held = turn.run, turn.run.held or {}
+    for number in [only] if only else list(held):
+        if number in held:
+            _claim(turn, int(number), held[number])
+    # Checked last, so that events which nothing wants cannot keep out the one that is awaited.
+    if only in held and len(held) > limits.HELD_EVENTS:
+        envelope = mailbox.read(run, int(only))
+        turn.effects.dead.append((envelope, mailbox.full("is not at a step that waits for them", limits.HELD_EVENTS)))
+        mailbox.remove(run, int(only))
+        if envelope.type not in turn.plan.reactions:
+            run.drop(SEEN + envelope.identity())
+
+
+def _claim(turn: Turn, number: int, type_name: str) -> None:
+    if type_name not in STANDS_IN and not any(_may_claim(turn, node) for node in turn.plan.waits.get(type_name, ())):
+        return
+    envelope = mailbox.read(turn.run, number)
+    try:
+        event = _read(turn, envelope)
+        node = _claimant(turn, type_name, event)
+    except Faulted as fault:
+        fault.during, fault.mail = "event", number
+        raise
+    if node:
+        mailbox.remove(turn.run, number)
+        take(turn, node, envelope, event)
 
 
 def take(turn: Turn, node: Node, envelope: Envelope, event: Event) -> None:

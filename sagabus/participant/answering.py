@@ -47,9 +47,11 @@ class Answering:
             if call.outgoing or (call.answer_type and not job.handler.takes_commands):
                 topics = [outgoing[0] for outgoing in call.outgoing]
                 await batch.topics.require_writable([*topics, self._topic_of(call.answer_type or BUILT_IN)])
-        except (Exception, SystemExit, asyncio.CancelledError) as error:
-            task = asyncio.current_task()
-            if isinstance(error, StoreFailed) or (task and task.cancelling()):
+        except (StoreFailed, KeyboardInterrupt, GeneratorExit):
+            raise
+        except BaseException as error:
+            # The task cannot be asked whether it was cancelled: a handler's own TaskGroup can leave it saying so.
+            if isinstance(error, asyncio.CancelledError) and batch.lost.done():
                 raise
             self._count(job, "error", began)
             return self._erred(job, call, error)

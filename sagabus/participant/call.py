@@ -13,7 +13,7 @@ from sagabus.participant.context import Context, Original
 from sagabus.participant.jobs import STATE, Job, Recorded, Verdict
 from sagabus.plan.durations import Duration, milliseconds
 from sagabus.wire import headers as h
-from sagabus.wire.builtin import Done, Fail, Failed, clip, kinds_of
+from sagabus.wire.builtin import Done, Fail, Failed, clip, kinds_of, text_of
 from sagabus.wire.codec import PAYLOAD_LIMIT, decode, encode
 from sagabus.wire.messages import Event, Message, spec_of
 from sagabus.wire.routing import check_key, digest, home_of, routing_key
@@ -61,7 +61,7 @@ class Call:
                 returned = await (handler.function(**arguments) if handler.is_async else self._in_thread(arguments))
         except Fail as fail:
             self.outgoing.clear()
-            returned = Failed(reason=clip(str(fail)), kinds=kinds_of(fail), answers=handler.answer_types())
+            returned = Failed(reason=clip(text_of(fail)), kinds=kinds_of(fail), answers=handler.answer_types())
         self._accept(returned)
 
     def original_answer(self) -> Event | None:
@@ -78,7 +78,9 @@ class Call:
             return False
         if handler.needs_original:
             return self.original.answer is None or self.original.answer.type not in handler.originals
-        return handler.atomic and not handler.original_param and self.original.answer is None
+        if not handler.atomic or handler.original_param or self.original.answer is not None:
+            return False
+        return self.service.is_atomic(self.job.envelope.text(h.UNDOES_TYPE))
 
     def state(self) -> BaseModel:
         if self._state is None:

@@ -19,7 +19,7 @@ from sagabus.plan.durations import milliseconds
 from sagabus.plan.signatures import Problem, is_async, name_of
 from sagabus.telemetry.metrics import Series
 from sagabus.wire.headers import check_policy
-from sagabus.wire.messages import BUILT_IN, NAME, Message, check_survives, spec_of
+from sagabus.wire.messages import BUILT_IN, NAME, RESERVED, Message, check_survives, spec_of
 from sagabus.wire.routing import home_of
 from sagabus.worker.batch import Batch
 from sagabus.worker.service import Address, Service
@@ -81,15 +81,22 @@ class ParticipantService(Service):
                 ("messages_handled", self.name, type_name, outcome) for outcome in ("success", "failure", "error")
             )
 
+    def is_atomic(self, command_type: str) -> bool:
+        """Whether that command's handler is. With no type: whether every handler of an event is."""
+        if command_type:
+            route = self.routes.get(((self.name, "commands"), command_type))
+            return route is not None and route[0].atomic
+        return all(handler.atomic for handler in self.handlers if not handler.takes_commands)
+
     def keep_until(self, job: Job, now: int) -> int:
         """A record outlives every duplicate that would still be allowed to run, whichever clock is ahead."""
         return max(now, job.sent) + self.retention
 
     def _check_settings(self) -> None:
         participant, problems = self._participant, []
-        if not isinstance(self.name, str) or not NAME.fullmatch(self.name) or self.name == BUILT_IN:
+        if not isinstance(self.name, str) or not NAME.fullmatch(self.name) or self.name in RESERVED:
             problems.append(
-                "needs a name of up to 80 ASCII letters, digits, `_` and `-`, since topics are named after it."
+                "needs a name of up to 80 ASCII letters, digits, `_` and `-`, other than `saga` and `sagabus`."
             )
         if not participant.declared:
             problems.append("has no handlers. Add one with `handle` or `on`.")

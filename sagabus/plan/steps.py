@@ -118,7 +118,7 @@ class StepCompiler:
             return node.read_only or bool(blind)
         if node.pivot:
             return False
-        only_children = bool(node.children) and len(node.children) == len(node.commands)
+        only_children = not node.compensations and bool(node.children) and len(node.children) == len(node.commands)
         # Through another service's topic, a compensation could overtake a command that is merely slow.
         services = {spec_of(command).service for command in (*node.commands, *node.compensations)}
         return node.read_only or only_children or ("compensate" in self._options and len(services) == 1)

@@ -100,6 +100,8 @@ class Sandbox:
             self._run(min(stride, end - self.now), task.done)
             stride *= 4
             if not task.done() and ((status := self.status(run)).stuck or self.now >= end):
+                if status.ended and not status.stuck:
+                    return self.wait(task)
                 task.cancel()
                 raise AssertionError(f"{run} is {status.status} at {', '.join(status.steps)}. {status.stuck}".strip())
         return task.result()

@@ -22,8 +22,10 @@ def with_stubs(definitions: Iterable[Definition], stubs: Mapping[type[Command[An
         participant = copy.copy(found) if found else Participant(name)
         replaced = [options for function, _, options in participant.declared if cls in _takes(function)]
         participant.declared = [
-            (kept, *rest) for function, *rest in participant.declared if (kept := _without(function, cls))
-        ]  # type: ignore[misc]
+            (kept, commands, options)
+            for function, commands, options in participant.declared
+            if (kept := _without(function, cls))
+        ]
         participant.handle(_handler(cls, answers), atomic=any(options.get("atomic") for options in replaced))
         result = [each for each in result if each is not found] + [participant]
     return result

@@ -182,8 +182,9 @@ class TrackerProcessor(Processor):
         keys = list(islice(self._batch.table.committed.tagged(tag, HEAD.encode(), after), _RECHECKED_AT_ONCE))
         for key in keys:
             process_id = key[1:].decode()
-            if (seen := self._runs.read(process_id)) and seen.fault and (run := self._runs.edit(process_id)):
-                self._engine.wake(run, self._batch.now(), until=0)
+            if (run := self._runs.edit(process_id)) and run.fault:
+                # Through its timer, so that a run which crashes the engine is set aside like any other.
+                run.fault.due = min(run.fault.due, self._batch.now())
         if keys:
             self._to_recheck[tag] = keys[-1]
         self._batch.notify()

@@ -57,6 +57,9 @@ class Requests:
         batch, process_id = self._batch, envelope.process_id()
         if not batch.admit(envelope, process_id):
             return None
+        # The asker's own start may be among what is unread, and conflict with the run that is here.
+        if isinstance(request, AwaitEnd) and self._deferred(envelope, process_id):
+            return None
         run = self._runs.read(process_id) if isinstance(request, Show) else self._runs.edit(process_id)
         if run is None or not run.token:
             return self._not_found(envelope, process_id)
@@ -73,15 +76,17 @@ class Requests:
         return None if run.ending else Waiting()
 
     def _not_found(self, envelope: Envelope, process_id: str) -> Rejected | None:
-        if h.NOT_BEFORE in envelope.headers:
-            saga = self._batch.service
-            return Rejected(
-                kind="not-found", message=f'Saga "{saga}" has no run {process_id!r}: it never started, or has expired.'
-            )
-        # Its start may be further back in another topic. Look again when everything sent before has been read.
-        envelope.headers[h.NOT_BEFORE] = b"0"
-        self._batch.put_by(envelope, process_id, self._batch.now() + 1)
-        return None
+        if self._deferred(envelope, process_id):
+            return None
+        said = f'Saga "{self._batch.service}" has no run {process_id!r}: it never started, or has expired.'
+        return Rejected(kind="not-found", message=said)
+
+    def _deferred(self, envelope: Envelope, process_id: str) -> bool:
+        """A start may be further back in another topic, so look again, once, when all sent before has been read."""
+        if first := h.NOT_BEFORE not in envelope.headers:
+            envelope.headers[h.NOT_BEFORE] = b"0"
+            self._batch.put_by(envelope, process_id, self._batch.now() + 1)
+        return first
 
     def _page(self, request: ListRuns) -> RunPage:
         statuses = [request.status] if request.status else list(TAGS)

@@ -117,7 +117,14 @@ def kinds_of(error: BaseException) -> list[str]:
 
 
 def describe(error: BaseException) -> str:
-    return clip(f"{type(error).__name__}: {error}")
+    return clip(f"{type(error).__name__}: {text_of(error)}")
+
+
+def text_of(error: BaseException) -> str:
+    try:
+        return str(error)
+    except Exception:
+        return "(its `__str__` raised)"
 
 
 def clip(text: str) -> str:

@@ -25,6 +25,7 @@ NOT_BEFORE = "ce_notbefore"
 DEPTH = "ce_depth"
 REPLY_TO = "ce_replyto"
 UNDOES = "ce_undoes"
+UNDOES_TYPE = "ce_undoestype"
 ORIGINAL_TYPE = "ce_originaltype"
 ORIGINAL = "ce_original"
 

@@ -16,6 +16,8 @@ from sagabus.errors import DefinitionError
 NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,79}")
 TYPE = re.compile(rf"{NAME.pattern}(\.[\w-]{{1,80}}){{1,8}}")
 BUILT_IN = "sagabus"
+# A participant's ids begin with its name, and one that begins "saga:" is taken for a tracker's.
+RESERVED = (BUILT_IN, "saga")
 
 Answer = TypeVar("Answer", default=None, covariant=True)
 

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Sequence
 
 from sagabus.errors import BadInput, SagabusError, Unavailable
-from sagabus.log.base import Record, TopicPartition
+from sagabus.log.base import Reader, Record, TopicPartition
 from sagabus.wire.builtin import describe
 from sagabus.wire.envelope import Envelope
 from sagabus.wire.requests import Rejected
@@ -23,22 +23,30 @@ Poison = dict[str | bytes, str]
 
 
 class Intake:
-    def __init__(self, batch: Batch, processor: Processor, checkpoint: Checkpoint, poison: Poison) -> None:
+    def __init__(
+        self, reader: Reader, batch: Batch, processor: Processor, checkpoint: Checkpoint, poison: Poison
+    ) -> None:
         self._batch, self._processor, self._checkpoint, self._poison = batch, processor, checkpoint, poison
+        self._reader = reader
+        self._backlog: list[tuple[TopicPartition, Sequence[Record]]] = []
         self._forwarded = batch.topics.name(batch.service, "forwarded")
 
-    def records(self, partition: TopicPartition, records: Sequence[Record]) -> None:
-        topic, number = partition
-        suspect_before = self._checkpoint.suspect_offsets.get(offset_key(partition), 0)
-        forwarded, deliver = topic == self._forwarded, self._deliver
-        for record in records:
-            offset = record.offset
-            envelope = Envelope(topic, number, offset, record.timestamp, record.key, record.value, dict(record.headers))
-            if offset < suspect_before:
-                envelope.suspect = True
-            deliver(envelope, forwarded)
+    def records(self, stop_at: int) -> None:
+        """Deliver what the reader has, until that time. One small record can cause a great deal of work."""
+        self._backlog = self._backlog or self._reader.take()
+        while self._backlog and self._batch.now() <= stop_at:
+            partition, records = self._backlog.pop(0)
+            if rest := self._deliver_some(partition, records, stop_at):
+                self._backlog.insert(0, (partition, rest))
 
-    def timers(self, keys: list[bytes], until: int) -> None:
+    def has_backlog(self) -> bool:
+        return bool(self._backlog)
+
+    def positions(self) -> dict[TopicPartition, int]:
+        """Every record before these has been delivered."""
+        return self._reader.positions | {name: records[0].offset for name, records in reversed(self._backlog)}
+
+    def timers(self, keys: list[bytes], until: int, stop_at: int) -> None:
         table = self._batch.table
         for key in keys:
             value = table.raw(key)
@@ -58,6 +66,22 @@ class Intake:
                     self._processor.wake(key, until)
                 except Exception as error:
                     raise self._crashed(key, error) from None
+            if self._batch.now() > stop_at:
+                break
+
+    def _deliver_some(self, partition: TopicPartition, records: Sequence[Record], stop_at: int) -> Sequence[Record]:
+        topic, number = partition
+        suspect_before = self._checkpoint.suspect_offsets.get(offset_key(partition), 0)
+        forwarded, deliver, now = topic == self._forwarded, self._deliver, self._batch.now
+        for count, record in enumerate(records, 1):
+            offset = record.offset
+            envelope = Envelope(topic, number, offset, record.timestamp, record.key, record.value, dict(record.headers))
+            if offset < suspect_before:
+                envelope.suspect = True
+            deliver(envelope, forwarded)
+            if now() > stop_at:
+                return records[count:]
+        return ()
 
     def _deliver(self, envelope: Envelope, forwarded: bool) -> None:
         try:

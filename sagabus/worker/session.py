@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from sagabus.errors import Unavailable
-from sagabus.log.base import Reader, Writer
+from sagabus.log.base import Reader, TopicPartition, Writer
 from sagabus.telemetry.metrics import Series, Tally
 from sagabus.worker import checkpoint as checkpoints
 from sagabus.worker.batch import Batch
@@ -28,6 +28,8 @@ COMMIT_TIMEOUT = 25
 DRAIN_MS = 25_000
 # A stop waits this long for a start to finish, which leaves a clean checkpoint, but not for a long restore.
 _OPENING_GRACE = 1
+# For one batch on each of the partitions. It bounds a transaction, and how long heartbeats wait for the loop.
+_ROUND_MS = 500
 # Offsets that passed only records of no interest are committed this late.
 _IDLE_COMMIT_MS = 5000
 
@@ -39,6 +41,7 @@ class Session:
     _checkpoint: Checkpoint
     _batch: Batch
     _processor: Processor
+    _intake: Intake
 
     def __init__(self, site: "Site", partition: int, poison: Poison) -> None:
         self.serving = False
@@ -112,29 +115,25 @@ class Session:
             self._batch.table.delete(key)
         # Before any handler runs: if this process dies, its successor must know that one may have.
         self._checkpoint.clean = False
-        await self._commit()
+        await self._commit(positions)
         self._processor = site.service.open(self._batch, site.meta, unclean)
+        self._intake = Intake(self._reader, self._batch, self._processor, self._checkpoint, self._poison)
         stack.push_async_callback(self._abandon)
 
     async def _serve(self) -> None:
-        processor, reader, carried = self._processor, self._reader, self._checkpoint.carried
-        intake = Intake(self._batch, processor, self._checkpoint, self._poison)
-        deadlines = Deadlines(self._log, reader, self._copy)
+        processor = self._processor
+        deadlines = Deadlines(self._log, self._reader, self._copy)
         while self._stop_by == FAR:
             self._stirred.clear()
             self._check_term()
             if taking := processor.has_room() and self._is_ours():
-                for partition, records in reader.take():
-                    intake.records(partition, records)
-                if not carried:
-                    intake.timers(await deadlines.due(), deadlines.read_until)
-                elif min(reader.positions.values()) >= carried:
-                    self.stop()  # the next session reads every input
-                if processor.is_busy():
-                    await processor.settle()
+                await self._take(deadlines)
             await self._commit_if_needed()
+            if self._intake.has_backlog():
+                await asyncio.sleep(0)  # there may have been nothing to commit, and so nothing to wait for
             if self._stop_by == FAR:
-                await self._rest(min(self._commit_by, deadlines.next_look() if taking and not carried else FAR))
+                timed = taking and not self._checkpoint.carried
+                await self._rest(min(self._commit_by, deadlines.next_look() if timed else FAR))
         processor.stop()
         while processor.is_busy() and self._log.now() < self._stop_by:
             self._stirred.clear()
@@ -144,6 +143,20 @@ class Session:
         # One that the group has dropped may have fenced the real owner in the middle of its work.
         self._checkpoint.clean = not processor.is_busy() and self._is_ours()
         await self._commit_if_needed(surely=True)
+
+    async def _take(self, deadlines: Deadlines) -> None:
+        intake, share = self._intake, _ROUND_MS // (len(self._site.membership.assigned) or 1)
+        had_backlog = intake.has_backlog()
+        intake.records(stop_at=self._log.now() + share)
+        if had_backlog or intake.has_backlog():
+            self.stir()
+        if not intake.has_backlog():
+            if not self._checkpoint.carried:
+                intake.timers(await deadlines.due(), deadlines.read_until, stop_at=self._log.now() + share)
+            elif min(self._reader.positions.values()) >= self._checkpoint.carried:
+                self.stop()  # the next session reads every input
+        if self._processor.is_busy():
+            await self._processor.settle()
 
     async def _abandon(self) -> None:
         task = asyncio.current_task()
@@ -157,9 +170,9 @@ class Session:
             self._commit_by = self._log.now() + _IDLE_COMMIT_MS
         if surely or batch.records or batch.table.changed or batch.after_commit or self._commit_by <= self._log.now():
             self._processor.before_commit()
-            await self._commit()
+            await self._commit(self._intake.positions())
 
-    async def _commit(self) -> None:
+    async def _commit(self, positions: dict[TopicPartition, int]) -> None:
         """Rows, messages and offsets in one transaction; the local copy only after it."""
         batch, checkpoint, loop = self._batch, self._checkpoint, asyncio.get_running_loop()
         began, rows = loop.time(), batch.table.seal()
@@ -167,7 +180,6 @@ class Session:
         tally, batch.tally = batch.tally, Tally()
         after_commit, batch.after_commit = batch.after_commit, []
         changes = self._copy.stage(rows)
-        positions = dict(self._reader.positions)
         checkpoint.offsets.update((offset_key(partition), offset) for partition, offset in positions.items())
         checkpoint.rows = sum(self._copy.counts.values())
         records[self._state] = [

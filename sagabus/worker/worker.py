@@ -47,7 +47,8 @@ class Worker:
 
     async def run(self) -> None:
         site = self._site
-        await site.set_up()
+        if not await self._set_up():
+            return
         async with site.service.running(site.meta):
             group, topics = f"{site.topics.namespace}.{self.name}", site.topics
             site.membership = topics.log.join(
@@ -82,6 +83,18 @@ class Worker:
             return self._fail(error)
         for partition, session in self._sessions.items():
             session.stir() if site.inputs(partition) == before[partition] else session.stop()
+
+    async def _set_up(self) -> bool:
+        """An address at which nothing answers is an error. A cluster that has answered, and is slow, is waited for."""
+        await self._site.topics.log.describe([self._site.meta.topic])
+        while not self._stopping:
+            try:
+                await self._site.set_up()
+                return True
+            except Unavailable as error:
+                logger.warning("%s waits for its topics. %s", self.name, error)
+                await asyncio.sleep(_LONGEST_PAUSE)
+        return False
 
     def _wants(self, partition: int) -> bool:
         return not self._stopping and partition in self._site.membership.assigned

@@ -16,6 +16,8 @@ from sagabus.worker import rows
 
 EPOCH = 1_800_000_000
 NAMESPACE = "simulation"
+# Time for a participant's own retries, which no run shows.
+_AFTERMATH = 60
 
 
 @dataclass
@@ -60,7 +62,7 @@ class World:
 
     def trouble(self, what: str, lasting: float = 0) -> None:
         self.story.append((self.loop.time(), what))
-        self.calm_from = max(self.calm_from, self.loop.time() + lasting)
+        self.calm_from = max(self.calm_from, self.loop.time() + lasting + _AFTERMATH)
 
     def later(self, seconds: float, action: Callable[[], Any]) -> None:
         async def act() -> None:
