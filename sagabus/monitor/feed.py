@@ -153,8 +153,8 @@ class Feed:
             self._forget()
             try:
                 await self._save_once()
-            except TimeoutError:
-                logger.warning("Kafka has not taken the monitor's changelog. Trying again.")
+            except Unavailable as error:
+                logger.warning("The monitor could not save its table, and will try again. %s", error)
 
     async def _save_once(self) -> None:
         positions, at = sorted(self._positions.items()), self._log.now()

@@ -11,6 +11,7 @@ from sagabus.errors import BadInput, Conflict, NotFound, Refused, SagabusError, 
 from sagabus.wire.builtin import clip
 
 _SHORTEST_TOKEN = 16
+_PUBLIC = ("/", "/healthz", "/readyz")
 _STATUSES = {TooLarge: 413, BadInput: 400, NotFound: 404, Conflict: 409, Refused: 409, Unavailable: 503}
 _HEADERS = {
     "Content-Security-Policy": (
@@ -49,7 +50,7 @@ def guard(token: str, loopback: bool) -> Middleware:
         # A site can point its own name at 127.0.0.1, and its pages are then of the monitor's origin.
         if loopback and not is_loopback(_host_name(request.host)):
             raise web.HTTPForbidden(text="The Host header must name a loopback address, such as 127.0.0.1.")
-        if request.path.startswith(("/api/", "/metrics")):
+        if request.path not in _PUBLIC and not request.path.startswith("/static/"):
             _check_origin(request)
             if request.method != "GET" or not loopback:
                 _check_bearer(request, token)

@@ -8,6 +8,7 @@ import faust
 import orjson
 from faust.types.auth import SASLMechanism
 
+from sagabus.errors import Unavailable
 from sagabus.log.base import TopicSpec
 from sagabus.log.kafka.connect import Tokens, tls_context
 from sagabus.settings import Settings
@@ -34,12 +35,14 @@ class Table(faust.Table[str, Any]):
             del self.unsaved[key]
 
     async def save(self) -> None:
-        """Return once Kafka has every change. Faust would pass over a send that failed."""
+        """Return once Kafka has every change, or raise `Unavailable`. Faust would pass over a send that failed."""
         keys, self.unsaved = list(self.unsaved), {}
         try:
             while keys:
-                async with asyncio.timeout(_DELIVERY_SECONDS):
-                    await asyncio.wait([self._send(key) for key in keys[-_SENT_AT_ONCE:]])
+                sends = [self._send(key) for key in keys[-_SENT_AT_ONCE:]]
+                done, late = await asyncio.wait(sends, timeout=_DELIVERY_SECONDS)
+                if (errors := [error for send in done if (error := send.exception())]) or late:
+                    raise Unavailable(f"Kafka has not taken the changelog: {errors[0] if errors else 'no answer'!r}.")
                 del keys[-_SENT_AT_ONCE:]
         finally:
             self.unsaved |= dict.fromkeys(keys, True)

@@ -9,6 +9,7 @@ from aiokafka import AIOKafkaProducer
 
 from sagabus import Client
 from sagabus.broker import Broker
+from sagabus.log.base import TopicSpec
 from sagabus.log.reading import read_all
 from tests.monitor.shop import Apply, PlaceOrder, Remind
 from tests.monitor.stage import SHOP, Stage
@@ -162,3 +163,15 @@ async def test_it_says_that_it_is_behind_while_kafka_is_down_and_then_goes_on(ja
         until(lambda: (monitor.counts("loan") or {}).get("running") == 2, PATIENCE)
         until(lambda: monitor.read("/api/status")["live"], PATIENCE)
         kafka.kill()
+
+
+async def test_a_row_that_the_changelog_refuses_is_not_lost(stage, bus, namespace):
+    # Room for a position, but not for this run's reason.
+    small = TopicSpec(f"{namespace}.monitor.m-progress-changelog", 1, {"max.message.bytes": "800"})
+    await bus.connection.log.create([small])
+    stage.start(SHOP)
+    monitor = stage.monitor("checkout", "--name", "m")
+    await bus.start(PlaceOrder(fate="refund fails", note="x" * 900), "wordy")
+    until(lambda: "could not save its table" in monitor.output, PATIENCE)
+    monitor.restart().wait_ready()
+    assert monitor.counts("checkout")["stuck"] == 1
