@@ -41,6 +41,14 @@ def app(settings, *services, partitions=None):
     return App(*services or (deal, bank, audit), settings=settings.model_copy(update={"partitions": partitions}))
 
 
+@contextlib.asynccontextmanager
+async def apart(settings):
+    """In a process of their own, where working off a backlog cannot starve the test's client."""
+    with Processes(settings.state_dir.parent, settings, SAGABUS_STATE_DIR=settings.state_dir) as processes:
+        processes.start("tests.repartition.services")
+        yield
+
+
 def read(settings, topic):
     lines = kcat(settings.brokers, "-C", "-J", "-e", "-q", "-t", f"{settings.namespace}.{topic}").splitlines()
     records = [{"headers": []} | json.loads(line) for line in lines]
@@ -104,10 +112,11 @@ async def finish(settings, runs):
     """Ends every run, a third by a rollback, and checks that each thing happened once and in order."""
     await notes(settings, range(6, 9))
     aborted = len(range(0, runs, 3))
-    async with app(settings), Client(settings) as bus:
+    async with Client(settings) as bus:
         for first in range(0, runs, 5000):
             numbers = range(first, min(first + 5000, runs))
             await asyncio.gather(*(bus.signal("deal", f"run-{n}", Go() if n % 3 else Abort()) for n in numbers))
+    async with apart(settings), Client(settings) as bus:
 
         async def ended():
             found = await bus.counts("deal", PATIENCE)
