@@ -7,7 +7,7 @@ INSTALLED := .venv/.installed
 setup: $(INSTALLED)
 
 $(INSTALLED): pyproject.toml
-	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("sagabus needs Python 3.11 or later: run make PYTHON=/path/to/python")'
+	@$(PYTHON) -c 'import sys; (3, 11) <= sys.version_info < (3, 15) or sys.exit("sagabus needs Python 3.11 to 3.14: run make PYTHON=/path/to/python")'
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[dev]'
 	@touch $@
@@ -15,8 +15,9 @@ $(INSTALLED): pyproject.toml
 demo: setup
 	$(BIN)/sagabus dev consumers --load 2000
 
+# Most tests spend their time waiting for real processes, so three at once fit on two cores.
 test: setup
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest --numprocesses 3 --dist loadfile $(ARGS)
 
 lint: setup
 	$(BIN)/ruff check .

@@ -9,7 +9,6 @@ import argparse
 import asyncio
 import contextlib
 import json
-import os
 import shutil
 import signal
 import statistics
@@ -54,11 +53,6 @@ def size(folders: Iterable[Path], pattern: str) -> int:
     return total
 
 
-def cpu_seconds(tracker: Service) -> float:
-    user, system = Path(f"/proc/{tracker.process.pid}/stat").read_text().rpartition(")")[2].split()[11:13]
-    return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
-
-
 def timed_start(stage: Rig, runs: int) -> tuple[Service, float]:
     """From the launch of the process until it serves every run."""
     began = time.monotonic()
@@ -91,9 +85,9 @@ def table(stage: Rig, args: argparse.Namespace) -> Json:
 
 def at_rest(tracker: Service, seconds: int) -> Json:
     time.sleep(2)  # for the last commit, and RocksDB's work on it
-    before = cpu_seconds(tracker)
+    before = tracker.cpu_seconds()
     time.sleep(seconds)
-    busy = (cpu_seconds(tracker) - before) / seconds
+    busy = (tracker.cpu_seconds() - before) / seconds
     return {"idle_cpu_percent": round(100 * busy, 1), "peak_mb": round(tracker.peak_megabytes())}
 
 

@@ -1,4 +1,4 @@
-"""The order saga on sagabus: a broker, a tracker, three participants and this client, each a process of its own.
+"""The order saga on sagabus: a broker, two trackers, three participants and this client, each a process of its own.
 
 fsync:         Kafka syncs every write to disk, as the peers do.
 default-flush: Kafka leaves that to the operating system, as it does unless told otherwise.
@@ -19,7 +19,9 @@ from benchmarks.rig import Service, rig
 from sagabus import Client
 
 MODULES = [f"benchmarks.order.{name}" for name in ("saga", "stock", "payments", "shipping")]
-CONCURRENCY = 5000
+# A tracker has as much to do as everything else together, so there is one for each core.
+PROCESSES = [MODULES[0], *MODULES]
+CONCURRENCY = 8000
 COMPENSATED = ["reserve", "charge", "refund", "release"]
 
 
@@ -58,17 +60,17 @@ def run(args: argparse.Namespace) -> Json:
         rig(args.variant == "fsync", args.partitions) as stage,
         asyncio.Runner(loop_factory=uvloop.new_event_loop) as runner,
     ):
-        services = stage.start_all(MODULES)
+        services = stage.start_all(PROCESSES)
         bus = Client(stage.settings)
 
         def run_batch(numbers: range, concurrency: int) -> list[common.Sample]:
             return runner.run(common.closed_loop(lambda order: run_saga(bus, order), numbers, concurrency))
 
         result = common.measure("sagabus", version("sagabus"), args, run_batch)
-        runner.run(check_handlers(bus, services[1:], args.warmup + args.latency_sagas + args.sagas))
+        runner.run(check_handlers(bus, services[2:], args.warmup + args.latency_sagas + args.sagas))
         runner.run(bus.close())
         return result | {"peak_mb": round(max(service.peak_megabytes() for service in services))}
 
 
 if __name__ == "__main__":
-    common.main(run, ["fsync", "default-flush"], sagas=50_000, warmup=10_000, concurrency=CONCURRENCY, partitions=4)
+    common.main(run, ["fsync", "default-flush"], sagas=60_000, warmup=8000, concurrency=CONCURRENCY, partitions=4)

@@ -16,11 +16,11 @@ import uvloop
 from benchmarks import common
 from benchmarks.common import Json
 from benchmarks.rig import Rig, rig
-from benchmarks.sagabus_order import CONCURRENCY, MODULES, run_saga
+from benchmarks.sagabus_order import CONCURRENCY, PROCESSES, run_saga
 from sagabus import Client
 
-WAITING = [MODULES[0], *(f"{module} benchmarks.order.waiting" for module in MODULES[1:])]
-SETUPS = {"plain": (4, MODULES), "24 partitions": (24, MODULES), "50 ms handlers": (4, WAITING)}
+WAITING = [*PROCESSES[:2], *(f"{module} benchmarks.order.waiting" for module in PROCESSES[2:])]
+SETUPS = {"plain": (4, PROCESSES), "24 partitions": (24, PROCESSES), "50 ms handlers": (4, WAITING)}
 
 
 async def throughput(bus: Client, numbers: Iterator[int], runs: int) -> float:
@@ -88,7 +88,7 @@ def round_to(figure: float) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=common.positive, default=3)
-    parser.add_argument("--runs", type=common.positive, default=20_000)
+    parser.add_argument("--runs", type=common.positive, default=24_000)
     args = parser.parse_args()
     gc.set_threshold(400_000, 10, 10)
     with rig(fsync=True) as stage:
