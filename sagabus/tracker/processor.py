@@ -114,8 +114,10 @@ class TrackerProcessor(Processor):
             process_id = envelope.process_id()
             if not type_name:
                 envelope.payload()
-            if self._batch.admit(envelope, process_id) and (run := self._runs.edit(process_id)):
+            if run := self._runs.edit(process_id):
                 self._engine.event(run, envelope, self._batch.now())
+            else:
+                self._batch.admit(envelope, process_id)  # forwards it, if its run would be elsewhere
         elif not type_name:
             envelope.payload()
         elif plan := self._versions.by_start.get(type_name):

@@ -40,11 +40,13 @@ def key_from(message: Message, field: str) -> str:
 
 def check_key(key: str, what: str = "The ProcessId") -> str:
     # Printable text only: keys appear in headers and logs, and NUL separates the parts of a row's key.
+    if type(key) is str and 0 < len(key) <= KEY_LIMIT // 4 and key.isprintable():
+        return key
     if not isinstance(key, str) or not key:
         raise BadInput(f"{what} must be text that is not empty.")
-    if not key.isprintable() and FORBIDDEN.search(key):
+    if FORBIDDEN.search(key):
         raise BadInput(f"{what} {key[:40]!r} holds a control character. Remove it.")
-    if len(key) * 4 > KEY_LIMIT and len(key.encode()) > KEY_LIMIT:
+    if len(key.encode()) > KEY_LIMIT:
         raise BadInput(f"{what} is {len(key.encode()):,} bytes, over the limit of {KEY_LIMIT}. Use a shorter one.")
     return key
 

@@ -47,13 +47,23 @@ class Desk:
         return until(reached, 60, f"{id} to reach {wanted}")
 
 
-@pytest.fixture(scope="package")
-def desk(broker, tmp_path_factory):
-    """With tests/cli/desk.py running. Tests share it, and keep apart by their ProcessIds."""
+def _running_desk(broker, tmp_path_factory):
     desk = Desk(broker, tmp_path_factory.mktemp("desk"), partitions=2)
     with desk.processes:
         desk.worker = desk.processes.start("tests.cli.desk").wait_ready()
         yield desk
+
+
+@pytest.fixture(scope="package")
+def desk(broker, tmp_path_factory):
+    """With tests/cli/desk.py running. Tests share it, and keep apart by their ProcessIds."""
+    yield from _running_desk(broker, tmp_path_factory)
+
+
+@pytest.fixture(scope="module")
+def fuzzed(broker, tmp_path_factory):
+    """The same, for tests that leave runs and dead letters of any name behind."""
+    yield from _running_desk(broker, tmp_path_factory)
 
 
 @pytest.fixture
