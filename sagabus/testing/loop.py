@@ -13,6 +13,9 @@ class VirtualLoop(asyncio.BaseEventLoop):
 
     def __init__(self) -> None:
         super().__init__()
+        if asyncio._get_running_loop() is not None:
+            self.close()
+            raise Refused("A sandbox runs its own event loop, on virtual time. Use it from a plain `def` test.")
         self._selector = self
         self._clock_resolution = 1e-6
         self._now = self._limit = 0.0
@@ -23,8 +26,6 @@ class VirtualLoop(asyncio.BaseEventLoop):
 
     def run_for(self, seconds: float, finished: Callable[[], bool] = bool) -> None:
         """Until that much time has passed, or `finished()` holds at a moment when nothing is left to do."""
-        if asyncio._get_running_loop() is not None:
-            raise Refused("A sandbox runs its own event loop, on virtual time. Use it from a plain `def` test.")
         self._limit, self._finished = self._now + seconds, finished
         self.run_forever()
 

@@ -1,6 +1,7 @@
 """Real sagas and participants on the in-memory log, with virtual time and no broker."""
 
 import asyncio
+import atexit
 from collections.abc import Awaitable, Callable, Sequence
 from datetime import timedelta
 from typing import Any, Self, TypeVar
@@ -46,10 +47,11 @@ class Sandbox:
         self.cluster = MemoryCluster(self.EPOCH, self._loop)
         self.client = Client(self._settings, log=MemoryLog(self.cluster))
         """A real client. Run its calls with `wait`."""
+        atexit.register(self.close)
         try:
             self.deploy(*definitions)
         except BaseException:
-            self._loop.close() if asyncio._get_running_loop() else self.close()
+            self.close()
             raise
 
     def __enter__(self) -> Self:
@@ -59,6 +61,7 @@ class Sandbox:
         self.close()
 
     def close(self) -> None:
+        atexit.unregister(self.close)
         if not self._loop.is_closed():
             self._loop.shut_down()
 

@@ -1,3 +1,5 @@
+import subprocess
+import sys
 from datetime import timedelta
 
 import pytest
@@ -79,7 +81,12 @@ def test_the_result_of_a_stuck_run_says_why(sandbox):
         box.result(box.start(Order(amount=5)))
 
 
-@pytest.mark.filterwarnings("ignore:coroutine .* was never awaited")
+def test_a_script_that_never_closes_its_sandbox_exits_quietly(pytestconfig):
+    script = "from tests.testing.test_sandbox import *; box = Sandbox(saga); box.start(Order(amount=5))"
+    done = subprocess.run([sys.executable, "-c", script], cwd=pytestconfig.rootpath, capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (0, "")
+
+
 async def test_an_async_test_is_told_to_be_a_plain_one():
     with pytest.raises(Refused, match="plain `def` test"):
         Sandbox(saga)
