@@ -11,9 +11,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from benchmarks.common import HOST, free_ports
+from benchmarks.common import HOST
 from sagabus import Settings
 from sagabus.broker import Broker
+from sagabus.broker.ports import free_ports
 
 ROOT = Path(__file__).parent.parent
 

@@ -2,17 +2,29 @@
 
 import contextlib
 import errno
+import secrets
 import socket
 
 from sagabus.broker.errors import BrokerError, PortInUseError
 
 HOST = "127.0.0.1"
+# Below those that Linux and macOS give to outgoing connections, which could take one before its server has started.
+_QUIET_PORTS = range(10_000, 32_768)
 
 
 def free_ports(count: int) -> list[int]:
     """Distinct loopback ports that nothing uses just now."""
     with contextlib.ExitStack() as held:
-        return [held.enter_context(socket.create_server((HOST, 0))).getsockname()[1] for _ in range(count)]
+        ports: list[int] = []
+        while len(ports) < count:
+            port = secrets.choice(_QUIET_PORTS)
+            try:
+                held.enter_context(socket.create_server((HOST, port)))
+                ports.append(port)
+            except OSError as error:
+                if error.errno != errno.EADDRINUSE:
+                    raise
+        return ports
 
 
 def require_free(port: int) -> None:
