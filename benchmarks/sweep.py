@@ -23,7 +23,7 @@ SHAPES = {
     "3 steps": Shape(10_000),
     "1 step": Shape(10_000, steps=1),
     "3 steps, 400 in flight": Shape(6000, in_flight=400),
-    "200 steps, 400 in flight": Shape(400, in_flight=400, steps=200),
+    "200 steps": Shape(2000, steps=200),
     "10 KB payloads": Shape(3000, in_flight=1000, payload=10_000),
     "500 KB payloads": Shape(100, in_flight=20, payload=500_000),
     "half compensate": Shape(6000, failing=0.5),
