@@ -27,7 +27,6 @@ _OUTCOMES = {"success": h.SUCCESS, "failure": h.FAILURE, "uncertain": h.UNCERTAI
 class Answering:
     def __init__(self, service: "ParticipantService", batch: Batch) -> None:
         self._service, self._batch = service, batch
-        self._namespace = batch.topics.namespace
 
     async def attempt(self, job: Job) -> bool:
         """Returns False if the job is to be tried again, at its `rest_until`."""
@@ -160,7 +159,7 @@ class Answering:
 
     def _topic_of(self, type_name: str) -> str:
         service = type_name.partition(".")[0]
-        return f"{self._namespace}.{self._batch.service if service == BUILT_IN else service}.events"
+        return self._batch.topics.name(self._batch.service if service == BUILT_IN else service, "events")
 
     def _count(self, job: Job, outcome: str, began: float) -> None:
         tally, name, type_name = self._batch.tally, self._batch.service, job.envelope.type

@@ -40,7 +40,6 @@ class TrackerProcessor(Processor):
         self._runs = Runs(batch.table, batch.topics.partitions)
         self._requests = Requests(batch, self._engine, self._runs)
         self._own = versions.newest.id_prefix.encode()
-        self._namespace = batch.topics.namespace
         self._classes = {
             type_name: cls
             for plan in versions.lines.values()
@@ -73,9 +72,9 @@ class TrackerProcessor(Processor):
         if self._to_recheck:
             self._recheck_stuck()
         self._runs.flush()
-        batch, effects, namespace = self._batch, self._engine.effects, self._namespace
+        batch, effects = self._batch, self._engine.effects
         for (service, channel, own_key), records in effects.messages.items():
-            topic = f"{namespace}.{service}.{channel}"
+            topic = batch.topics.name(service, channel)
             if own_key:
                 batch.records[topic, batch.partition] += records
             else:
