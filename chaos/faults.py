@@ -14,8 +14,10 @@ from chaos.proxy import Trap
 from chaos.rig import NAMESPACE, PARTITIONS, SERVICES, SESSION_TIMEOUT, Rig, until
 from chaos.workers import MODULES
 from sagabus.broker import Broker
+from sagabus.log.kafka import KafkaLog
 from sagabus.log.kafka.admin import KafkaAdmin
 from sagabus.log.kafka.cluster import GROUP, TRANSACTION, Cluster
+from sagabus.worker.fencing import transactional_id, writer_named
 
 _RECOVERY = 90
 
@@ -159,13 +161,23 @@ async def _restart(rig: Rig, broker: Broker) -> None:
 
 async def _holder(role: str, rig: Rig, chance: Random) -> tuple[Broker, str]:
     group, number = f"{NAMESPACE}.{chance.choice(SERVICES)}", chance.randrange(PARTITIONS)
-    name = {"leader": f"{group}.state", "group": group, "transaction": f"{group}.{number}"}[role]
+    name = group if role == "group" else f"{group}.state"
+    if role == "transaction":
+        name = transactional_id(name, await _writer_of(rig, (name, number)) or number)
     with contextlib.closing(Cluster(rig.direct, _RECOVERY)) as cluster:
         if role == "leader":
             (node,) = await cluster.insist(partial(cluster.by_leader, [(name, number)]))
         else:
             node = await cluster.insist(partial(cluster.coordinator, GROUP if role == "group" else TRANSACTION, name))
     return rig.cluster.brokers[node], f"broker {node}, of {name}"
+
+
+async def _writer_of(rig: Rig, state: tuple[str, int]) -> str:
+    log = KafkaLog(rig.direct)
+    try:
+        return await writer_named(log, state, await log.stable_end(state))
+    finally:
+        await log.close()
 
 
 class Fault(NamedTuple):

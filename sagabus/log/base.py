@@ -60,7 +60,7 @@ class Writer(Protocol):
 
 
 class Reader(Protocol):
-    """Reads committed records, one fetch ahead of its caller."""
+    """Reads committed records, a little ahead of its caller."""
 
     positions: dict[TopicPartition, int]
     """The next offset after what was taken. It passes markers and aborted records too."""
@@ -114,11 +114,17 @@ class Log(Protocol):
     async def ends(self, partitions: Collection[TopicPartition]) -> dict[TopicPartition, int]:
         """High watermarks: they count the records of open transactions too."""
 
+    async def stable_end(self, partition: TopicPartition) -> int:
+        """Where its first open transaction begins; without one, its high watermark."""
+
     async def writer(self, transactional_id: str | None = None) -> Writer:
         """With an id, this fences every earlier writer of that id and settles its transaction."""
 
-    def reader(self, positions: Mapping[TopicPartition, int], notify: Callable[[], None]) -> Reader:
-        """`notify` is called whenever `take` has something new to return or to raise."""
+    def reader(self, positions: Mapping[TopicPartition, int], notify: Callable[[], None], shared: str = "") -> Reader:
+        """`notify` is called whenever `take` has something new to return or to raise.
+
+        Readers of different partitions that give one name as `shared` fetch together, and may fail together.
+        """
 
     def join(self, group: str, topic: str, partitions: int, notify: Callable[[], None]) -> Membership:
         """`notify` is called when the assignment, the term, the error or being alive may have changed."""

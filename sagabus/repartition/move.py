@@ -23,6 +23,7 @@ from sagabus.repartition.pack import Packed, Packer, check_pins
 from sagabus.repartition.scratch import Scratch
 from sagabus.settings import Settings
 from sagabus.wire.routing import Channel
+from sagabus.worker.fencing import fence
 from sagabus.worker.pins import adopt, pinned
 from sagabus.worker.rocks import RocksStores
 
@@ -120,9 +121,9 @@ class _Move:
         # Asked after the announcement: a worker that joins later reads that before it touches a partition.
         await self._require_stopped(self._services, patience)
         for service in self._services:
-            if state := self._before.get(self._topics.name(service, "state")):
+            if state := self._before.get(topic := self._topics.name(service, "state")):
                 for number in range(state.partitions):
-                    (await self._log.writer(f"{self._namespace}.{service}.{number}")).close()
+                    (await fence(self._log, (topic, number))).close()
         # A client must get an error, not an acknowledgement for a record that is about to be deleted.
         sealed = [name for name in self._shrinking if channel_of(name) not in (*_PRIVATE, "dead")]
         await self._admin.configure({name: self._before[name].config | _SEALED for name in sealed})

@@ -27,6 +27,8 @@ class Checkpoint:
     """An owner that did not stop cleanly may have begun on records before those offsets, and timers before this."""
     carried: int = 0
     """Below this offset `forwarded` holds the unread input of a repartition, which is older than all the rest."""
+    writer: str = ""
+    """The name of the writer that may commit the next checkpoint; empty once the owner has let go."""
 
     def encode(self) -> bytes:
         return pack(orjson.dumps(self))

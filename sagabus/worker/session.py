@@ -2,28 +2,30 @@
 
 import asyncio
 import contextlib
-from collections import defaultdict
 from collections.abc import Iterator
+from functools import partial
 from typing import TYPE_CHECKING
 
 from sagabus.errors import Unavailable
-from sagabus.log.base import Reader, TopicPartition, Writer
-from sagabus.telemetry.metrics import Series, Tally
-from sagabus.worker import checkpoint as checkpoints
+from sagabus.log.base import Reader, TopicPartition
+from sagabus.telemetry.metrics import Series
+from sagabus.worker.alarm import Alarm
 from sagabus.worker.batch import Batch
-from sagabus.worker.checkpoint import Checkpoint, offset_key
+from sagabus.worker.checkpoint import Checkpoint
+from sagabus.worker.commits import Commit
 from sagabus.worker.copy import FAR, Copy
 from sagabus.worker.deadlines import Deadlines
+from sagabus.worker.fencing import fence
 from sagabus.worker.inputs import resume
 from sagabus.worker.intake import Intake, Poison
 from sagabus.worker.restore import restore
+from sagabus.worker.rounds import COMMIT_TIMEOUT, Offsets, Records, Rounds, commit
 from sagabus.worker.service import Processor
 from sagabus.worker.table import Table
 
 if TYPE_CHECKING:
     from sagabus.worker.site import Site
 
-COMMIT_TIMEOUT = 25
 # How long a stop waits for handlers. Past it they are cancelled, and the next owner runs them again.
 DRAIN_MS = 25_000
 # A stop waits this long for a start to finish, which leaves a clean checkpoint, but not for a long restore.
@@ -32,25 +34,27 @@ _OPENING_GRACE = 1
 _ROUND_MS = 500
 # Offsets that passed only records of no interest are committed this late.
 _IDLE_COMMIT_MS = 5000
+_MARKER_POLL = 0.005
 
 
 class Session:
-    _writer: Writer
+    _rounds: Rounds
     _reader: Reader
     _copy: Copy
     _checkpoint: Checkpoint
     _batch: Batch
     _processor: Processor
     _intake: Intake
+    _deadlines: Deadlines
+    _commit: Commit
 
     def __init__(self, site: "Site", partition: int, poison: Poison) -> None:
-        self.serving = False
+        self.serving = self._taking = False
         self._site, self._log, self._partition, self._poison = site, site.topics.log, partition, poison
         self._state = site.topics.name(site.service.name, "state"), partition
         self._term = site.membership.term
-        self._stirred = asyncio.Event()
-        self._alarm: tuple[int, asyncio.TimerHandle | None] = FAR, None
-        self._committed_positions: dict[tuple[str, int], int] = {}
+        self._alarm = Alarm(self._log.now)
+        self._committed: dict[TopicPartition, int] = {}
         self._commit_by = FAR
         self._stop_by = FAR
         self._restore_remaining = 0
@@ -62,8 +66,8 @@ class Session:
         self._stop_by = min(self._stop_by, self._log.now() + DRAIN_MS)
         self.stir()
 
-    def stir(self) -> None:
-        self._stirred.set()
+    def stir(self, *_: object) -> None:
+        self._alarm.stirred.set()
 
     async def run(self) -> None:
         async with contextlib.AsyncExitStack() as stack:
@@ -90,9 +94,14 @@ class Session:
         site, name = self._site, self._site.service.name
         await site.check_topics()
         self._check_term()
+        # Started before a claim names it, so that whoever reads that claim can fence it.
+        self._rounds = await site.rounds()
+        self._rounds.failed.add_done_callback(self.stir)
+        stack.callback(self._rounds.failed.remove_done_callback, self.stir)
         # Fence first: only then is the state topic ours to read to its end.
-        self._writer = await self._log.writer(f"{site.topics.namespace}.{name}.{self._partition}")
-        stack.callback(self._writer.close)
+        self._check_term()
+        claimant = await fence(self._log, self._state, self._rounds.name, self._check_term)
+        stack.callback(claimant.close)
         store = site.stores.open(name, self._partition)
         stack.callback(store.close)
         self._copy = Copy(store)
@@ -107,45 +116,76 @@ class Session:
             positions = {forwarded: positions[forwarded]}
         else:
             self._checkpoint.carried = 0
-        self._reader = self._log.reader(positions, self.stir)
+        self._reader = self._log.reader(positions, self.stir, shared=self._rounds.name)
         stack.callback(self._reader.close)
         self._batch = Batch(site.topics, name, self._partition, Table(self._copy), self._is_ours, self.stir)
         self._batch.tally.counts["input_lost", name] += lost
         for key, _ in () if last else self._copy.scan(b""):
             self._batch.table.delete(key)
         # Before any handler runs: if this process dies, its successor must know that one may have.
-        self._checkpoint.clean = False
-        await self._commit(positions)
+        self._checkpoint.clean, self._checkpoint.writer = False, self._rounds.name
+        self._commit = Commit(self._batch, self._checkpoint, positions)
+        self._finish(await commit(claimant, self._commit.records))
+        claimant.close()
+        self._deadlines = Deadlines(self._log, self._reader, self._copy)
         self._processor = site.service.open(self._batch, site.meta, unclean)
         self._intake = Intake(self._reader, self._batch, self._processor, self._checkpoint, self._poison)
         stack.push_async_callback(self._abandon)
 
     async def _serve(self) -> None:
         processor = self._processor
-        deadlines = Deadlines(self._log, self._reader, self._copy)
         while self._stop_by == FAR:
-            self._stirred.clear()
-            self._check_term()
-            if taking := processor.has_room() and self._is_ours():
-                await self._take(deadlines)
-            await self._commit_if_needed()
-            if self._intake.has_backlog():
-                await asyncio.sleep(0)  # there may have been nothing to commit, and so nothing to wait for
+            await self._round()
             if self._stop_by == FAR:
-                timed = taking and not self._checkpoint.carried
-                await self._rest(min(self._commit_by, deadlines.next_look() if timed else FAR))
+                timed = self._taking and not self._checkpoint.carried
+                await self._alarm.rest(min(self._commit_by, self._deadlines.next_look() if timed else FAR))
         processor.stop()
         while processor.is_busy() and self._log.now() < self._stop_by:
-            self._stirred.clear()
-            await self._commit_if_needed()
+            await self._round()
             if processor.is_busy():
-                await self._rest(self._stop_by)
-        # One that the group has dropped may have fenced the real owner in the middle of its work.
-        self._checkpoint.clean = not processor.is_busy() and self._is_ours()
-        await self._commit_if_needed(surely=True)
+                await self._alarm.rest(self._stop_by)
+        await self._round(last=True)
+        # A successor that could not yet see that commit would fence the writer, under the partitions that stay.
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(COMMIT_TIMEOUT):
+                while await self._log.stable_end(self._state) <= self._copy.offset:
+                    await asyncio.sleep(_MARKER_POLL)
 
-    async def _take(self, deadlines: Deadlines) -> None:
-        intake, share = self._intake, _ROUND_MS // (len(self._site.membership.assigned) or 1)
+    async def _round(self, last: bool = False) -> None:
+        if offsets := await self._rounds.take_part(partial(self._prepare, last)):
+            self._finish(offsets)
+
+    async def _prepare(self, last: bool) -> Records:
+        processor, batch = self._processor, self._batch
+        self._alarm.stirred.clear()
+        if self._stop_by == FAR:
+            self._check_term()
+            self._taking = processor.has_room() and self._is_ours()
+            if self._taking:
+                await self._take()
+        processor.flush()
+        if last:
+            # One that the group has dropped may have fenced the real owner in the middle of its work.
+            self._checkpoint.clean, self._checkpoint.writer = not processor.is_busy() and self._is_ours(), ""
+        if self._commit_by == FAR and self._reader.positions != self._committed:
+            self._commit_by = self._log.now() + _IDLE_COMMIT_MS
+        if not (
+            last or batch.records or batch.table.changed or batch.after_commit or self._commit_by <= self._log.now()
+        ):
+            return {}
+        processor.before_commit()
+        self._commit = Commit(batch, self._checkpoint, self._intake.positions())
+        return self._commit.records
+
+    def _finish(self, offsets: Offsets) -> None:
+        self._commit.finish(offsets, self._site.metrics)
+        self._committed, self._commit_by = self._commit.positions, FAR
+        self._site.membership.report(self._committed)
+        del self._commit
+
+    async def _take(self) -> None:
+        intake, deadlines = self._intake, self._deadlines
+        share = _ROUND_MS // (len(self._site.membership.assigned) or 1)
         had_backlog = intake.has_backlog()
         intake.records(stop_at=self._log.now() + share)
         if had_backlog or intake.has_backlog():
@@ -163,58 +203,6 @@ class Session:
         patience = 0 if task and task.cancelling() else min(DRAIN_MS, self._stop_by - self._log.now())
         await self._processor.abandon(patience / 1000)
 
-    async def _commit_if_needed(self, surely: bool = False) -> None:
-        self._processor.flush()
-        batch = self._batch
-        if self._commit_by == FAR and self._reader.positions != self._committed_positions:
-            self._commit_by = self._log.now() + _IDLE_COMMIT_MS
-        if surely or batch.records or batch.table.changed or batch.after_commit or self._commit_by <= self._log.now():
-            self._processor.before_commit()
-            await self._commit(self._intake.positions())
-
-    async def _commit(self, positions: dict[TopicPartition, int]) -> None:
-        """Rows, messages and offsets in one transaction; the local copy only after it."""
-        batch, checkpoint, loop = self._batch, self._checkpoint, asyncio.get_running_loop()
-        began, rows = loop.time(), batch.table.seal()
-        records, batch.records = batch.records, defaultdict(list)
-        tally, batch.tally = batch.tally, Tally()
-        after_commit, batch.after_commit = batch.after_commit, []
-        changes = self._copy.stage(rows)
-        checkpoint.offsets.update((offset_key(partition), offset) for partition, offset in positions.items())
-        checkpoint.rows = sum(self._copy.counts.values())
-        records[self._state] = [
-            (key, value, []) for key, value in (*rows.items(), (checkpoints.KEY, checkpoint.encode()))
-        ]
-        try:
-            async with asyncio.timeout(COMMIT_TIMEOUT):
-                offsets = await self._writer.write(records)
-        except TimeoutError:
-            raise Unavailable(f"A commit took more than {COMMIT_TIMEOUT} s.") from None
-        tally.seconds["commit_duration_seconds", batch.service].append(loop.time() - began)
-        self._site.metrics.add(tally)
-        self._copy.write(changes, offsets[self._state], checkpoint.lineage)
-        batch.table.merged()
-        self._committed_positions, self._commit_by = positions, FAR
-        self._site.membership.report(positions)
-        for callback in after_commit:
-            callback()
-
-    async def _rest(self, until: int) -> None:
-        """Until something stirs, or that time."""
-        if until < self._alarm[0]:
-            self._set_alarm(until)
-        await self._stirred.wait()
-
-    def _set_alarm(self, time: int) -> None:
-        if self._alarm[1]:
-            self._alarm[1].cancel()
-        delay = max(0, time - self._log.now()) / 1000
-        self._alarm = time, asyncio.get_running_loop().call_later(delay, self._ring) if time < FAR else None
-
-    def _ring(self) -> None:
-        self._alarm = FAR, None
-        self.stir()
-
     def _is_ours(self) -> bool:
         return self._site.membership.alive() and self._site.membership.term == self._term
 
@@ -229,5 +217,5 @@ class Session:
     def _close(self) -> None:
         self.serving = False
         self._term = -1
-        self._set_alarm(FAR)
+        self._alarm.cancel()
         self._batch.lost.set_result(None)

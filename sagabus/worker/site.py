@@ -6,7 +6,9 @@ from sagabus.log.base import Membership, TopicPartition
 from sagabus.log.meta import Meta
 from sagabus.log.topics import Topics
 from sagabus.telemetry.metrics import Metrics
+from sagabus.worker.fencing import transactional_id
 from sagabus.worker.pins import pin, pin_count, refuse_half_moved
+from sagabus.worker.rounds import Rounds
 from sagabus.worker.service import Service
 from sagabus.worker.store import Stores
 
@@ -26,6 +28,8 @@ class Site:
         addresses = [*((service.name, channel) for channel in service.own_inputs), *service.reads]
         self._read = list(dict.fromkeys(topics.name(*address) for address in addresses))
         self._checking: asyncio.Task[None] | None = None
+        self._rounds: Rounds | None = None
+        self._starting = asyncio.Lock()
 
     async def set_up(self) -> None:
         # First of all: in the middle of a repartition, topics are missing or sealed, and must be left so.
@@ -41,6 +45,18 @@ class Site:
             self._checking = asyncio.create_task(self._check_topics())
             self._checking.add_done_callback(lambda task: task.cancelled() or task.exception())
         await asyncio.shield(self._checking)
+
+    async def rounds(self) -> Rounds:
+        """After a failure the writer has a new name: whoever fenced the old one counts on its never coming back."""
+        async with self._starting:
+            if self._rounds is None or self._rounds.failed.done():
+                name = self.topics.log.unique()
+                self._rounds = Rounds(name, await self.topics.log.writer(transactional_id(self._state, name)))
+            return self._rounds
+
+    def close(self) -> None:
+        if self._rounds:
+            self._rounds.close()
 
     def inputs(self, partition: int) -> list[TopicPartition]:
         foreign = [

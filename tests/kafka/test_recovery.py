@@ -42,7 +42,7 @@ async def test_sigterm_ends_a_worker_whose_broker_hangs(own_stage, own_broker):
 
 
 async def test_a_rebalance_leaves_the_partitions_that_stay_alone(stage):
-    """A partition that is taken up again is fenced first, which gives its writer a new epoch."""
+    """A partition that is taken up again is claimed first, under a new epoch, and then has its owner's writer."""
     first, state = await stage.start(counter), stage.topic("counter.state")
     await stage.count(*KEYS)
     second = stage.launch(counter, disk="other")
@@ -51,8 +51,9 @@ async def test_a_rebalance_leaves_the_partitions_that_stay_alone(stage):
     await second.stop()
     await first.owning(2)
     assert await stage.count(*KEYS) == [3, 3]
-    epochs = [{batch.producer_epoch for batch in await stage.outside.batches(state, number)} for number in (0, 1)]
-    assert sorted(map(len, epochs)) == [1, 3]
+    batches = [await stage.outside.batches(state, number) for number in (0, 1)]
+    stayed, moved = sorted(({(batch.producer_id, batch.producer_epoch) for batch in each} for each in batches), key=len)
+    assert (len(stayed), len(moved), len(stayed & moved)) == (2, 5, 1)
     assert first.metric("sagabus_partition_restarts_total") == 0
 
 

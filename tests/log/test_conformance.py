@@ -109,6 +109,27 @@ async def test_a_reader_past_the_end_is_told_so(bench):
         await until_async(reader.take)
 
 
+async def test_readers_that_share_fetches_neither_wait_for_nor_disturb_each_other(bench):
+    name, writer = await bench.topic(partitions=3), await bench.writer()
+    idle, busy, passing = ((name, number) for number in range(3))
+    readers = {each: bench.reader({each: 0}, shared="ours") for each in (idle, busy)}
+    backlog = [random.Random(number).randbytes(LIMIT // 2) for number in range(30)]
+    for number, value in enumerate(backlog):
+        await writer.write({idle: rows(value), busy: rows(b"%d" % number)})
+        assert await take_until(readers[busy], busy, number + 1) == [b"%d" % number]
+        if number % 10 == 0:
+            bench.reader({passing: 0}, shared="ours").close()
+    assert await take_until(readers[idle], idle, len(backlog)) == backlog
+
+
+async def test_a_write_larger_than_a_broker_takes_in_one_request_commits_whole(bench):
+    name = await bench.topic(partitions=16, config={"max.message.bytes": str(8 * 2**20)})
+    partitions, value = [(name, number) for number in range(16)], bytes(7 * 2**20)
+    offsets = await (await bench.writer("owner")).write({each: rows(value) for each in partitions})
+    assert offsets == dict.fromkeys(partitions, 0)
+    assert await bench.values(partitions[0], partitions[-1]) == [value, value]
+
+
 async def test_a_new_writer_fences_the_old(bench):
     partition = await bench.partition()
     old, unrelated = await bench.writer("owner"), await bench.writer("another")
@@ -138,7 +159,7 @@ async def test_an_open_transaction_holds_readers_back_until_it_is_aborted(bench)
     await plain.write({partition: rows(b"behind")})
     reader = bench.reader({partition: 0})
     assert await take_until(reader, partition, 1) == [b"before"]
-    assert await bench.log.ends([partition]) == {partition: 3}
+    assert (await bench.log.stable_end(partition), await bench.log.ends([partition])) == (1, {partition: 3})
     assert (reader.take(), reader.positions, reader.lag()) == ([], {partition: 1}, 2)
     await bench.writer("owner")
     assert await take_until(reader, partition, 4) == [b"behind"]

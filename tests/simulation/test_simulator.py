@@ -7,6 +7,7 @@ from sagabus.engine.turn import cause_of
 from sagabus.participant.answering import Answering
 from sagabus.participant.call import Call
 from sagabus.participant.lanes import Lanes
+from sagabus.worker import fencing
 from sagabus.worker.deadlines import Deadlines
 from tests.simulation.sweep import try_plan
 
@@ -18,6 +19,15 @@ def test_random_plans_hold_under_random_schedules(plan):
 
 def test_the_deadline_of_an_ended_run_does_not_wake_it_while_a_late_event_is_undone():
     try_plan(389, "7791").check()
+
+
+def fence_only_an_open_transaction(patch):
+    writer_named = fencing.writer_named
+
+    async def if_open(log, state, end):
+        return await writer_named(log, state, end) if end < (await log.ends([state]))[state] else ""
+
+    patch.setattr(fencing, "writer_named", if_open)
 
 
 def trust_every_failure(patch):
@@ -71,6 +81,7 @@ def forget_the_original_answer(patch):
 @pytest.mark.parametrize(
     ("rule", "sabotage", "symptom"),
     [
+        (1, fence_only_an_open_transaction, "announced its end 2 times"),
         (3, trust_every_failure, "was never undone"),
         (4, assume_that_unknown_means_no, "cannot be undone"),
         (8, time_out_while_behind, "answered in time"),

@@ -33,8 +33,8 @@ class Bench(contextlib.AsyncExitStack):
     async def writer(self, id=None):
         return self.enter_context(contextlib.closing(await self.log.writer(id and f"{self.namespace}.{id}")))
 
-    def reader(self, positions, notify=lambda: None):
-        return self.enter_context(contextlib.closing(self.log.reader(positions, notify)))
+    def reader(self, positions, notify=lambda: None, shared=""):
+        return self.enter_context(contextlib.closing(self.log.reader(positions, notify, shared)))
 
     def join(self, topic, partitions, notify=lambda: None):
         member = self.log.join(self.namespace, topic, partitions, notify)

@@ -4,6 +4,7 @@ import secrets
 import time
 from collections.abc import Callable, Collection, Mapping
 from functools import partial
+from weakref import WeakValueDictionary
 
 from aiokafka.protocol.admin import CreateTopicsRequest, DescribeConfigsRequest
 from aiokafka.protocol.offset import OffsetRequest
@@ -11,8 +12,9 @@ from aiokafka.protocol.offset import OffsetRequest
 from sagabus.errors import Refused
 from sagabus.log.base import TopicInfo, TopicPartition, TopicSpec
 from sagabus.log.kafka.cluster import NOT_ALLOWED, REQUEST_TIMEOUT, Cluster, Passing, by_topic, check
+from sagabus.log.kafka.fetch import READ_COMMITTED
 from sagabus.log.kafka.group import KafkaMembership
-from sagabus.log.kafka.reader import KafkaReader
+from sagabus.log.kafka.reader import Fetcher, KafkaReader
 from sagabus.log.kafka.writer import KafkaWriter
 from sagabus.settings import Settings
 
@@ -28,6 +30,7 @@ class KafkaLog:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._cluster = Cluster(settings)
+        self._fetchers: WeakValueDictionary[str, Fetcher] = WeakValueDictionary()
 
     def now(self) -> int:
         return int(time.time() * 1000)
@@ -52,6 +55,9 @@ class KafkaLog:
     async def ends(self, partitions: Collection[TopicPartition]) -> dict[TopicPartition, int]:
         return await self._cluster.insist(partial(self._offsets, partitions, _LATEST))
 
+    async def stable_end(self, partition: TopicPartition) -> int:
+        return (await self._cluster.insist(partial(self._offsets, [partition], _LATEST, READ_COMMITTED)))[partition]
+
     async def writer(self, transactional_id: str | None = None) -> KafkaWriter:
         writer = KafkaWriter(self._connections(), transactional_id)
         try:
@@ -61,8 +67,11 @@ class KafkaLog:
             raise
         return writer
 
-    def reader(self, positions: Mapping[TopicPartition, int], notify: Callable[[], None]) -> KafkaReader:
-        return KafkaReader(self._connections(), positions, notify)
+    def reader(
+        self, positions: Mapping[TopicPartition, int], notify: Callable[[], None], shared: str = ""
+    ) -> KafkaReader:
+        fetcher = Fetcher(self._connections())
+        return KafkaReader(self._fetchers.setdefault(shared, fetcher) if shared else fetcher, positions, notify)
 
     def join(self, group: str, topic: str, partitions: int, notify: Callable[[], None]) -> KafkaMembership:
         return KafkaMembership(self._settings, group, topic, partitions, notify)
@@ -112,10 +121,12 @@ class KafkaLog:
         if len(await self._cluster.refresh(names)) < len(names):
             raise Passing("The new topics have not appeared in Kafka's metadata.")
 
-    async def _offsets(self, partitions: Collection[TopicPartition], which: int) -> dict[TopicPartition, int]:
+    async def _offsets(
+        self, partitions: Collection[TopicPartition], which: int, isolation: int = _READ_UNCOMMITTED
+    ) -> dict[TopicPartition, int]:
         offsets = {}
         for node, led in (await self._cluster.by_leader(partitions)).items():
-            request = OffsetRequest(-1, _READ_UNCOMMITTED, by_topic((topic, (number, which)) for topic, number in led))
+            request = OffsetRequest(-1, isolation, by_topic((topic, (number, which)) for topic, number in led))
             for topic, results in (await self._cluster.send(node, request)).topics:
                 for number, code, _, offset, *_ in results:
                     check(code, f"topic {topic}")

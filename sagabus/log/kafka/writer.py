@@ -5,6 +5,7 @@ import time
 from collections import deque
 from collections.abc import Mapping, Sequence
 from functools import partial
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 from aiokafka.protocol.produce import ProduceRequest
@@ -19,6 +20,8 @@ TRANSACTION_TIMEOUT = 30
 # Under Kafka's default limit of 1 MiB, so that a topic which sagabus did not create takes a full batch too.
 BATCH_BYTES = 900_000
 SEQUENCES = 2**31
+# Far under the 100 MiB past which a broker drops the connection.
+_REQUEST_BYTES = 16 * 1024 * 1024
 
 _ALL_REPLICAS = -1
 _NOT_ATTEMPTED, _DUPLICATE = 55, 46
@@ -102,6 +105,8 @@ class KafkaWriter:
         """Send the next batch of each partition, and take those that were acknowledged off their queues."""
         sends = []
         for node, partitions in (await self._cluster.by_leader(batches)).items():
+            sizes = accumulate(len(batches[partition][0].data) for partition in partitions)
+            del partitions[max(1, sum(size <= _REQUEST_BYTES for size in sizes)) :]
             topics = by_topic((topic, (number, batches[topic, number][0].data)) for topic, number in partitions)
             request = ProduceRequest(self._id, _ALL_REPLICAS, int(900 * REQUEST_TIMEOUT), topics)
             sends.append(self._cluster.send(node, request))

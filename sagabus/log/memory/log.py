@@ -49,6 +49,10 @@ class MemoryLog:
         await self.travel("offsets")
         return {partition: self.cluster.partition(partition).end for partition in partitions}
 
+    async def stable_end(self, partition: TopicPartition) -> int:
+        await self.travel("offsets")
+        return self.cluster.partition(partition).stable_end()
+
     async def writer(self, transactional_id: str | None = None) -> "MemoryWriter":
         return await self.open(MemoryWriter(self, transactional_id))
 
@@ -60,7 +64,9 @@ class MemoryLog:
                 transaction.end(commit=False)
         return writer
 
-    def reader(self, positions: Mapping[TopicPartition, int], notify: Callable[[], None]) -> "MemoryReader":
+    def reader(
+        self, positions: Mapping[TopicPartition, int], notify: Callable[[], None], shared: str = ""
+    ) -> "MemoryReader":
         return MemoryReader(self.cluster, positions, notify)
 
     def join(self, group: str, topic: str, partitions: int, notify: Callable[[], None]) -> "MemoryMembership":

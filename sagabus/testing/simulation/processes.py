@@ -29,6 +29,7 @@ _COMMITS = (
     "loses the reply to its commit",
     "stalls in its commit until another process has taken over",
     "is restarted",
+    "stalls before its commit until another process has taken over",
 )
 _DELIVERIES = ("", "arrives twice", "arrives again much later", "arrives much later")
 _MOST_COMMITS_AT_ONCE = 5000
@@ -75,7 +76,9 @@ class Process(MemoryLog):
     async def writer(self, transactional_id: str | None = None) -> MemoryWriter:
         return await self.open(_Writer(self, transactional_id))
 
-    def reader(self, positions: Mapping[TopicPartition, int], notify: Callable[[], None]) -> MemoryReader:
+    def reader(
+        self, positions: Mapping[TopicPartition, int], notify: Callable[[], None], shared: str = ""
+    ) -> MemoryReader:
         return _Reader(self, positions, notify)
 
     def join(self, group: str, topic: str, partitions: int, notify: Callable[[], None]) -> MemoryMembership:
@@ -133,7 +136,7 @@ class _Writer(MemoryWriter):
             process.crash(keep_disk=False)
         elif (moment, trouble) == ("acknowledge", _COMMITS[3]):
             raise Unavailable("The connection broke.")
-        elif (moment, trouble) == ("commit", _COMMITS[4]):
+        elif (moment, trouble) in (("commit", _COMMITS[4]), ("produce", _COMMITS[6])):
             await process.stall()
         elif (moment, trouble) == ("acknowledge", _COMMITS[5]):
             process.restart()

@@ -1,0 +1,57 @@
+"""Incremental fetches (KIP-227): requests and responses name only the partitions in which something has changed."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from aiokafka.protocol.api import Request
+from aiokafka.protocol.fetch import FetchRequest_v11
+
+from sagabus.log.base import TopicPartition
+from sagabus.log.kafka.cluster import Cluster, by_topic, check
+
+READ_COMMITTED = 1
+# Bounds the memory that a backlog takes. Kafka returns the first batch whole, even if it is larger.
+PARTITION_BYTES = 192 * 1024
+
+_NONE = -1
+_OPEN_SESSION, _NO_SESSION = 0, -1
+_EPOCHS = 2**31 - 1
+
+
+class _FetchRequest(Request[FetchRequest_v11]):  # type: ignore[misc]
+    API_KEY = 1
+
+    def __init__(self, *fields: Any) -> None:
+        self._fields = fields
+
+    def build(self, request_struct_class: type[FetchRequest_v11]) -> FetchRequest_v11:
+        return request_struct_class(*self._fields)
+
+
+class FetchSession:
+    """What one broker remembers of our positions. It is of no use after an error."""
+
+    def __init__(self, cluster: Cluster, node: int) -> None:
+        self._cluster, self._node = cluster, node
+        self._id = self._epoch = 0
+        self._told: Mapping[TopicPartition, int] = {}
+
+    async def fetch(self, positions: Mapping[TopicPartition, int], wait_ms: int) -> Any:
+        told = self._told
+        moved = by_topic(
+            (name[0], (name[1], _NONE, offset, _NONE, PARTITION_BYTES))
+            for name, offset in positions.items()
+            if told.get(name) != offset
+        )
+        forgotten = by_topic(told.keys() - positions.keys())
+        # A broker has room for only so many sessions, and one partition gains nothing from one.
+        epoch = self._epoch if self._id else _OPEN_SESSION if len(positions) > 1 else _NO_SESSION
+        most = len(positions) * PARTITION_BYTES
+        request = _FetchRequest(_NONE, wait_ms, 1, most, READ_COMMITTED, self._id, epoch, moved, forgotten, "")
+        response = await self._cluster.send(self._node, request)
+        check(response.error_code, "a fetch")
+        if response.session_id:
+            self._id, self._epoch, self._told = response.session_id, self._epoch % _EPOCHS + 1, positions
+        else:
+            self._id, self._epoch, self._told = 0, 0, {}
+        return response.topics

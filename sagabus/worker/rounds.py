@@ -1,0 +1,89 @@
+"""One transaction for all of a service's partitions in this process.
+
+Kafka's cost is mostly per transaction, so with one for each partition throughput would fall as partitions are added.
+"""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Awaitable, Callable, Mapping
+
+from sagabus.errors import Unavailable
+from sagabus.log.base import Outgoing, TopicPartition, Writer
+
+Records = Mapping[TopicPartition, list[Outgoing]]
+Offsets = dict[TopicPartition, int]
+
+COMMIT_TIMEOUT = 25
+
+
+async def commit(writer: Writer, records: Records) -> Offsets:
+    try:
+        async with asyncio.timeout(COMMIT_TIMEOUT):
+            return await writer.write(records)
+    except TimeoutError:
+        raise Unavailable(f"A commit took more than {COMMIT_TIMEOUT} s.") from None
+
+
+class _Round:
+    def __init__(self) -> None:
+        self.records: defaultdict[TopicPartition, list[Outgoing]] = defaultdict(list)
+        self.offsets: Offsets = {}
+        self.preparing = 0
+        self.begun, self.prepared, self.ended = asyncio.Event(), asyncio.Event(), asyncio.Event()
+
+
+class Rounds:
+    """Partitions prepare together, commit together, and only then take more input. A failure ends all their rounds."""
+
+    def __init__(self, name: str, writer: Writer) -> None:
+        self.name = name
+        """The last segment of the writer's transactional id, which no other writer ever has."""
+        self.failed: asyncio.Future[Exception] = asyncio.get_running_loop().create_future()
+        self._writer = writer
+        self._next: _Round | None = None
+        self._task: asyncio.Task[None] | None = None
+
+    async def take_part(self, prepare: Callable[[], Awaitable[Records]]) -> Offsets:
+        """Call `prepare` in the next round, and return once what it gave has committed."""
+        round = self._next = self._next or _Round()
+        self._task = self._task or asyncio.create_task(self._lead())
+        round.preparing += 1
+        try:
+            await round.begun.wait()
+            self._check()
+            records = await prepare()
+        finally:
+            round.preparing -= 1
+            round.prepared.set()
+        if not records:
+            return {}
+        for partition, each in records.items():
+            round.records[partition] += each
+        await round.ended.wait()
+        self._check()
+        return round.offsets
+
+    def close(self) -> None:
+        if self._task:
+            self._task.cancel()
+        self._writer.close()
+
+    def _check(self) -> None:
+        if self.failed.done():
+            raise self.failed.result().with_traceback(None)
+
+    async def _lead(self) -> None:
+        while round := self._next:
+            self._next = None
+            round.begun.set()
+            while round.preparing:
+                round.prepared.clear()
+                await round.prepared.wait()
+            try:
+                round.offsets = await commit(self._writer, round.records) if round.records else {}
+            except Exception as error:
+                self._writer.close()
+                self.failed.set_result(error)
+            round.ended.set()
+            await asyncio.sleep(0)  # those who waited for this round are then in time for the next
+        self._task = None

@@ -1,0 +1,78 @@
+"""Taking a partition over from an owner whose partitions share one writer, on Kafka and in memory."""
+
+import contextlib
+
+import pytest
+
+from sagabus.log.base import Fenced
+from sagabus.worker import checkpoint
+from sagabus.worker.checkpoint import Checkpoint
+from sagabus.worker.fencing import fence
+from tests.support import until_async
+from tests.support.logs import rows
+
+
+def naming(writer):
+    return [(checkpoint.KEY, Checkpoint("lineage", 1, writer=writer).encode(), [])]
+
+
+async def own(bench, state, name):
+    """Claim the partition, and return the shared writer."""
+    shared = await bench.writer(f"service.{name}")
+    with contextlib.closing(await fence(bench.log, state, name)) as claimant:
+        await claimant.write({state: naming(name)})
+    return shared
+
+
+@pytest.fixture
+async def state(bench):
+    return await bench.partition("service.state")
+
+
+async def test_a_successor_fences_the_shared_writer(bench, state):
+    old = await own(bench, state, "old")
+    new = await own(bench, state, "new")
+    with pytest.raises(Fenced):
+        await old.write({state: naming("old")})
+    await new.write({state: rows(b"new")})
+    assert await bench.values(state) == [naming("old")[0][1], naming("new")[0][1], b"new"]
+
+
+async def test_a_claim_that_is_overtaken_does_not_commit(bench, state):
+    with contextlib.closing(await fence(bench.log, state, "slow")) as slow:
+        await own(bench, state, "quick")
+        with pytest.raises(Fenced):
+            await slow.write({state: naming("slow")})
+
+
+@pytest.mark.parametrize(("last_named", "successor"), [("", "new"), ("old", "old")])
+async def test_a_writer_that_let_go_or_takes_it_again_goes_on_with_other_partitions(
+    bench, state, last_named, successor
+):
+    old, other = await own(bench, state, "old"), await bench.partition("other")
+    offset = (await old.write({state: naming(last_named)}))[state]
+
+    async def is_visible():
+        return await bench.log.stable_end(state) > offset
+
+    await until_async(is_visible)
+    (await fence(bench.log, state, successor)).close()
+    await old.write({other: rows(b"still ours")})
+    assert await bench.values(other) == [b"still ours"]
+
+
+async def test_the_owner_is_found_behind_aborted_records_and_its_open_transaction_is_settled(bench, state):
+    await own(bench, state, "old")
+    for _ in range(2):  # the second aborts the first
+        await bench.leave_open("service.old", state, rows(b"never") * 1000 + naming("nobody"))
+    assert await bench.log.stable_end(state) < (await bench.log.ends([state]))[state] - 1000
+    (await fence(bench.log, state)).close()
+    assert await bench.values(state) == [naming("old")[0][1]]
+
+
+async def test_one_that_has_lost_its_right_fences_no_owner(bench, state):
+    owner = await own(bench, state, "owner")
+    with pytest.raises(ZeroDivisionError):
+        await fence(bench.log, state, check=lambda: 1 / 0)
+    await owner.write({state: rows(b"goes on")})
+    assert (await bench.values(state))[-1] == b"goes on"
