@@ -56,6 +56,7 @@ class TrackerProcessor(Processor):
             self._from_commands(envelope)
         else:
             self._requests.receive(envelope)
+        self._runs.shed()
 
     def wake(self, key: bytes, until: int) -> None:
         if (run := self._runs.edit(key[1:].decode())) is None:
@@ -63,6 +64,7 @@ class TrackerProcessor(Processor):
         run._wake = 0
         if not is_over(run):
             self._engine.wake(run, self._batch.now(), until)
+            self._runs.shed()
         elif 0 < wake_time(run) <= until:
             if not run.token:
                 self._engine.effects.counts["early_events_expired", self._batch.service] += run.queue_end

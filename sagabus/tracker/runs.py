@@ -71,6 +71,7 @@ class Runs:
         self._table = table
         self._cache: dict[str, Run] = {}
         self._changed: dict[str, Run] = {}
+        self._long: list[Run] = []
         self._room = _CACHED // partitions
 
     def edit(self, process_id: str) -> Run | None:
@@ -81,6 +82,8 @@ class Runs:
                 return None
             self._cache[process_id] = run
         self._changed[process_id] = run
+        if run.spilled:
+            self._long.append(run)
         return run
 
     def edit_or_create(self, process_id: str) -> Run:
@@ -99,7 +102,15 @@ class Runs:
         if run.spilled:
             _Spilled(self._table, run._process_id).purge()
 
+    def shed(self) -> None:
+        """Delete the parts of long runs that have just completed, so that they count towards the size of the batch."""
+        while self._long:
+            run = self._long.pop()
+            if run.receipt and isinstance(run._fetch, _Spilled):
+                run._fetch.purge(keep=PAGE)
+
     def flush(self) -> None:
+        self.shed()
         cache = self._cache
         for process_id, run in self._changed.items():
             if run.token or run.queue_end:
@@ -121,8 +132,8 @@ class Runs:
         return run
 
     def _write(self, process_id: str, run: Run) -> None:
-        if isinstance(spilled := run._fetch, _Spilled):
-            spilled.purge(keep=PAGE) if run.receipt else spilled.save(run._dropped or [])
+        if isinstance(spilled := run._fetch, _Spilled) and not run.receipt:
+            spilled.save(run._dropped or [])
         if run._dropped:
             run._dropped = None
         body = orjson.dumps(run)

@@ -17,6 +17,8 @@ logger = logging.getLogger("sagabus")
 
 _DELAYED = DELAYED.encode()
 _POISON_PAUSE = 300_000
+# Deleting the rows of a long run takes little time, and much memory.
+_MOST_ROWS = 10_000
 
 Poison = dict[str | bytes, str]
 """Records, by origin, and rows, by key, on which a processor has crashed; with the error."""
@@ -34,7 +36,7 @@ class Intake:
     def records(self, stop_at: int) -> None:
         """Deliver what the reader has, until that time. One small record can cause a great deal of work."""
         self._backlog = self._backlog or self._reader.take()
-        while self._backlog and self._batch.now() <= stop_at:
+        while self._backlog and not self._is_enough(stop_at):
             partition, records = self._backlog.pop(0)
             if rest := self._deliver_some(partition, records, stop_at):
                 self._backlog.insert(0, (partition, rest))
@@ -66,20 +68,23 @@ class Intake:
                     self._processor.wake(key, until)
                 except Exception as error:
                     raise self._crashed(key, error) from None
-            if self._batch.now() > stop_at:
+            if self._is_enough(stop_at):
                 break
+
+    def _is_enough(self, stop_at: int) -> bool:
+        return self._batch.now() > stop_at or len(self._batch.table.changed) > _MOST_ROWS
 
     def _deliver_some(self, partition: TopicPartition, records: Sequence[Record], stop_at: int) -> Sequence[Record]:
         topic, number = partition
         suspect_before = self._checkpoint.suspect_offsets.get(offset_key(partition), 0)
-        forwarded, deliver, now = topic == self._forwarded, self._deliver, self._batch.now
+        forwarded, deliver, is_enough = topic == self._forwarded, self._deliver, self._is_enough
         for count, record in enumerate(records, 1):
             offset = record.offset
             envelope = Envelope(topic, number, offset, record.timestamp, record.key, record.value, dict(record.headers))
             if offset < suspect_before:
                 envelope.suspect = True
             deliver(envelope, forwarded)
-            if now() > stop_at:
+            if is_enough(stop_at):
                 return records[count:]
         return ()
 

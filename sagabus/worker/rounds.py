@@ -14,6 +14,10 @@ Records = Mapping[TopicPartition, list[Outgoing]]
 Offsets = dict[TopicPartition, int]
 
 COMMIT_TIMEOUT = 25
+# Work goes on for this many times as long as a commit takes: enough to repay it, and then the next service can begin.
+_WORK_PER_COMMIT = 6
+# The upper limit bounds a transaction, and how long heartbeats wait for the loop.
+_LEAST_WORK_MS, _MOST_WORK_MS = 60, 500
 
 
 async def commit(writer: Writer, records: Records) -> Offsets:
@@ -40,18 +44,19 @@ class Rounds:
         """The last segment of the writer's transactional id, which no other writer ever has."""
         self.failed: asyncio.Future[Exception] = asyncio.get_running_loop().create_future()
         self._writer = writer
+        self._work_ms = self._share_ms = _LEAST_WORK_MS
         self._next: _Round | None = None
         self._task: asyncio.Task[None] | None = None
 
-    async def take_part(self, prepare: Callable[[], Awaitable[Records]]) -> Offsets:
-        """Call `prepare` in the next round, and return once what it gave has committed."""
+    async def take_part(self, prepare: Callable[[int], Awaitable[Records]]) -> Offsets:
+        """Call `prepare` in the next round, with the milliseconds that it may take. Returns once that commits."""
         round = self._next = self._next or _Round()
         self._task = self._task or asyncio.create_task(self._lead())
         round.preparing += 1
         try:
             await round.begun.wait()
             self._check()
-            records = await prepare()
+            records = await prepare(self._share_ms)
         finally:
             round.preparing -= 1
             round.prepared.set()
@@ -72,15 +77,23 @@ class Rounds:
         if self.failed.done():
             raise self.failed.result().with_traceback(None)
 
+    async def _commit(self, records: Records) -> Offsets:
+        clock = asyncio.get_running_loop().time
+        began, offsets = clock(), await commit(self._writer, records)
+        wanted = int(1000 * _WORK_PER_COMMIT * (clock() - began))
+        self._work_ms = max(_LEAST_WORK_MS, min((self._work_ms + wanted) // 2, _MOST_WORK_MS))
+        return offsets
+
     async def _lead(self) -> None:
         while round := self._next:
             self._next = None
+            self._share_ms = self._work_ms // (round.preparing or 1)
             round.begun.set()
             while round.preparing:
                 round.prepared.clear()
                 await round.prepared.wait()
             try:
-                round.offsets = await commit(self._writer, round.records) if round.records else {}
+                round.offsets = await self._commit(round.records) if round.records else {}
             except Exception as error:
                 self._writer.close()
                 self.failed.set_result(error)

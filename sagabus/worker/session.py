@@ -30,8 +30,6 @@ if TYPE_CHECKING:
 DRAIN_MS = 25_000
 # A stop waits this long for a start to finish, which leaves a clean checkpoint, but not for a long restore.
 _OPENING_GRACE = 1
-# For one batch on each of the partitions. It bounds a transaction, and how long heartbeats wait for the loop.
-_ROUND_MS = 500
 # Offsets that passed only records of no interest are committed this late.
 _IDLE_COMMIT_MS = 5000
 _MARKER_POLL = 0.005
@@ -155,14 +153,14 @@ class Session:
         if offsets := await self._rounds.take_part(partial(self._prepare, last)):
             self._finish(offsets)
 
-    async def _prepare(self, last: bool) -> Records:
+    async def _prepare(self, last: bool, share: int) -> Records:
         processor, batch = self._processor, self._batch
         self._alarm.stirred.clear()
         if self._stop_by == FAR:
             self._check_term()
             self._taking = processor.has_room() and self._is_ours()
             if self._taking:
-                await self._take()
+                await self._take(share)
         processor.flush()
         if last:
             # One that the group has dropped may have fenced the real owner in the middle of its work.
@@ -183,9 +181,8 @@ class Session:
         self._site.membership.report(self._committed)
         del self._commit
 
-    async def _take(self) -> None:
+    async def _take(self, share: int) -> None:
         intake, deadlines = self._intake, self._deadlines
-        share = _ROUND_MS // (len(self._site.membership.assigned) or 1)
         had_backlog = intake.has_backlog()
         intake.records(stop_at=self._log.now() + share)
         if had_backlog or intake.has_backlog():

@@ -13,6 +13,7 @@ from sagabus.log.topics import Topics, channel_of
 from sagabus.telemetry.metrics import Metrics
 from sagabus.testing.simulation.world import NAMESPACE, World
 from sagabus.wire import headers as h
+from sagabus.worker.rounds import COMMIT_TIMEOUT
 from sagabus.worker.service import Service
 from sagabus.worker.store import MemoryStores
 from sagabus.worker.worker import Worker
@@ -67,7 +68,7 @@ class Process(MemoryLog):
             self.membership.expel()
             Process(self.world, self.service)
             self.world.later(LONG, lambda: self.dead or self._task.done() or self.membership.rejoin())  # type: ignore[union-attr]
-            await asyncio.sleep(LONG / 2)
+            await asyncio.sleep(COMMIT_TIMEOUT - 1)  # any longer, and it would give up by itself, unfenced or not
 
     async def travel(self, moment: str) -> None:
         if self.dead:
