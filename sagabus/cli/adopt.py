@@ -1,5 +1,6 @@
 """`sagabus adopt`."""
 
+import contextlib
 from typing import Annotated
 
 import typer
@@ -9,8 +10,10 @@ from sagabus.cli.options import Json, with_settings
 from sagabus.cli.output import say, say_json
 from sagabus.client import Client
 from sagabus.errors import NotFound
+from sagabus.log.topics import channel_of
 from sagabus.settings import Settings
 from sagabus.worker import pins
+from sagabus.worker.fencing import transactional_id
 
 
 @with_settings
@@ -32,6 +35,8 @@ def adopt(
             raise NotFound(f'"{service}" does not use a topic {topic[:250]!r}. It uses: {", ".join(sorted(pinned))}.')
         await topics.require_foreign([topic])
         if changed := bool(pinned[topic]["id"] != topics.known[topic].id):
+            if channel_of(topic) == "state":
+                await _fence_all(client, topic)
             await pins.adopt(topics, meta, topic)
         return changed
 
@@ -42,3 +47,12 @@ def adopt(
         say(f'"{service}" will use {topic} from its beginning. Start it again.')
     else:
         say(f'{topic} is the topic that "{service}" already uses. Nothing was changed.')
+
+
+async def _fence_all(client: Client, state_topic: str) -> None:
+    """The checkpoints that named the owners' writers went with the topic, and an owner may only be frozen."""
+    from sagabus.log.kafka.admin import KafkaAdmin  # slow to import, and `--help` loads this module
+
+    with contextlib.closing(KafkaAdmin(client.settings)) as admin:
+        for id in await admin.transactional_ids(transactional_id(state_topic, "")):
+            (await client.connection.log.writer(id)).close()

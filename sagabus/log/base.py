@@ -123,7 +123,7 @@ class Log(Protocol):
     def reader(self, positions: Mapping[TopicPartition, int], notify: Callable[[], None], shared: str = "") -> Reader:
         """`notify` is called whenever `take` has something new to return or to raise.
 
-        Readers of different partitions that give one name as `shared` fetch together, and may fail together.
+        Readers of different partitions that give one name as `shared` fetch together.
         """
 
     def join(self, group: str, topic: str, partitions: int, notify: Callable[[], None]) -> Membership:

@@ -123,7 +123,7 @@ class _Move:
         for service in self._services:
             if state := self._before.get(topic := self._topics.name(service, "state")):
                 for number in range(state.partitions):
-                    (await fence(self._log, (topic, number))).close()
+                    (await fence(self._log, (topic, number), set())).close()
         # A client must get an error, not an acknowledgement for a record that is about to be deleted.
         sealed = [name for name in self._shrinking if channel_of(name) not in (*_PRIVATE, "dead")]
         await self._admin.configure({name: self._before[name].config | _SEALED for name in sealed})

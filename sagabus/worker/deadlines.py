@@ -19,13 +19,16 @@ class Deadlines:
         earliest = self._copy.next_wake(self._log.now())
         return FAR if self._sample and earliest > self.read_until else earliest
 
-    async def due(self) -> list[bytes]:
-        """The keys of rows to wake. Call it only when every record taken from the reader has been applied."""
+    async def sample(self) -> None:
+        """Apart from `due`, so that a leader which is down holds up only the partitions that read from it."""
         now = self._log.now()
-        earliest = self._copy.next_wake(now)
-        if self._sample is None and self.read_until < earliest <= now:
+        if self._sample is None and self.read_until < self._copy.next_wake(now) <= now:
             # High watermarks, not stable offsets: an answer may stand behind another writer's open transaction.
             self._sample = now, await self._log.ends(self._reader.positions)
+
+    def due(self) -> list[bytes]:
+        """The keys of rows to wake. Call it only when every record taken from the reader has been applied."""
+        earliest = self._copy.next_wake(self._log.now())
         if self._sample and self._has_passed(self._sample[1]):
             self.read_until, self._sample = self._sample[0], None
         return self._copy.due(self.read_until, _AT_ONCE) if earliest <= self.read_until else []

@@ -21,15 +21,21 @@ def transactional_id(state_topic: str, name: object) -> str:
     return f"{state_topic.rpartition('.')[0]}.{name}"
 
 
-async def fence(log: Log, state: TopicPartition, own: str = "", check: Callable[[], None] = lambda: None) -> Writer:
-    """Returns the writer for a claim. `own` is left alone, and `check` raises if the caller has lost its right."""
+async def fence(
+    log: Log, state: TopicPartition, harmless: set[str], check: Callable[[], None] = lambda: None
+) -> Writer:
+    """Returns the writer for a claim, and adds those that it fences to `harmless`, which are left alone.
+
+    `check` raises if the caller has lost its right to the partition.
+    """
+    check()
     writer = await log.writer(transactional_id(state[0], state[1]))
     try:
-        harmless, end, looked = {"", own}, await log.stable_end(state), None
+        end, looked = await log.stable_end(state), None
         # While an owner goes on committing, compaction can remove the checkpoints that are being looked for.
         while end != looked:
             looked = end
-            if (name := await writer_named(log, state, end)) not in harmless:
+            if (name := await writer_named(log, state, end)) and name not in harmless:
                 check()
                 (await log.writer(transactional_id(state[0], name))).close()
                 harmless.add(name)

@@ -15,7 +15,7 @@ Offsets = dict[TopicPartition, int]
 
 COMMIT_TIMEOUT = 25
 # Work goes on for this many times as long as a commit takes: enough to repay it, and then the next service can begin.
-_WORK_PER_COMMIT = 6
+_WORK_PER_COMMIT = 7
 # The upper limit bounds a transaction, and how long heartbeats wait for the loop.
 _LEAST_WORK_MS, _MOST_WORK_MS = 60, 500
 

@@ -91,20 +91,21 @@ class Session:
     async def _open(self, stack: contextlib.AsyncExitStack) -> None:
         site, name = self._site, self._site.service.name
         await site.check_topics()
-        self._check_term()
         # Started before a claim names it, so that whoever reads that claim can fence it.
-        self._rounds = await site.rounds()
+        self._rounds = await stack.enter_async_context(site.rounds(self._term))
         self._rounds.failed.add_done_callback(self.stir)
         stack.callback(self._rounds.failed.remove_done_callback, self.stir)
         # Fence first: only then is the state topic ours to read to its end.
-        self._check_term()
-        claimant = await fence(self._log, self._state, self._rounds.name, self._check_term)
+        harmless = {"", self._rounds.name}
+        claimant = await fence(self._log, self._state, harmless, self._check_ours)
         stack.callback(claimant.close)
         store = site.stores.open(name, self._partition)
         stack.callback(store.close)
         self._copy = Copy(store)
         state_id = site.topics.known[self._state[0]].id
         last = await restore(self._log, self._state, self._copy, self._note_progress, state_id)
+        if last and last.writer not in harmless:
+            raise Unavailable("Another process has claimed it meanwhile.")
         self._checkpoint = last or Checkpoint(self._log.unique(), site.topics.partitions)
         self._checkpoint.topic_ids[self._state[0]] = state_id
         unclean = not self._checkpoint.clean
@@ -133,6 +134,7 @@ class Session:
     async def _serve(self) -> None:
         processor = self._processor
         while self._stop_by == FAR:
+            await self._deadlines.sample()
             await self._round()
             if self._stop_by == FAR:
                 timed = self._taking and not self._checkpoint.carried
@@ -189,7 +191,7 @@ class Session:
             self.stir()
         if not intake.has_backlog():
             if not self._checkpoint.carried:
-                intake.timers(await deadlines.due(), deadlines.read_until, stop_at=self._log.now() + share)
+                intake.timers(deadlines.due(), deadlines.read_until, stop_at=self._log.now() + share)
             elif min(self._reader.positions.values()) >= self._checkpoint.carried:
                 self.stop()  # the next session reads every input
         if self._processor.is_busy():
@@ -206,6 +208,10 @@ class Session:
     def _check_term(self) -> None:
         if self._site.membership.term != self._term:
             raise Unavailable("The group dropped this process, which was silent for longer than the session timeout.")
+
+    def _check_ours(self) -> None:
+        if not self._is_ours():
+            raise Unavailable("The group may have given it to another process.")
 
     def _note_progress(self, remaining: int) -> None:
         self._restore_remaining = remaining

@@ -1,6 +1,9 @@
 """A service as set up in one process: its topics, checked, and what its sessions share."""
 
 import asyncio
+import contextlib
+from collections import Counter
+from collections.abc import AsyncIterator
 
 from sagabus.log.base import Membership, TopicPartition
 from sagabus.log.meta import Meta
@@ -29,6 +32,8 @@ class Site:
         self._read = list(dict.fromkeys(topics.name(*address) for address in addresses))
         self._checking: asyncio.Task[None] | None = None
         self._rounds: Rounds | None = None
+        self._term = 0
+        self._sharing = Counter[Rounds]()
         self._starting = asyncio.Lock()
 
     async def set_up(self) -> None:
@@ -46,17 +51,22 @@ class Site:
             self._checking.add_done_callback(lambda task: task.cancelled() or task.exception())
         await asyncio.shield(self._checking)
 
-    async def rounds(self) -> Rounds:
-        """After a failure the writer has a new name: whoever fenced the old one counts on its never coming back."""
+    @contextlib.asynccontextmanager
+    async def rounds(self, term: int) -> AsyncIterator[Rounds]:
+        """A writer that may have been fenced is never started again: its successors count on that."""
         async with self._starting:
-            if self._rounds is None or self._rounds.failed.done():
+            rounds = self._rounds
+            if not rounds or not self._sharing[rounds] or rounds.failed.done() or term != self._term:
                 name = self.topics.log.unique()
-                self._rounds = Rounds(name, await self.topics.log.writer(transactional_id(self._state, name)))
-            return self._rounds
-
-    def close(self) -> None:
-        if self._rounds:
-            self._rounds.close()
+                rounds = Rounds(name, await self.topics.log.writer(transactional_id(self._state, name)))
+                self._rounds, self._term = rounds, term
+        self._sharing[rounds] += 1
+        try:
+            yield rounds
+        finally:
+            self._sharing -= Counter([rounds])
+            if not self._sharing[rounds]:
+                rounds.close()
 
     def inputs(self, partition: int) -> list[TopicPartition]:
         foreign = [

@@ -65,7 +65,6 @@ class Worker:
                 for owner in self._owners.values():
                     owner.cancel()
                 await asyncio.gather(*self._owners.values(), return_exceptions=True)
-                site.close()
                 await site.membership.leave()
         if self._error:
             raise self._error

@@ -188,6 +188,15 @@ def test_a_command_that_cannot_be_written_is_an_error(running, guest, reason):
     assert reason in running.status(run).cause.message and not requests(running)
 
 
+def test_a_record_without_a_key_is_refused_before_a_compacted_topic_can_fail_its_batch():
+    with Sandbox() as box:
+        topics = [TopicSpec("requests", 1, {"cleanup.policy": "compact"}), TopicSpec("results", 1, {})]
+        box.wait(MemoryLog(box.cluster).create(topics))
+        box.deploy(bridge())
+        with pytest.raises(BadInput, match="requests is compacted"):
+            box.wait(box.client.call(Book(guest="ann")))
+
+
 def test_a_topic_that_does_not_exist_is_refused():
     with pytest.raises(Refused, match="requests, results does not exist"):
         Sandbox(bridge())

@@ -9,10 +9,13 @@ import sys
 import pytest
 
 from sagabus import Refused
+from sagabus.log.base import Fenced
+from sagabus.log.kafka import KafkaLog
 from sagabus.log.topics import CONFIGS
 from tests.kafka.services import Begin, Count, counter, one_step
 from tests.kafka.stage import KEYS, PARTITIONS, PATIENCE, keys_on, statuses
 from tests.support import kcat, until_async
+from tests.support.logs import Bench, rows
 
 
 async def used_once(stage):
@@ -76,6 +79,17 @@ async def test_a_deleted_state_topic_is_refused_until_adopted_and_then_all_input
     await stage.start(counter, disk=disk)
     assert await stage.count(*KEYS) == [2, 2]
     assert len(stage.journal.who("began")) == 6
+
+
+async def test_adopting_a_state_topic_fences_the_frozen_owners_of_the_old_one_and_no_other_service(stage):
+    await used_once(stage)
+    bench = await stage.enter_async_context(Bench(KafkaLog(stage.settings), stage.namespace))
+    frozen, unrelated = await bench.writer("counter.frozen"), await bench.writer("counters.running")
+    await recreate(stage, "state")
+    await apply_remedy(stage, await refusal(stage, "would handle all retained input a second time"))
+    with pytest.raises(Fenced):
+        await frozen.write({(stage.topic("counter.state"), 0): rows(b"stale")})
+    assert await unrelated.write({await bench.partition(): rows(b"goes on")})
 
 
 @pytest.mark.parametrize("channel", ["commands", "state"])

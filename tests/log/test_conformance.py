@@ -1,6 +1,7 @@
 """What `sagabus.log.base` promises, asked of Kafka and of the log in memory alike."""
 
 import asyncio
+import contextlib
 import random
 import time
 
@@ -120,6 +121,17 @@ async def test_readers_that_share_fetches_neither_wait_for_nor_disturb_each_othe
         if number % 10 == 0:
             bench.reader({passing: 0}, shared="ours").close()
     assert await take_until(readers[idle], idle, len(backlog)) == backlog
+
+
+async def test_a_reader_past_the_end_does_not_fail_those_that_share_its_fetches(bench):
+    name, writer = await bench.topic(partitions=2), await bench.writer()
+    lost = bench.reader({(name, 0): 7}, shared="ours")
+    for number in range(3):
+        await writer.write({(name, 1): rows(b"%d" % number)})
+        with contextlib.closing(bench.log.reader({(name, 1): number}, lambda: None, "ours")) as healthy:
+            assert await take_until(healthy, (name, 1), number + 1) == [b"%d" % number]
+    with pytest.raises(OutOfRange):
+        await until_async(lost.take)
 
 
 async def test_a_write_larger_than_a_broker_takes_in_one_request_commits_whole(bench):

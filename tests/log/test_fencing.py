@@ -19,7 +19,7 @@ def naming(writer):
 async def own(bench, state, name):
     """Claim the partition, and return the shared writer."""
     shared = await bench.writer(f"service.{name}")
-    with contextlib.closing(await fence(bench.log, state, name)) as claimant:
+    with contextlib.closing(await fence(bench.log, state, {name})) as claimant:
         await claimant.write({state: naming(name)})
     return shared
 
@@ -39,7 +39,7 @@ async def test_a_successor_fences_the_shared_writer(bench, state):
 
 
 async def test_a_claim_that_is_overtaken_does_not_commit(bench, state):
-    with contextlib.closing(await fence(bench.log, state, "slow")) as slow:
+    with contextlib.closing(await fence(bench.log, state, {"slow"})) as slow:
         await own(bench, state, "quick")
         with pytest.raises(Fenced):
             await slow.write({state: naming("slow")})
@@ -56,7 +56,7 @@ async def test_a_writer_that_let_go_or_takes_it_again_goes_on_with_other_partiti
         return await bench.log.stable_end(state) > offset
 
     await until_async(is_visible)
-    (await fence(bench.log, state, successor)).close()
+    (await fence(bench.log, state, {successor})).close()
     await old.write({other: rows(b"still ours")})
     assert await bench.values(other) == [b"still ours"]
 
@@ -66,13 +66,13 @@ async def test_the_owner_is_found_behind_aborted_records_and_its_open_transactio
     for _ in range(2):  # the second aborts the first
         await bench.leave_open("service.old", state, rows(b"never") * 1000 + naming("nobody"))
     assert await bench.log.stable_end(state) < (await bench.log.ends([state]))[state] - 1000
-    (await fence(bench.log, state)).close()
+    (await fence(bench.log, state, set())).close()
     assert await bench.values(state) == [naming("old")[0][1]]
 
 
 async def test_one_that_has_lost_its_right_fences_no_owner(bench, state):
     owner = await own(bench, state, "owner")
     with pytest.raises(ZeroDivisionError):
-        await fence(bench.log, state, check=lambda: 1 / 0)
+        await fence(bench.log, state, set(), check=lambda: 1 / 0)
     await owner.write({state: rows(b"goes on")})
     assert (await bench.values(state))[-1] == b"goes on"

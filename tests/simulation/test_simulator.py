@@ -7,7 +7,7 @@ from sagabus.engine.turn import cause_of
 from sagabus.participant.answering import Answering
 from sagabus.participant.call import Call
 from sagabus.participant.lanes import Lanes
-from sagabus.worker import fencing
+from sagabus.worker import fencing, session
 from sagabus.worker.deadlines import Deadlines
 from tests.simulation.sweep import try_plan
 
@@ -22,12 +22,12 @@ def test_the_deadline_of_an_ended_run_does_not_wake_it_while_a_late_event_is_und
 
 
 def fence_only_an_open_transaction(patch):
-    writer_named = fencing.writer_named
+    async def fence(log, state, harmless, check):
+        if (end := await log.stable_end(state)) == (await log.ends([state]))[state]:
+            harmless.add(await fencing.writer_named(log, state, end))
+        return await fencing.fence(log, state, harmless, check)
 
-    async def if_open(log, state, end):
-        return await writer_named(log, state, end) if end < (await log.ends([state]))[state] else ""
-
-    patch.setattr(fencing, "writer_named", if_open)
+    patch.setattr(session, "fence", fence)
 
 
 def trust_every_failure(patch):

@@ -17,6 +17,7 @@ from aiokafka.protocol.admin import (
 from sagabus.errors import Refused
 from sagabus.log.kafka.cluster import GROUP, UNKNOWN_TOPIC, Cluster, Passing, check
 from sagabus.log.kafka.metadata import MetadataRequest
+from sagabus.log.kafka.transactions import transactional_ids
 from sagabus.settings import Settings
 
 _TIMEOUT = 60.0
@@ -45,6 +46,9 @@ class KafkaAdmin:
 
     async def members(self, group: str) -> int:
         return await self._cluster.insist(partial(self._members, group))
+
+    async def transactional_ids(self, prefix: str) -> list[str]:
+        return await self._cluster.insist(partial(transactional_ids, self._cluster, prefix))
 
     async def layouts(self, names: Collection[str]) -> dict[str, Layout]:
         """Of those that exist."""

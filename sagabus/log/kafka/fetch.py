@@ -29,12 +29,17 @@ class _FetchRequest(Request[FetchRequest_v11]):  # type: ignore[misc]
 
 
 class FetchSession:
-    """What one broker remembers of our positions. It is of no use after an error."""
+    """What one broker remembers of our positions. After an error it must be reset."""
 
     def __init__(self, cluster: Cluster, node: int) -> None:
-        self._cluster, self._node = cluster, node
+        self.cluster, self._node = cluster, node
         self._id = self._epoch = 0
         self._told: Mapping[TopicPartition, int] = {}
+
+    def reset(self) -> None:
+        """The id is kept: the next fetch then frees this session's place on the broker, as it opens another."""
+        self.cluster.close()
+        self._epoch, self._told = _OPEN_SESSION, {}
 
     async def fetch(self, positions: Mapping[TopicPartition, int], wait_ms: int) -> Any:
         told = self._told
@@ -48,7 +53,7 @@ class FetchSession:
         epoch = self._epoch if self._id else _OPEN_SESSION if len(positions) > 1 else _NO_SESSION
         most = len(positions) * PARTITION_BYTES
         request = _FetchRequest(_NONE, wait_ms, 1, most, READ_COMMITTED, self._id, epoch, moved, forgotten, "")
-        response = await self._cluster.send(self._node, request)
+        response = await self.cluster.send(self._node, request)
         check(response.error_code, "a fetch")
         if response.session_id:
             self._id, self._epoch, self._told = response.session_id, self._epoch % _EPOCHS + 1, positions

@@ -13,8 +13,9 @@ from sagabus.errors import Refused
 from sagabus.log.base import TopicInfo, TopicPartition, TopicSpec
 from sagabus.log.kafka.cluster import NOT_ALLOWED, REQUEST_TIMEOUT, Cluster, Passing, by_topic, check
 from sagabus.log.kafka.fetch import READ_COMMITTED
+from sagabus.log.kafka.fetcher import Fetcher
 from sagabus.log.kafka.group import KafkaMembership
-from sagabus.log.kafka.reader import Fetcher, KafkaReader
+from sagabus.log.kafka.reader import KafkaReader
 from sagabus.log.kafka.writer import KafkaWriter
 from sagabus.settings import Settings
 
@@ -70,7 +71,7 @@ class KafkaLog:
     def reader(
         self, positions: Mapping[TopicPartition, int], notify: Callable[[], None], shared: str = ""
     ) -> KafkaReader:
-        fetcher = Fetcher(self._connections())
+        fetcher = Fetcher(self._connections)
         return KafkaReader(self._fetchers.setdefault(shared, fetcher) if shared else fetcher, positions, notify)
 
     def join(self, group: str, topic: str, partitions: int, notify: Callable[[], None]) -> KafkaMembership:
