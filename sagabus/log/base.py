@@ -66,7 +66,7 @@ class Reader(Protocol):
     """The next offset after what was taken. It passes markers and aborted records too."""
 
     def take(self) -> list[tuple[TopicPartition, Sequence[Record]]]:
-        """What has arrived, without waiting."""
+        """Some of what has arrived, without waiting; nothing only if nothing has."""
 
     def lag(self) -> int:
         """Offsets between the positions and the ends that were last seen."""

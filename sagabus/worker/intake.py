@@ -36,10 +36,14 @@ class Intake:
     def records(self, stop_at: int) -> None:
         """Deliver what the reader has, until that time. One small record can cause a great deal of work."""
         self._backlog = self._backlog or self._reader.take()
-        while self._backlog and not self._is_enough(stop_at):
+        while self._backlog:
             partition, records = self._backlog.pop(0)
             if rest := self._deliver_some(partition, records, stop_at):
                 self._backlog.insert(0, (partition, rest))
+            if self._is_enough(stop_at):
+                break
+            if not self._backlog and self._processor.has_room():
+                self._backlog = self._reader.take()
 
     def has_backlog(self) -> bool:
         return bool(self._backlog)
@@ -51,14 +55,13 @@ class Intake:
     def timers(self, keys: list[bytes], until: int, stop_at: int) -> None:
         table = self._batch.table
         for key in keys:
-            value = table.raw(key)
-            if value is None:
+            if table.changed.get(key, True) is None:
                 continue
-            if self._poison.pop(key, None):
+            if self._poison.pop(key, None) and (value := table.raw(key)):
                 table.changed[key] = rows.pack(
                     value[rows.HEAD : -1], self._batch.now() + _POISON_PAUSE, value[rows.TAG]
                 )
-            elif key.startswith(_DELAYED):
+            elif key.startswith(_DELAYED) and (value := table.raw(key)):
                 envelope = Envelope.from_row(rows.unpack(value))
                 envelope.suspect = int(value[rows.WAKE]) <= self._checkpoint.suspect_time
                 table.delete(key)

@@ -14,8 +14,8 @@ from sagabus.errors import Refused
 from sagabus.worker.store import Change, StoreFailed
 
 _MIB = 1024 * 1024
-_CACHE_BYTES = 24 * _MIB
-_WRITE_BUFFER_BYTES = 40 * _MIB
+_CACHE_BYTES = 8 * _MIB
+_WRITE_BUFFER_BYTES = 24 * _MIB
 
 
 class RocksStore:

@@ -1,14 +1,15 @@
-"""Committed records from given offsets, held until they are taken."""
+"""Committed records from given offsets, held as they were fetched until they are taken."""
 
+from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 
 from sagabus.log.base import Record, TopicPartition
-from sagabus.log.kafka.batches import committed
+from sagabus.log.kafka.batches import Unread, committed
 from sagabus.log.kafka.fetch import PARTITION_BYTES
 from sagabus.log.kafka.fetcher import Fetcher
 
-# Records that compress very well take far more memory than their bytes.
-_RECORD_BYTES = 200
+# A take ends with the batch in which it passes either.
+_TAKE_RECORDS, _TAKE_BYTES = 200, 1024 * 1024
 
 
 class KafkaReader:
@@ -17,17 +18,30 @@ class KafkaReader:
         self.fetched, self._ends = dict(positions), dict(positions)
         self.room = PARTITION_BYTES
         self._fetcher, self._notify = fetcher, notify
-        self._arrived: list[tuple[TopicPartition, Sequence[Record]]] = []
+        self._arrived: deque[tuple[TopicPartition, deque[Unread], int, int]] = deque()
+        """Of each fetch: its partition, its batches, the position after them, and its size."""
         self._error: Exception | None = None
         fetcher.add(self)
 
     def take(self) -> list[tuple[TopicPartition, Sequence[Record]]]:
         if self._error:
             raise self._error
-        arrived, self._arrived, self.room = self._arrived, [], PARTITION_BYTES
-        self.positions.update(self.fetched)
-        self._fetcher.taken.set()
-        return arrived
+        taken: list[tuple[TopicPartition, Sequence[Record]]] = []
+        count = size = 0
+        while self._arrived and count < _TAKE_RECORDS and size < _TAKE_BYTES:
+            partition, batches, after, fetched_bytes = self._arrived[0]
+            if batches and (records := batches.popleft().records()):
+                taken.append((partition, records))
+                count += len(records)
+                size += sum(len(record.value or b"") for record in records[:_TAKE_RECORDS])
+            self.positions[partition] = batches[0].position if batches else after
+            if not batches:
+                self._arrived.popleft()
+                self.room += fetched_bytes
+                self._fetcher.taken.set()
+        if self._arrived:
+            self._notify()
+        return taken
 
     def lag(self) -> int:
         return sum(max(0, self._ends[partition] - position) for partition, position in self.positions.items())
@@ -38,10 +52,9 @@ class KafkaReader:
     def receive(self, partition: TopicPartition, end: int, data: bytes, aborted: list[tuple[int, int]]) -> None:
         self._ends[partition] = end
         if data:
-            records, self.fetched[partition] = committed(data, aborted, self.fetched[partition])
-            if records:
-                self._arrived.append((partition, records))
-                self.room -= len(data) + _RECORD_BYTES * len(records)
+            batches, self.fetched[partition] = committed(data, aborted, self.fetched[partition])
+            self._arrived.append((partition, deque(batches), self.fetched[partition], len(data)))
+            self.room -= len(data)
             self._notify()
 
     def fail(self, error: Exception) -> None:
