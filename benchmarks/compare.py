@@ -42,7 +42,10 @@ class System:
 
 FSYNC, DEFAULT_FLUSH = System("sagabus", "fsync"), System("sagabus", "default-flush")
 DEFAULT = (FSYNC, System("restate", "remote"), System("restate", "local"), System("dbos", "local"), DEFAULT_FLUSH)
-SYSTEMS = {system.name: system for system in (*DEFAULT, System("temporal", "remote"), System("temporal", "local"))}
+SYSTEMS = {
+    system.name: system
+    for system in (*DEFAULT, System("temporal", "remote"), System("temporal", "local"), System("sagabus", "dev-broker"))
+}
 
 
 def prepare(names: Sequence[str]) -> dict[str, list[str]]:
@@ -110,7 +113,7 @@ def parse_arguments() -> argparse.Namespace:
         choices=SYSTEMS,
         default=[system.name for system in DEFAULT],
         metavar="NAME",
-        help=f"of {', '.join(SYSTEMS)}; default: all but Temporal, of which we have only the development server",
+        help=f"of {', '.join(SYSTEMS)}; default: all but the development servers of sagabus and Temporal",
     )
     parser.add_argument("--rounds", type=positive, default=3, help="default 3")
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write every round and the summary there")

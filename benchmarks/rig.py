@@ -89,8 +89,11 @@ class Rig:
 
 
 @contextlib.contextmanager
-def rig(fsync: bool, partitions: int | None = None) -> Iterator[Rig]:
-    with tempfile.TemporaryDirectory(prefix="sagabus-") as folder, Broker(Path(folder, "kafka"), fsync=fsync) as broker:
+def rig(fsync: bool, partitions: int | None = None, jvm_options: Sequence[str] = ()) -> Iterator[Rig]:
+    with (
+        tempfile.TemporaryDirectory(prefix="sagabus-") as folder,
+        Broker(Path(folder, "kafka"), fsync=fsync, jvm_options=jvm_options) as broker,
+    ):
         made = Rig(broker, Settings(brokers=broker.address, state_dir=Path(folder, "state"), partitions=partitions))
         try:
             yield made

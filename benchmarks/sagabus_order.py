@@ -2,12 +2,15 @@
 
 fsync:         Kafka syncs every write to disk, as the peers do.
 default-flush: Kafka leaves that to the operating system, as it does unless told otherwise.
+dev-broker:    The same on a new `sagabus broker`. The other two use a broker like one that has long been in service.
 """
 
 import argparse
 import asyncio
+import contextlib
 import gc
 from collections import Counter
+from collections.abc import Iterator
 from importlib.metadata import version
 
 import uvloop
@@ -15,7 +18,7 @@ import uvloop
 from benchmarks import common
 from benchmarks.common import Json
 from benchmarks.order.messages import Order, PlaceOrder
-from benchmarks.rig import Service, rig
+from benchmarks.rig import Rig, Service, rig
 from sagabus import Client
 
 MODULES = [f"benchmarks.order.{name}" for name in ("saga", "stock", "payments", "shipping")]
@@ -54,10 +57,28 @@ async def check_handlers(bus: Client, participants: list[Service], runs: int) ->
             raise RuntimeError(f"{status.process_id}: {trail}")
 
 
+@contextlib.contextmanager
+def warm_rig(fsync: bool, partitions: int | None = None) -> Iterator[Rig]:
+    """Java's optimising compiler is on, and has seen enough transactions. No worker is left from that."""
+
+    async def warm_up(stage: Rig) -> None:
+        async with Client(stage.settings) as bus:
+            await common.closed_loop(lambda order: run_saga(bus, order), range(4000), 8)
+            await common.closed_loop(lambda order: run_saga(bus, order), range(4000, 12_000), CONCURRENCY)
+
+    with rig(fsync, partitions, jvm_options=["-XX:TieredStopAtLevel=4"]) as stage:
+        settings, stage.settings = stage.settings, stage.settings.model_copy(update={"namespace": "warm-up"})
+        stage.start_all(PROCESSES)
+        uvloop.run(warm_up(stage))
+        stage.stop_all()
+        stage.settings = settings
+        yield stage
+
+
 def run(args: argparse.Namespace) -> Json:
     gc.set_threshold(400_000, 10, 10)
     with (
-        rig(args.variant == "fsync", args.partitions) as stage,
+        (rig if args.variant == "dev-broker" else warm_rig)(args.variant == "fsync", args.partitions) as stage,
         asyncio.Runner(loop_factory=uvloop.new_event_loop) as runner,
     ):
         services = stage.start_all(PROCESSES)
@@ -73,4 +94,6 @@ def run(args: argparse.Namespace) -> Json:
 
 
 if __name__ == "__main__":
-    common.main(run, ["fsync", "default-flush"], sagas=60_000, warmup=8000, concurrency=CONCURRENCY, partitions=4)
+    common.main(
+        run, ["fsync", "default-flush", "dev-broker"], sagas=60_000, warmup=8000, concurrency=CONCURRENCY, partitions=4
+    )

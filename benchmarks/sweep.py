@@ -14,7 +14,8 @@ import uvloop
 
 from benchmarks import interfaces
 from benchmarks.common import Json
-from benchmarks.rig import Rig, rig
+from benchmarks.rig import Rig
+from benchmarks.sagabus_order import warm_rig
 from benchmarks.wide.shapes import Asked, Shape, start_of
 from sagabus import Client
 
@@ -85,10 +86,9 @@ def main() -> None:
     parser.add_argument("--scale", type=float, default=1, help="multiplies the number of runs")
     args, results = parser.parse_args(), {}
     gc.set_threshold(400_000, 10, 10)
-    with rig(fsync=True) as stage:
-        # The first shape runs twice, because the broker is cold.
+    with warm_rig(fsync=True) as stage:
         chosen = [(name, shape) for name, shape in SHAPES.items() if args.only in name]
-        for number, (name, shape) in enumerate(chosen[:1] + chosen):
+        for number, (name, shape) in enumerate(chosen):
             stage.settings = stage.settings.model_copy(update={"namespace": f"shape{number}"})
             results[name] = uvloop.run(measure(stage, replace(shape, runs=max(1, int(shape.runs * args.scale)))))
             print(name, results[name], file=sys.stderr)

@@ -15,8 +15,8 @@ import uvloop
 
 from benchmarks import common
 from benchmarks.common import Json
-from benchmarks.rig import Rig, rig
-from benchmarks.sagabus_order import CONCURRENCY, PROCESSES, run_saga
+from benchmarks.rig import Rig
+from benchmarks.sagabus_order import CONCURRENCY, PROCESSES, run_saga, warm_rig
 from sagabus import Client
 
 WAITING = [*PROCESSES[:2], *(f"{module} benchmarks.order.waiting" for module in PROCESSES[2:])]
@@ -89,9 +89,10 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=common.positive, default=3)
     parser.add_argument("--runs", type=common.positive, default=24_000)
+    parser.add_argument("--default-flush", action="store_true", help="Kafka does not sync")
     args = parser.parse_args()
     gc.set_threshold(400_000, 10, 10)
-    with rig(fsync=True) as stage:
+    with warm_rig(fsync=not args.default_flush) as stage:
         print(json.dumps(uvloop.run(measure(stage, args.rounds, args.runs))))
 
 

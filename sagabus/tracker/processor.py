@@ -184,10 +184,10 @@ class TrackerProcessor(Processor):
         tag, after = self._to_recheck.popitem()
         keys = list(islice(self._batch.table.committed.tagged(tag, HEAD.encode(), after), _RECHECKED_AT_ONCE))
         for key in keys:
-            process_id = key[1:].decode()
-            if (run := self._runs.edit(process_id)) and run.fault:
+            if (run := self._runs.read(key[1:].decode())) and run.fault:
                 # Through its timer, so that a run which crashes the engine is set aside like any other.
                 run.fault.due = min(run.fault.due, self._batch.now())
+                self._runs.keep(run)
         if keys:
             self._to_recheck[tag] = keys[-1]
         self._batch.notify()

@@ -76,20 +76,19 @@ class Runs:
 
     def edit(self, process_id: str) -> Run | None:
         """The run, which will be written at the next commit."""
-        run = self._cache.get(process_id)
-        if run is None:
-            if (run := self._load(process_id)) is None:
-                return None
-            self._cache[process_id] = run
-        self._changed[process_id] = run
+        if run := self._cache.get(process_id) or self._load(process_id):
+            self.keep(run)
+        return run
+
+    def keep(self, run: Run) -> None:
+        self._cache[run._process_id] = self._changed[run._process_id] = run
         if run.spilled:
             self._long.append(run)
-        return run
 
     def edit_or_create(self, process_id: str) -> Run:
         run = self.edit(process_id)
         if run is None:
-            run = self._cache[process_id] = self._changed[process_id] = Run.new(process_id)
+            self.keep(run := Run.new(process_id))
         return run
 
     def read(self, process_id: str) -> Run | None:
