@@ -1,15 +1,14 @@
 """The two halves of a partition's commit: what goes into the transaction, and what may happen only after it."""
 
-import asyncio
 from collections import defaultdict
-from collections.abc import Callable
 
 from sagabus.log.base import TopicPartition
-from sagabus.telemetry.metrics import Metrics, Tally
+from sagabus.telemetry.metrics import Tally
 from sagabus.worker import checkpoint as checkpoints
 from sagabus.worker.batch import Batch
 from sagabus.worker.checkpoint import Checkpoint, offset_key
 from sagabus.worker.rounds import Offsets
+from sagabus.worker.site import Site
 
 
 class Commit:
@@ -19,8 +18,6 @@ class Commit:
         self.positions = positions
         self._batch, self._lineage = batch, checkpoint.lineage
         self._state = batch.topics.name(batch.service, "state"), batch.partition
-        self._began = asyncio.get_running_loop().time()
-        self._after: list[Callable[[], object]]
         self.records, batch.records = batch.records, defaultdict(list)
         self._tally, batch.tally = batch.tally, Tally()
         self._after, batch.after_commit = batch.after_commit, []
@@ -32,12 +29,11 @@ class Commit:
             (key, value, []) for key, value in (*rows.items(), (checkpoints.KEY, checkpoint.encode()))
         ]
 
-    def finish(self, offsets: Offsets, metrics: Metrics) -> None:
+    def finish(self, offsets: Offsets, site: Site) -> None:
         batch = self._batch
-        seconds = asyncio.get_running_loop().time() - self._began
-        self._tally.seconds["commit_duration_seconds", batch.service].append(seconds)
-        metrics.add(self._tally)
+        site.metrics.add(self._tally)
         batch.table.committed.write(self._changes, offsets[self._state], self._lineage)
         batch.table.merged()
+        site.membership.report(self.positions)
         for callback in self._after:
             callback()

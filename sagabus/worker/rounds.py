@@ -39,11 +39,11 @@ class _Round:
 class Rounds:
     """Partitions prepare together, commit together, and only then take more input. A failure ends all their rounds."""
 
-    def __init__(self, name: str, writer: Writer) -> None:
+    def __init__(self, name: str, writer: Writer, timed: Callable[[float], None]) -> None:
         self.name = name
         """The last segment of the writer's transactional id, which no other writer ever has."""
         self.failed: asyncio.Future[Exception] = asyncio.get_running_loop().create_future()
-        self._writer = writer
+        self._writer, self._timed = writer, timed
         self._work_ms = self._share_ms = _LEAST_WORK_MS
         self._next: _Round | None = None
         self._task: asyncio.Task[None] | None = None
@@ -80,7 +80,8 @@ class Rounds:
     async def _commit(self, records: Records) -> Offsets:
         clock = asyncio.get_running_loop().time
         began, offsets = clock(), await commit(self._writer, records)
-        wanted = int(1000 * _WORK_PER_COMMIT * (clock() - began))
+        self._timed(seconds := clock() - began)
+        wanted = int(1000 * _WORK_PER_COMMIT * seconds)
         self._work_ms = max(_LEAST_WORK_MS, min((self._work_ms + wanted) // 2, _MOST_WORK_MS))
         return offsets
 

@@ -1,10 +1,9 @@
-"""One spell of owning one partition: fence, restore, then commit batch after batch until told to stop or an error."""
+"""One spell of owning one partition: take it over, then commit batch after batch until told to stop or an error."""
 
 import asyncio
 import contextlib
 from collections.abc import Iterator
 from functools import partial
-from typing import TYPE_CHECKING
 
 from sagabus.errors import Unavailable
 from sagabus.log.base import Reader, TopicPartition
@@ -13,18 +12,13 @@ from sagabus.worker.alarm import Alarm
 from sagabus.worker.batch import Batch
 from sagabus.worker.checkpoint import Checkpoint
 from sagabus.worker.commits import Commit
-from sagabus.worker.copy import FAR, Copy
+from sagabus.worker.copy import FAR
 from sagabus.worker.deadlines import Deadlines
-from sagabus.worker.fencing import fence
-from sagabus.worker.inputs import resume
 from sagabus.worker.intake import Intake, Poison
-from sagabus.worker.restore import restore
-from sagabus.worker.rounds import COMMIT_TIMEOUT, Offsets, Records, Rounds, commit
+from sagabus.worker.rounds import COMMIT_TIMEOUT, Records, Rounds
 from sagabus.worker.service import Processor
-from sagabus.worker.table import Table
-
-if TYPE_CHECKING:
-    from sagabus.worker.site import Site
+from sagabus.worker.site import Site
+from sagabus.worker.takeover import Taken, take_over
 
 # How long a stop waits for handlers. Past it they are cancelled, and the next owner runs them again.
 DRAIN_MS = 25_000
@@ -38,21 +32,20 @@ _MARKER_POLL = 0.005
 class Session:
     _rounds: Rounds
     _reader: Reader
-    _copy: Copy
     _checkpoint: Checkpoint
     _batch: Batch
     _processor: Processor
     _intake: Intake
     _deadlines: Deadlines
     _commit: Commit
+    _committed: dict[TopicPartition, int]
 
-    def __init__(self, site: "Site", partition: int, poison: Poison) -> None:
+    def __init__(self, site: Site, partition: int, poison: Poison) -> None:
         self.serving = self._taking = False
-        self._site, self._log, self._partition, self._poison = site, site.topics.log, partition, poison
+        self._site, self._log, self.partition, self._poison = site, site.topics.log, partition, poison
         self._state = site.topics.name(site.service.name, "state"), partition
-        self._term = site.membership.term
+        self.term = site.membership.term
         self._alarm = Alarm(self._log.now)
-        self._committed: dict[TopicPartition, int] = {}
         self._commit_by = FAR
         self._stop_by = FAR
         self._restore_remaining = 0
@@ -71,11 +64,13 @@ class Session:
         async with contextlib.AsyncExitStack() as stack:
             try:
                 async with asyncio.timeout(None) as self._opening:
-                    await self._open(stack)
+                    taken = await take_over(self._site, self, stack)
             except TimeoutError:
                 raise Unavailable("It was told to stop before it had started.") from None
             finally:
                 self._opening = None
+            self._begin(taken)
+            stack.push_async_callback(self._abandon)
             self.serving = True
             stack.callback(self._close)
             await self._serve()
@@ -88,48 +83,20 @@ class Session:
             yield ("input_lag", name), self._reader.lag()
             yield from self._processor.gauges()
 
-    async def _open(self, stack: contextlib.AsyncExitStack) -> None:
-        site, name = self._site, self._site.service.name
-        await site.check_topics()
-        # Started before a claim names it, so that whoever reads that claim can fence it.
-        self._rounds = await stack.enter_async_context(site.rounds(self._term))
-        self._rounds.failed.add_done_callback(self.stir)
-        stack.callback(self._rounds.failed.remove_done_callback, self.stir)
-        # Fence first: only then is the state topic ours to read to its end.
-        harmless = {"", self._rounds.name}
-        claimant = await fence(self._log, self._state, harmless, self._check_ours)
-        stack.callback(claimant.close)
-        store = site.stores.open(name, self._partition)
-        stack.callback(store.close)
-        self._copy = Copy(store)
-        state_id = site.topics.known[self._state[0]].id
-        last = await restore(self._log, self._state, self._copy, self._note_progress, state_id)
-        if last and last.writer not in harmless:
-            raise Unavailable("Another process has claimed it meanwhile.")
-        self._checkpoint = last or Checkpoint(self._log.unique(), site.topics.partitions)
-        self._checkpoint.topic_ids[self._state[0]] = state_id
-        unclean = not self._checkpoint.clean
-        positions, lost = await resume(site.topics, site.meta, name, site.inputs(self._partition), self._checkpoint)
-        forwarded = site.topics.name(name, "forwarded"), self._partition
-        if positions[forwarded] < self._checkpoint.carried:
-            positions = {forwarded: positions[forwarded]}
-        else:
-            self._checkpoint.carried = 0
-        self._reader = self._log.reader(positions, self.stir, shared=self._rounds.name)
-        stack.callback(self._reader.close)
-        self._batch = Batch(site.topics, name, self._partition, Table(self._copy), self._is_ours, self.stir)
-        self._batch.tally.counts["input_lost", name] += lost
-        for key, _ in () if last else self._copy.scan(b""):
-            self._batch.table.delete(key)
-        # Before any handler runs: if this process dies, its successor must know that one may have.
-        self._checkpoint.clean, self._checkpoint.writer = False, self._rounds.name
-        self._commit = Commit(self._batch, self._checkpoint, positions)
-        self._finish(await commit(claimant, self._commit.records))
-        claimant.close()
-        self._deadlines = Deadlines(self._log, self._reader, self._copy)
-        self._processor = site.service.open(self._batch, site.meta, unclean)
+    def is_ours(self) -> bool:
+        return self._site.membership.alive() and self._site.membership.term == self.term
+
+    def note_restored(self, remaining: int) -> None:
+        self._restore_remaining = remaining
+        self._check_term()
+
+    def _begin(self, taken: Taken) -> None:
+        self._rounds, self._reader = taken.rounds, taken.reader
+        self._batch, self._checkpoint = taken.batch, taken.checkpoint
+        self._committed = dict(taken.reader.positions)
+        self._deadlines = Deadlines(self._log, self._reader, self._batch.table.committed)
+        self._processor = self._site.service.open(self._batch, self._site.meta, taken.unclean)
         self._intake = Intake(self._reader, self._batch, self._processor, self._checkpoint, self._poison)
-        stack.push_async_callback(self._abandon)
 
     async def _serve(self) -> None:
         processor = self._processor
@@ -148,40 +115,35 @@ class Session:
         # A successor that could not yet see that commit would fence the writer, under the partitions that stay.
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(COMMIT_TIMEOUT):
-                while await self._log.stable_end(self._state) <= self._copy.offset:
+                while await self._log.stable_end(self._state) <= self._batch.table.committed.offset:
                     await asyncio.sleep(_MARKER_POLL)
 
     async def _round(self, last: bool = False) -> None:
         if offsets := await self._rounds.take_part(partial(self._prepare, last)):
-            self._finish(offsets)
+            self._commit.finish(offsets, self._site)
+            self._committed, self._commit_by = self._commit.positions, FAR
+            del self._commit
 
     async def _prepare(self, last: bool, share: int) -> Records:
         processor, batch = self._processor, self._batch
         self._alarm.stirred.clear()
         if self._stop_by == FAR:
             self._check_term()
-            self._taking = processor.has_room() and self._is_ours()
+            self._taking = processor.has_room() and self.is_ours()
             if self._taking:
                 await self._take(share)
         processor.flush()
         if last:
             # One that the group has dropped may have fenced the real owner in the middle of its work.
-            self._checkpoint.clean, self._checkpoint.writer = not processor.is_busy() and self._is_ours(), ""
+            self._checkpoint.clean, self._checkpoint.writer = not processor.is_busy() and self.is_ours(), ""
         if self._commit_by == FAR and self._reader.positions != self._committed:
             self._commit_by = self._log.now() + _IDLE_COMMIT_MS
-        if not (
-            last or batch.records or batch.table.changed or batch.after_commit or self._commit_by <= self._log.now()
-        ):
+        has_changes = batch.records or batch.table.changed or batch.after_commit
+        if not (last or has_changes or self._commit_by <= self._log.now()):
             return {}
         processor.before_commit()
         self._commit = Commit(batch, self._checkpoint, self._intake.positions())
         return self._commit.records
-
-    def _finish(self, offsets: Offsets) -> None:
-        self._commit.finish(offsets, self._site.metrics)
-        self._committed, self._commit_by = self._commit.positions, FAR
-        self._site.membership.report(self._committed)
-        del self._commit
 
     async def _take(self, share: int) -> None:
         intake, deadlines = self._intake, self._deadlines
@@ -202,23 +164,12 @@ class Session:
         patience = 0 if task and task.cancelling() else min(DRAIN_MS, self._stop_by - self._log.now())
         await self._processor.abandon(patience / 1000)
 
-    def _is_ours(self) -> bool:
-        return self._site.membership.alive() and self._site.membership.term == self._term
-
     def _check_term(self) -> None:
-        if self._site.membership.term != self._term:
+        if self._site.membership.term != self.term:
             raise Unavailable("The group dropped this process, which was silent for longer than the session timeout.")
-
-    def _check_ours(self) -> None:
-        if not self._is_ours():
-            raise Unavailable("The group may have given it to another process.")
-
-    def _note_progress(self, remaining: int) -> None:
-        self._restore_remaining = remaining
-        self._check_term()
 
     def _close(self) -> None:
         self.serving = False
-        self._term = -1
+        self.term = -1
         self._alarm.cancel()
         self._batch.lost.set_result(None)

@@ -8,7 +8,7 @@ from collections.abc import AsyncIterator
 from sagabus.log.base import Membership, TopicPartition
 from sagabus.log.meta import Meta
 from sagabus.log.topics import Topics
-from sagabus.telemetry.metrics import Metrics
+from sagabus.telemetry.metrics import Metrics, Tally
 from sagabus.worker.fencing import transactional_id
 from sagabus.worker.pins import pin, pin_count, refuse_half_moved
 from sagabus.worker.rounds import Rounds
@@ -58,7 +58,8 @@ class Site:
             rounds = self._rounds
             if not rounds or not self._sharing[rounds] or rounds.failed.done() or term != self._term:
                 name = self.topics.log.unique()
-                rounds = Rounds(name, await self.topics.log.writer(transactional_id(self._state, name)))
+                writer = await self.topics.log.writer(transactional_id(self._state, name))
+                rounds = Rounds(name, writer, self._time_commit)
                 self._rounds, self._term = rounds, term
         self._sharing[rounds] += 1
         try:
@@ -75,6 +76,11 @@ class Site:
             for number in range(partition, self.topics.known[topic].partitions, self.topics.partitions)
         ]
         return [(topic, partition) for topic in self._read] + foreign
+
+    def _time_commit(self, seconds: float) -> None:
+        tally = Tally()
+        tally.seconds["commit_duration_seconds", self.service.name].append(seconds)
+        self.metrics.add(tally)
 
     async def _check_topics(self) -> None:
         fresh = Topics(self.topics.log, self.topics.namespace, self.topics.partitions)
