@@ -13,7 +13,7 @@ $(INSTALLED): pyproject.toml
 	@touch $@
 
 demo: setup
-	$(BIN)/sagabus dev consumers --load 2000
+	$(BIN)/sagabus dev consumers --load 2000 $(ARGS)
 
 # Most tests spend their time waiting for real processes, so three at once fit on two cores.
 test: setup

@@ -16,6 +16,7 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 
 FENCE = re.compile(r"^( *)```(\w*)[^\n]*\n(.*?)^\1```$", re.MULTILINE | re.DOTALL)
 LINK = re.compile(r"\]\(([^)\s]+)\)")
+OWN_FILE = re.compile(r"# (\w+\.py)\n")
 NO_TESTS = pytest.ExitCode.NO_TESTS_COLLECTED
 
 
@@ -23,7 +24,7 @@ def module_of(text):
     """A page's Python blocks, each line where it was, so that a traceback gives the page's line numbers."""
     lines = [""] * text.count("\n")
     for block in FENCE.finditer(text):
-        if block[2] == "python":
+        if block[2] == "python" and not OWN_FILE.match(block[3]):
             first = text.count("\n", 0, block.start(3))
             for number, line in enumerate(block[3].splitlines(), first):
                 lines[number] = line.removeprefix(block[1])
@@ -33,6 +34,9 @@ def module_of(text):
 def run_examples(text, folder):
     """In a process of its own, as a reader would: a page may install a tracer or name a type that another does."""
     (folder / "test_page.py").write_text(module_of(text))
+    for block in FENCE.finditer(text):
+        if named := OWN_FILE.match(block[3]):
+            (folder / named[1]).write_text(block[3])
     command = [sys.executable, "-m", "pytest", "-q", "--tb=short", "-o", "asyncio_mode=auto", "test_page.py"]
     environment = {name: value for name, value in os.environ.items() if not name.startswith("PYTEST_")}
     return subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True, timeout=240)

@@ -20,6 +20,7 @@ from sagabus.settings import Settings
 from sagabus.tracker.deploys import awaited_types
 from sagabus.wire import headers as h
 from sagabus.wire.builtin import Payload
+from sagabus.wire.requests import Outcome
 from sagabus.wire.routing import Channel
 
 NOT_COMPLETED = 6
@@ -100,21 +101,36 @@ async def _send_and_wait(
     client: Client, record: Draft, route: Route, process_id: str, timeout: float, json: bool
 ) -> None:
     connection, replier = client.connection, route.saga or route.service
-    slot = None if route.kind == "signal" else await connection.replies.slot(replier)
-    if slot:
-        record.headers.append((h.REPLY_TO, slot.reply_to))
+    slot = await connection.replies.slot(replier)
+    record.headers.append((h.REPLY_TO, slot.reply_to))
     await connection.sender.send(record)
     try:
         async with asyncio.timeout(timeout):
-            if slot and route.kind == "command":
+            if route.kind == "command":
                 return await _say_answer(slot, process_id, json)
-            outcome = await Run(connection, replier, process_id, slot).result()
+            if route.kind == "signal":
+                outcome = await _unless_refused(Run(connection, replier, process_id), slot)
+            else:
+                outcome = await Run(connection, replier, process_id, slot).result()
     except TimeoutError:
         look = f"see `{_show(replier, process_id)}`" if route.saga else f'check that "{replier}" is running'
         raise Unavailable(f"It was sent, and is kept, but has not ended within {timeout:g} s: {look}.") from None
     say_json({"saga": replier, "process_id": process_id, **dict(outcome)}) if json else say_outcome(process_id, outcome)
     if outcome.status != "completed":
         raise typer.Exit(NOT_COMPLETED)
+
+
+async def _unless_refused(run: Run, slot: Slot) -> Outcome:
+    """The only reply that a signal ever gets is a refusal."""
+    outcome, refusal = asyncio.create_task(run.result()), asyncio.create_task(slot.arrived.wait())
+    try:
+        await asyncio.wait([outcome, refusal], return_when=asyncio.FIRST_COMPLETED)
+        if refusal.done():
+            slot.read({})  # raises what the reply says
+        return outcome.result()
+    finally:
+        outcome.cancel()
+        refusal.cancel()
 
 
 async def _say_answer(slot: Slot, process_id: str, json: bool) -> None:

@@ -36,6 +36,12 @@ def test_waiting_ends_at_the_timeout_and_the_run_goes_on(desk):
     desk.reaches("patient", status="running")
 
 
+def test_a_signal_with_wrong_fields_is_refused_and_its_run_goes_on(desk):
+    desk("send", "job.open", "{}", "--id", "mistyped").ok()
+    desk("send", "job.approved", '{"who": "me"}', "--id", "mistyped", "--wait").fails(2, "by: Field required")
+    desk("send", "job.approved", '{"by": "me"}', "--id", "mistyped", "--wait").ok()
+
+
 def test_a_command_gets_its_answer_or_its_error(desk):
     assert desk("send", "clerk.pay", f'{{"amount": {EXACT}}}', "--wait").out == f'clerk.paid {{"amount":"{EXACT}"}}\n'
     desk("send", "clerk.pay", '{"amount": -1}', "--wait").fails(1, "OSError: no cash")
