@@ -132,6 +132,8 @@ class RocksStores:
         options.set_memtable_prefix_bloom_ratio(0.02)
         options.set_memtable_whole_key_filtering(True)
         options.set_compression_type(rocksdict.DBCompressionType.lz4())
+        # Its own records grow with every flush, and by default the manifest is kept until it is a gibibyte.
         options.set_keep_log_file_num(2)
-        options.set_max_log_file_size(_MIB)
+        options.set_max_log_file_size(_MIB // 16)
+        options.set_max_manifest_file_size(_MIB // 16)
         return options
