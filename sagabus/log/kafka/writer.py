@@ -13,8 +13,8 @@ from aiokafka.protocol.transaction import AddPartitionsToTxnRequest, EndTxnReque
 from aiokafka.record.default_records import DefaultRecordBatchBuilder
 
 from sagabus.errors import Unavailable
-from sagabus.log.base import Outgoing, TopicPartition
-from sagabus.log.kafka.cluster import REQUEST_TIMEOUT, TRANSACTION, Cluster, Passing, by_topic, check
+from sagabus.log.base import Fenced, Outgoing, TopicPartition
+from sagabus.log.kafka.cluster import REQUEST_TIMEOUT, TRANSACTION, Cluster, Declined, Passing, by_topic, check
 
 TRANSACTION_TIMEOUT = 30
 # Under Kafka's default limit of 1 MiB, so that a topic which sagabus did not create takes a full batch too.
@@ -28,6 +28,7 @@ _NOT_ATTEMPTED, _DUPLICATE = 55, 46
 _MAGIC, _UNCOMPRESSED, _SNAPPY = 2, 0, 2
 # Compressing a few records saves less than it costs.
 _COMPRESS_FROM = 16
+_COMMIT_PAUSE = 0.1
 
 
 class _Batch(NamedTuple):
@@ -42,8 +43,8 @@ class KafkaWriter:
         self._producer = self._epoch = -1
         self._sequences: dict[TopicPartition, int] = {}
         self._spent = False
-        # After a broken connection the first request may still arrive. If a second EndTxn had been sent meanwhile,
-        # the late one would commit part of the next transaction. So a transactional writer gives up instead.
+        # After a broken connection the first request may still arrive, and would then belong to the next transaction.
+        # So a transactional writer begins no other.
         self._retry_on = Passing if transactional_id else Unavailable
 
     async def start(self) -> None:
@@ -61,7 +62,7 @@ class KafkaWriter:
             await self._cluster.insist(partial(self._produce, batches, offsets), self._retry_on)
         # Only here, once every batch is acknowledged: Kafka would commit a transaction that lost one.
         if self._id and offsets:
-            await self._cluster.insist(self._commit)
+            await self._commit()
         self._spent = False
         return offsets
 
@@ -128,6 +129,26 @@ class KafkaWriter:
             check(*refusals[0])
 
     async def _commit(self) -> None:
+        """A commit that was once asked for is seen through, and never left for a successor to abort.
+
+        A coordinator that crashes and is soon back acts on a decision that it had not replicated. If the next
+        coordinator were told to abort meanwhile, some partitions would commit and the others would not.
+        """
+        loop, trouble = asyncio.get_running_loop(), None
+        deadline = loop.time() + TRANSACTION_TIMEOUT
+        while True:
+            try:
+                await self._cluster.insist(self._end)
+                break
+            except Unavailable as error:
+                if isinstance(error, Declined | Fenced) or loop.time() > deadline:
+                    raise
+                trouble = trouble or error
+            await asyncio.sleep(_COMMIT_PAUSE)
+        if trouble:
+            raise Unavailable(f"{trouble} The commit went through when it was sent again.")
+
+    async def _end(self) -> None:
         response = await self._to_coordinator(EndTxnRequest(self._id, self._producer, self._epoch, True))
         check(response.error_code, f'transactional id "{self._id}"')
 
