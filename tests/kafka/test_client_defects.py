@@ -90,25 +90,3 @@ async def test_nothing_of_a_transaction_that_was_not_authorised_joins_the_next(b
         await writer.write({allowed: rows(b"reused")})
     await (await bench.writer("owner")).write({allowed: rows(b"next")})
     assert await bench.values(allowed) == [b"next"]
-
-
-async def test_a_commit_that_meets_a_dead_coordinator_is_seen_through_and_spends_its_writer(own_broker, namespace):
-    async with Bench(KafkaLog(Settings(brokers=own_broker.address)), namespace) as bench:
-        partition, writer, killed = await bench.partition(), await bench.writer("owner"), asyncio.Event()
-        commit = writer._commit
-
-        async def after_a_crash():
-            own_broker.kill()
-            killed.set()
-            await commit()
-
-        writer._commit = after_a_crash
-        writing = asyncio.create_task(writer.write({partition: rows(b"decided")}))
-        await killed.wait()
-        await asyncio.to_thread(own_broker.start)
-        with pytest.raises(Unavailable, match="went through"):
-            await writing
-        with pytest.raises(Unavailable, match="Start another"):
-            await writer.write({partition: rows(b"next")})
-        await bench.writer("owner")
-        assert await bench.values(partition) == [b"decided"]

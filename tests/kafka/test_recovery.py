@@ -6,9 +6,12 @@ import signal
 
 import pytest
 
+from sagabus import Settings, Unavailable
+from sagabus.log.kafka import KafkaLog
 from tests.kafka.services import Begin, Count, counter, one_step
 from tests.kafka.stage import COUNTER, KEYS, PATIENCE, keys_on, statuses
 from tests.support import kcat, until_async
+from tests.support.logs import Bench, rows
 
 
 @pytest.mark.parametrize("fault", ["killed", "frozen"])
@@ -71,3 +74,25 @@ async def test_a_backlog_behind_a_slow_handler_stays_in_kafka(stage):
     assert app.metric("sagabus_input_lag") > backlog / 2
     stage.journal.open("go")
     assert await stage.count(key) == [backlog + 2]
+
+
+async def test_a_commit_that_meets_a_dead_coordinator_is_seen_through_and_spends_its_writer(own_broker, namespace):
+    async with Bench(KafkaLog(Settings(brokers=own_broker.address)), namespace) as bench:
+        partition, writer, killed = await bench.partition(), await bench.writer("owner"), asyncio.Event()
+        commit = writer._commit
+
+        async def after_a_crash():
+            own_broker.kill()
+            killed.set()
+            await commit()
+
+        writer._commit = after_a_crash
+        writing = asyncio.create_task(writer.write({partition: rows(b"decided")}))
+        await killed.wait()
+        await asyncio.to_thread(own_broker.start)
+        with pytest.raises(Unavailable, match="went through"):
+            await writing
+        with pytest.raises(Unavailable, match="Start another"):
+            await writer.write({partition: rows(b"next")})
+        await bench.writer("owner")
+        assert await bench.values(partition) == [b"decided"]
