@@ -8,7 +8,7 @@ import tempfile
 from pathlib import Path
 
 from benchmarks import chart
-from benchmarks.compare import SYSTEMS
+from benchmarks.compare import DEFAULT
 from benchmarks.rig import ROOT
 
 LABELS = {
@@ -28,7 +28,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--temporal", action="store_true", help="include Temporal, whose server needs micromamba")
     args = parser.parse_args()
-    systems = [name for name in SYSTEMS if not name.startswith("temporal")] + ["temporal-local"] * args.temporal
+    systems = [system.name for system in DEFAULT] + ["temporal-local"] * args.temporal
     with tempfile.TemporaryDirectory() as folder:
         run("compare", "--systems", *systems, "--json", f"{folder}/compared.json")
         summary = json.loads(Path(folder, "compared.json").read_text())["summary"]
