@@ -148,10 +148,25 @@ async def compact(rig: Rig, chance: Random) -> str:
     """It stays so: from now on restores read compacted topics, and local copies miss tombstones."""
     milliseconds = str(chance.randint(3000, 10_000))
     eager = {"segment.ms": milliseconds, "delete.retention.ms": milliseconds, "min.cleanable.dirty.ratio": "0.1"}
+    await _configure_state(rig, eager)
+    return f"segments and tombstones last {milliseconds} ms"
+
+
+async def inflict(kind: str, rig: Rig, chance: Random) -> str | None:
+    """Kafka's replicas diverge if one is away while a tombstone comes and goes, so compaction waits for brokers."""
+    fault = FAULTS[kind]
+    if not fault.on_brokers:
+        return await fault.inflict(rig, chance)
+    await _configure_state(rig, {"min.compaction.lag.ms": "3600000"})
+    hit = await fault.inflict(rig, chance)
+    await _configure_state(rig, {"min.compaction.lag.ms": "0"})
+    return hit
+
+
+async def _configure_state(rig: Rig, config: dict[str, str]) -> None:
     with contextlib.closing(KafkaAdmin(rig.direct)) as admin:
         layouts = await admin.layouts([f"{NAMESPACE}.{service}.state" for service in SERVICES])
-        await admin.configure({name: layout.config | eager for name, layout in layouts.items()})
-    return f"segments and tombstones last {milliseconds} ms"
+        await admin.configure({name: layout.config | config for name, layout in layouts.items()})
 
 
 async def _restart(rig: Rig, broker: Broker) -> None:

@@ -10,7 +10,7 @@ from random import Random
 
 from chaos import history
 from chaos.checker import Verdict, check
-from chaos.faults import FAULTS
+from chaos.faults import FAULTS, inflict
 from chaos.load import Load
 from chaos.rig import NAMESPACE, Rig, until
 from sagabus import Client
@@ -75,7 +75,7 @@ class Trial:
     async def _inflict(self, on_brokers: bool) -> None:
         for number, kind in enumerate(self._faults):
             if FAULTS[kind].on_brokers == on_brokers and await self._await_turn():
-                hit = await FAULTS[kind].inflict(self._rig, Random(f"{self._seed} {number}"))
+                hit = await inflict(kind, self._rig, Random(f"{self._seed} {number}"))
                 self._result.faults[kind] += hit is not None
                 self._say(f"{kind}: {hit or 'hit nothing, and is not counted'}")
 
