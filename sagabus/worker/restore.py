@@ -45,14 +45,15 @@ async def restore(
 async def _replay(
     log: Log, state: TopicPartition, copy: Copy, span: tuple[int, int], progress: Callable[[int], None]
 ) -> Checkpoint | None:
-    last = None
+    # A new copy takes whatever comes: an adopted topic can begin with the strays of an earlier lineage.
+    last, lineage = None, copy.lineage
     async with aclosing(read(log, {state: span[0]}, {state: span[1]})) as fetches:
         async for _, records in fetches:
             rows = {check_format(record.key, record.value, state[0]): record.value for record in records}
             offset = copy.offset
             if latest := rows.pop(checkpoint.KEY, None):
                 last = Checkpoint.decode(latest)
-                if copy.lineage not in ("", last.lineage):
+                if lineage not in ("", last.lineage):
                     raise _stale(state, "is of another topic or cluster")
                 offset = next(record.offset for record in reversed(records) if record.key == checkpoint.KEY)
             copy.write(copy.stage(rows), offset, last.lineage if last else copy.lineage)

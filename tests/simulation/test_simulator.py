@@ -7,7 +7,7 @@ from sagabus.engine.turn import cause_of
 from sagabus.participant.answering import Answering
 from sagabus.participant.call import Call
 from sagabus.participant.lanes import Lanes
-from sagabus.worker import fencing, session
+from sagabus.worker import fencing, takeover
 from sagabus.worker.deadlines import Deadlines
 from tests.simulation.sweep import try_plan
 
@@ -27,7 +27,7 @@ def fence_only_an_open_transaction(patch):
             harmless.add(await fencing.writer_named(log, state, end))
         return await fencing.fence(log, state, harmless, check)
 
-    patch.setattr(session, "fence", fence)
+    patch.setattr(takeover, "fence", fence)
 
 
 def trust_every_failure(patch):
