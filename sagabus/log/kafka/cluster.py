@@ -132,10 +132,12 @@ class Cluster:
             self._coordinator = response.coordinator_id
         return self._coordinator
 
-    async def insist(self, attempt: Callable[[], Awaitable[T]], on: type[Unavailable] = Passing) -> T:
-        """Try again, with fresh routes, for as long as one request may take."""
+    async def insist(
+        self, attempt: Callable[[], Awaitable[T]], on: type[Unavailable] = Passing, deadline: float = 0
+    ) -> T:
+        """Try again, with fresh routes, until that time of the loop; by default for as long as one request may take."""
         loop = asyncio.get_running_loop()
-        deadline, pause = loop.time() + self._timeout, 0.001
+        deadline, pause = deadline or loop.time() + self._timeout, 0.001
         while True:
             try:
                 return await attempt()

@@ -28,7 +28,6 @@ _NOT_ATTEMPTED, _DUPLICATE = 55, 46
 _MAGIC, _UNCOMPRESSED, _SNAPPY = 2, 0, 2
 # Compressing a few records saves less than it costs.
 _COMPRESS_FROM = 16
-_COMMIT_PAUSE = 0.1
 
 
 class _Batch(NamedTuple):
@@ -134,19 +133,14 @@ class KafkaWriter:
         A coordinator that crashes and is soon back acts on a decision that it had not replicated. If the next
         coordinator were told to abort meanwhile, some partitions would commit and the others would not.
         """
-        loop, trouble = asyncio.get_running_loop(), None
-        deadline = loop.time() + TRANSACTION_TIMEOUT
-        while True:
-            try:
-                await self._cluster.insist(self._end)
-                break
-            except Unavailable as error:
-                if isinstance(error, Declined | Fenced) or loop.time() > deadline:
-                    raise
-                trouble = trouble or error
-            await asyncio.sleep(_COMMIT_PAUSE)
-        if trouble:
-            raise Unavailable(f"{trouble} The commit went through when it was sent again.")
+        deadline = asyncio.get_running_loop().time() + TRANSACTION_TIMEOUT
+        try:
+            await self._cluster.insist(self._end)
+        except (Declined, Fenced):
+            raise
+        except Unavailable as trouble:
+            await self._cluster.insist(self._end, Unavailable, deadline)
+            raise Unavailable(f"{trouble} The commit went through when it was sent again.") from None
 
     async def _end(self) -> None:
         response = await self._to_coordinator(EndTxnRequest(self._id, self._producer, self._epoch, True))
