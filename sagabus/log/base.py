@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from sagabus.errors import Unavailable
 from sagabus.wire.headers import Headers
@@ -36,6 +36,14 @@ class TopicInfo:
     cleanup_policy: str
 
 
+class Stamp(NamedTuple):
+    """Where a write stands among its writer's. A partition takes a write with one stamp once, whoever sends it."""
+
+    producer: int
+    epoch: int
+    sequence: int
+
+
 class Record(Protocol):
     @property
     def offset(self) -> int: ...
@@ -54,6 +62,15 @@ class Writer(Protocol):
         """Write the records, in one transaction if the writer has an id; return each partition's last offset.
 
         After any error the writer is spent, and the records may or may not be committed.
+        """
+
+    def stamp(self, partition: TopicPartition) -> Stamp:
+        """That of its next write to the partition."""
+
+    def resume(self, partition: TopicPartition, stamp: Stamp) -> None:
+        """Become the writer that gave this stamp, to repeat its last write to the partition. Only without an id.
+
+        If that write was made, the repeat changes nothing, for as long as the broker remembers the producer.
         """
 
     def close(self) -> None: ...

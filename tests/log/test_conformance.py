@@ -216,3 +216,17 @@ async def test_a_member_that_leaves_gives_up_all_its_partitions(bench):
     await first.leave()
     assert not first.alive()
     await until_async(lambda: second.assigned == {0, 1})
+
+
+async def test_a_write_that_is_repeated_under_its_stamp_is_there_once(bench):
+    partition, first = await bench.partition(), await bench.writer(None)
+    for value, is_made in (b"made", True), (b"never made", False):
+        stamp, records = first.stamp(partition), {partition: [(b"k", value, [])]}
+        if is_made:
+            await first.write(records)
+        successor = await bench.writer(None)
+        successor.resume(partition, stamp)
+        await successor.write(records)
+    await first.write(records)  # it was only stalled
+    assert await bench.log.ends([partition]) == {partition: 2}
+    assert await take_until(bench.reader({partition: 0}), partition, 2) == [b"made", b"never made"]

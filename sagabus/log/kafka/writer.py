@@ -13,7 +13,7 @@ from aiokafka.protocol.transaction import AddPartitionsToTxnRequest, EndTxnReque
 from aiokafka.record.default_records import DefaultRecordBatchBuilder
 
 from sagabus.errors import Unavailable
-from sagabus.log.base import Fenced, Outgoing, TopicPartition
+from sagabus.log.base import Fenced, Outgoing, Stamp, TopicPartition
 from sagabus.log.kafka.cluster import REQUEST_TIMEOUT, TRANSACTION, Cluster, Declined, Passing, by_topic, check
 
 TRANSACTION_TIMEOUT = 30
@@ -64,6 +64,12 @@ class KafkaWriter:
             await self._commit()
         self._spent = False
         return offsets
+
+    def stamp(self, partition: TopicPartition) -> Stamp:
+        return Stamp(self._producer, self._epoch, self._sequences.get(partition, 0))
+
+    def resume(self, partition: TopicPartition, stamp: Stamp) -> None:
+        self._producer, self._epoch, self._sequences = stamp.producer, stamp.epoch, {partition: stamp.sequence}
 
     def close(self) -> None:
         self._spent = True

@@ -50,6 +50,8 @@ class Partition:
     end: int = 0
     open: dict[Transaction, int] = field(default_factory=dict)
     """The first offset of each open transaction."""
+    sequences: dict[int, int] = field(default_factory=dict)
+    """How many records each producer has written here."""
     listeners: list[Callable[[], None]] = field(default_factory=list)
 
     def stable_end(self) -> int:
@@ -94,7 +96,7 @@ class MemoryCluster:
         self._loop = loop or asyncio.get_running_loop()
         self._epoch = (time.time() if epoch is None else epoch) - self._loop.time()
         self._ids = 0
-        self.serials = itertools.count()
+        self.serials, self.producers = itertools.count(), itertools.count()
 
     def now(self) -> int:
         return round((self._epoch + self._loop.time()) * 1000)

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable, Collection, Mapping, Sequence
 
 from sagabus.errors import Unavailable
-from sagabus.log.base import Fenced, Outgoing, OutOfRange, Record, TopicInfo, TopicPartition, TopicSpec
+from sagabus.log.base import Fenced, Outgoing, OutOfRange, Record, Stamp, TopicInfo, TopicPartition, TopicSpec
 from sagabus.log.memory.cluster import MemoryCluster, Partition, Transaction
 
 _KAFKA_MAX_BYTES = 1048588
@@ -81,6 +81,8 @@ class MemoryWriter:
         self._log = log
         self.id = transactional_id
         self._spent = False
+        self._producer = next(log.cluster.producers)
+        self._sequences: dict[TopicPartition, int] = {}
 
     async def write(self, records: Mapping[TopicPartition, Sequence[Outgoing]]) -> dict[TopicPartition, int]:
         if self._spent:
@@ -100,6 +102,12 @@ class MemoryWriter:
         self._spent = False
         return offsets
 
+    def stamp(self, partition: TopicPartition) -> Stamp:
+        return Stamp(self._producer, 0, self._sequences.get(partition, 0))
+
+    def resume(self, partition: TopicPartition, stamp: Stamp) -> None:
+        self._producer, self._sequences = stamp.producer, {partition: stamp.sequence}
+
     async def reached(self, moment: str) -> None:
         await self._log.travel(moment)
 
@@ -109,10 +117,14 @@ class MemoryWriter:
     def _append(self, name: TopicPartition, records: Sequence[Outgoing], transaction: Transaction | None) -> int:
         cluster = self._log.cluster
         partition, now = cluster.partition(name), self._log.now()
+        self._sequences[name] = sequence = self._sequences.get(name, 0) + len(records)
+        if sequence <= partition.sequences.get(self._producer, 0):
+            return partition.end - 1
         for record in records:
             if len(record[1] or b"") > cluster.topics[name[0]].max_bytes:
                 raise Unavailable(f"A record is too large for topic {name[0]}.")
             partition.append(record, next(cluster.serials), now, transaction)
+        partition.sequences[self._producer] = sequence
         if transaction is None:
             partition.announce()
         return partition.end - 1
