@@ -35,11 +35,11 @@ class Client:
 
     def __init__(self, settings: Settings | None = None, *, log: Log | None = None, **given: Any) -> None:
         self.settings = settings_from(settings, given)
-        if log is None:
-            from sagabus.log.kafka import KafkaLog  # slow to import, and a sandbox or an outbox never needs it
+        self._connection = Connection(lambda: log or _kafka(self.settings), self.settings)
 
-            log = KafkaLog(self.settings)
-        self.connection = Connection(log, self.settings)
+    @property
+    def connection(self) -> Connection:
+        return self._connection.in_this_process()
 
     async def __aenter__(self) -> Self:
         return self
@@ -237,6 +237,12 @@ class Client:
         return draft(
             self.connection.source, id, message, id if process_id is None else process_id, service, channel, headers
         )
+
+
+def _kafka(settings: Settings) -> Log:
+    from sagabus.log.kafka import KafkaLog  # slow to import, and a sandbox or an outbox never needs it
+
+    return KafkaLog(settings)
 
 
 def settings_from(settings: Settings | None, given: dict[str, Any]) -> Settings:

@@ -1,7 +1,8 @@
 """What every call of a client shares: its log, its writer, its replies, and one request with one reply."""
 
 import asyncio
-from collections.abc import Mapping
+import os
+from collections.abc import Callable, Mapping
 from typing import TypeVar, cast
 
 from sagabus.client.records import Draft, draft
@@ -19,13 +20,23 @@ M = TypeVar("M", bound=Message)
 
 
 class Connection:
-    def __init__(self, log: Log, settings: Settings) -> None:
-        self.log = log
+    def __init__(self, logs: Callable[[], Log], settings: Settings) -> None:
+        self.log = log = logs()
         self.topics = Topics(log, settings.namespace, settings.partitions)
         self.source = h.source_of(settings.namespace, "sagabus/client")
         self.sender = Sender(self.topics)
         self._id, self._count = log.unique(), 0
         self.replies = Replies(self.topics, self._id)
+        self._logs, self._settings, self._pid = logs, settings, os.getpid()
+        self._forks: dict[int, Connection] = {}
+
+    def in_this_process(self) -> "Connection":
+        """A forked child shares nothing with its parent: with the same ids, its commands would pass for duplicates."""
+        if (pid := os.getpid()) == self._pid:
+            return self
+        if pid not in self._forks:
+            self._forks[pid] = Connection(self._logs, self._settings)
+        return self._forks[pid]
 
     def next_id(self) -> str:
         self._count += 1

@@ -17,6 +17,7 @@ from sagabus.wire.requests import AwaitEnd, Outcome, Repair, RunStatus, Show
 PATIENCE = 15.0
 """Seconds to wait for a tracker's reply: longer than it takes another process to replace one that died."""
 _LONGEST_QUIET = 86400.0
+_PAST_ANY_TIMELINE = 2**31
 _OUTCOME = {spec_of(Outcome).type: Outcome}
 
 
@@ -26,18 +27,26 @@ class Run:
     ) -> None:
         """`slot` is for the replies to its start, and `due` is when a delayed start takes effect."""
         self.saga, self.process_id = saga, process_id
-        self._connection, self._slot, self._due = connection, slot, due
+        self._origin, self._start_slot, self._due = connection, slot, due
 
     def __repr__(self) -> str:
         return f"Run({self.saga!r}, {self.process_id!r})"
 
     def __del__(self) -> None:
-        if self._slot:
-            self._connection.replies.slots.pop(self._slot.key, None)
+        if self._start_slot:
+            self._origin.replies.slots.pop(self._start_slot.key, None)
+
+    @property
+    def _connection(self) -> Connection:
+        return self._origin.in_this_process()
+
+    @property
+    def _slot(self) -> Slot | None:
+        return self._start_slot if self._connection is self._origin else None
 
     def through(self, connection: Connection) -> "Run":
         """The same run, asked about on that connection."""
-        return self if connection is self._connection else Run(connection, self.saga, self.process_id)
+        return self if connection is self._origin else Run(connection, self.saga, self.process_id)
 
     async def result(self, timeout: float | None = None) -> Outcome:
         """Wait for the end, through restarts of the tracker. A run that is stuck has not ended.
@@ -60,19 +69,29 @@ class Run:
             timeline += more
         return status.model_copy(update={"timeline": timeline[: status.entries]})
 
-    async def cancel(self, why: str = "", *, who: str = "", timeout: float = PATIENCE) -> RunStatus:
+    async def cancel(
+        self, why: str = "", *, who: str = "", seen: str | None = None, timeout: float = PATIENCE
+    ) -> RunStatus:
         """Roll it back. If its pivot is open this waits for that answer; past the pivot it raises `Refused`."""
-        return await self.repair(checked(Repair, action="cancel", why=why, who=who), timeout)
+        return await self.repair(checked(Repair, action="cancel", why=why, who=who, seen=seen), timeout)
 
-    async def pause(self, why: str = "", *, who: str = "", timeout: float = PATIENCE) -> RunStatus:
+    async def pause(
+        self, why: str = "", *, who: str = "", seen: str | None = None, timeout: float = PATIENCE
+    ) -> RunStatus:
         """Send nothing more for it, and fire no timer, until `retry` or `resolve`. Answers are still recorded."""
-        return await self.repair(checked(Repair, action="pause", why=why, who=who), timeout)
+        return await self.repair(checked(Repair, action="pause", why=why, who=who, seen=seen), timeout)
 
     async def retry(
-        self, why: str = "", *, step: str | None = None, who: str = "", timeout: float = PATIENCE
+        self,
+        why: str = "",
+        *,
+        step: str | None = None,
+        who: str = "",
+        seen: str | None = None,
+        timeout: float = PATIENCE,
     ) -> RunStatus:
         """End a pause, and try now, with a fresh budget of retries, whatever is stuck, resting or overdue."""
-        return await self.repair(checked(Repair, action="retry", why=why, who=who, step=step), timeout)
+        return await self.repair(checked(Repair, action="retry", why=why, who=who, step=step, seen=seen), timeout)
 
     async def resolve(
         self,
@@ -83,19 +102,27 @@ class Run:
         item: int | None = None,
         answer: Event | Payload | None = None,
         who: str = "",
+        seen: str | None = None,
         timeout: float = PATIENCE,
     ) -> RunStatus:
         """Give a person's word for one open command, compensation or wait. Name it if several are open."""
         if isinstance(answer, Event):
             answer = Payload(type=spec_of(type(answer)).type, text=encode(answer).decode())
         repair = checked(
-            Repair, action="resolve", verdict=verdict, why=why, who=who, step=step, item=item, answer=answer
+            Repair, action="resolve", verdict=verdict, why=why, who=who, step=step, item=item, answer=answer, seen=seen
         )
         return await self.repair(repair, timeout)
 
     async def repair(self, repair: Repair, timeout: float = PATIENCE) -> RunStatus:
-        """Returns the status after it, without the timeline. Raises `Refused` if it does not apply."""
+        """Returns the status after it, without the timeline. Raises `Refused` if it does not apply.
+
+        `seen` is the `revision` of the status that the repair was decided on. If the run has moved on, it is refused.
+        """
         connection = self._connection
+        if repair.action == "resolve" and repair.seen is None:
+            # A request can lie in Kafka for hours, and must not then settle whatever is open by that time.
+            now = await self._show(_PAST_ANY_TIMELINE, timeout)
+            repair = repair.model_copy(update={"seen": now.revision or None})
         return await connection.ask(
             connection.request(self.saga, self.process_id, repair, "repairs"), RunStatus, timeout
         )

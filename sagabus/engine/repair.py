@@ -1,6 +1,6 @@
 """What a person can do to a run. Each raises `Refused`, with nothing changed, if it does not apply."""
 
-from sagabus.engine import answers, forward, mailbox, rollback, waits
+from sagabus.engine import answers, forward, mailbox, rollback, view, waits
 from sagabus.engine import transactions as tx
 from sagabus.engine.state import HELD, Fault, Item, Pending, Step
 from sagabus.engine.timers import is_moot, pass_deadline
@@ -17,11 +17,21 @@ def apply(turn: Turn, repair: Repair) -> None:
         if repair.action == "cancel" and run.ending == "compensated":
             return
         raise Refused(f"The run has already ended, as {run.ending}.")
+    if repair.skip_paused and paused:
+        raise Refused("It is paused, so somebody may be mending it by hand. Repair it alone, or include paused runs.")
+    if repair.seen not in (None, view.revision(run)):
+        now = ", ".join(view.summary(turn.plan.name, run).steps) or "no step"
+        raise Refused(
+            f"It has moved on or been repaired since you looked, and is now {run.status} at {now}. "
+            "Nothing was done. Look at it again."
+        )
     if run.fault and run.fault.during == "version" and repair.action != "pause":
-        if repair.action == "resolve" and run.ending and not run.active:
-            return _set_aside_queue(turn, repair, run.fault)
-        raise Refused(run.fault.reason)
-    {"cancel": _cancel, "pause": _pause, "retry": _retry, "resolve": _resolve}[repair.action](turn, repair)
+        if repair.action != "resolve" or not run.ending or run.active:
+            raise Refused(run.fault.reason)
+        _set_aside_queue(turn, repair, run.fault)
+    else:
+        {"cancel": _cancel, "pause": _pause, "retry": _retry, "resolve": _resolve}[repair.action](turn, repair)
+    run.repairs, run.last_repair = run.repairs + 1, repair.action
     # No timer fires during a pause, and the next step might be the pivot.
     if paused and not run.paused and not run.rollback and 0 < run.deadline <= turn.now:
         pass_deadline(turn)
@@ -89,6 +99,9 @@ def _resolve(turn: Turn, repair: Repair) -> None:
         _skip_compensation(turn, blocked[0], repair)
     else:
         id, pending = _target(turn, repair)
+        if run.last_repair == "resolve" and repair.step is None and not pending.stuck:
+            name = _node(turn, pending).name
+            raise Refused(f'It has been resolved already, and is now at "{name}". To resolve that too, name the step.')
         answer = _check(turn, pending, repair)
         _note(turn, repair, f"as {repair.verdict}")
         _resolve_pending(turn, id, pending, repair, answer)

@@ -150,6 +150,8 @@ class Run:
     """Steps whose compensation lacks an event that may still come."""
     stuck: str = ""
     paused: bool = False
+    repairs: int = 0
+    last_repair: str = ""
 
     held: dict[str, str] | None = None
     """The types of the mail that waits for a step, by number."""

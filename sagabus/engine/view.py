@@ -8,6 +8,7 @@ from sagabus.engine.state import PAGE, REACTIONS, Item, Run
 from sagabus.engine.turn import PAGE_ENTRIES
 from sagabus.wire.builtin import Payload
 from sagabus.wire.requests import Entry, Pending, RunStatus, RunSummary
+from sagabus.wire.routing import digest
 
 # Of timeline in one reply.
 _REPLY_BYTES = 256 * 1024
@@ -29,7 +30,17 @@ def summary(saga: str, run: Run) -> RunSummary:
         overdue=run.overdue,
         paused=run.paused,
         stuck=run.stuck,
+        revision=revision(run),
     )
+
+
+def revision(run: Run) -> str:
+    """Names all that decides what a repair would do. Attempts and their reasons are left out, as they change alone."""
+    fault = run.fault and (run.fault.during, run.fault.step, run.fault.mail)
+    pending = sorted((each.step, each.index, each.kind, bool(each.stuck)) for each in run.pending.values())
+    cursors = [(name, run.begun(name).cursor) for name in sorted(run.active)]
+    facts = run.repairs, run.pivot, run.rollback, run.ending, fault, sorted(run.blocked or ()), cursors, pending
+    return digest(run.token, repr(facts))[:12]
 
 
 def status(saga: str, run: Run, since: int | None) -> RunStatus:

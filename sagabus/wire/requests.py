@@ -69,6 +69,10 @@ class Repair(Command, type="sagabus.repair"):
     item: int | None = None
     verdict: Literal["done", "failed"] = "done"
     answer: Payload | None = None
+    seen: str | None = Field(None, min_length=1, max_length=64)
+    """The run's `revision` when the operator looked at it. The repair is refused if the run has moved on since."""
+    skip_paused: bool = False
+    """Refuse it if the run is paused: somebody may be mending that one by hand."""
 
 
 class Outcome(Event, type="sagabus.outcome"):
@@ -139,6 +143,8 @@ class RunSummary(BaseModel):
     paused: bool = False
     stuck: str = ""
     """Why it is stuck."""
+    revision: str = ""
+    """Changes when the run moves on or is repaired, but not when it merely tries again. A repair takes it as `seen`."""
 
 
 class RunStatus(RunSummary, Event, type="sagabus.status"):
