@@ -71,7 +71,7 @@ class Rig:
 
     async def is_in_sync(self) -> bool:
         with contextlib.closing(Connections(self.direct)) as connections, contextlib.suppress(Unavailable):
-            topics = (await connections.send_to_any(MetadataRequest(None))).topics
+            topics = (await connections.directory.ask(MetadataRequest(None))).topics
             return all(len(in_sync) == 3 for topic in topics for _, _, _, _, _, in_sync, *_ in topic[4])
         return False
 
@@ -95,17 +95,18 @@ class Rig:
 
     async def _has_all_brokers(self) -> bool:
         with contextlib.closing(Connections(self.direct)) as connections:
-            return len((await connections.send_to_any(MetadataRequest([]))).brokers) == 3
+            return len((await connections.directory.ask(MetadataRequest([]))).brokers) == 3
 
     async def _put_proxies_in_front(self) -> list[str]:
         self._stack.callback(self.proxy.close)
         brokers, addresses = self.cluster.brokers.values(), []
         taken = {port for broker in brokers for port in (broker.port, broker.controller_port)}
-        ports = (port for port in free_ports(4 * len(brokers)) if port not in taken)
+        taken |= {front for front, _ in self.cluster.switchboard.ports.values()}
+        ports = (port for port in free_ports(5 * len(brokers)) if port not in taken)
         for broker in brokers:
             front, back, properties = next(ports), next(ports), broker.properties
             properties["listeners"] = f"{properties['listeners']},PROXIED://{HOST}:{back}"
-            properties["advertised.listeners"] = f"PLAINTEXT://{broker.address},PROXIED://{HOST}:{front}"
+            properties["advertised.listeners"] = f"{properties['advertised.listeners']},PROXIED://{HOST}:{front}"
             properties["listener.security.protocol.map"] = "CONTROLLER:PLAINTEXT,PLAINTEXT:PLAINTEXT,PROXIED:PLAINTEXT"
             await self.proxy.listen(front, back)
             addresses.append(f"{HOST}:{front}")

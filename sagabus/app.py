@@ -103,7 +103,8 @@ class App:
         self.services = build_services(definitions, middleware, spans.run_ended if spans else None)
         self.settings = settings = settings or Settings.load()
         self.metrics = Metrics()
-        self._log, self._stores = log or _kafka(settings), stores or _rocks(settings)
+        named = settings.of_service(min(service.name for service in self.services))
+        self._log, self._stores = log or _kafka(named), stores or _rocks(settings)
         # Only a real cluster is changed under a process, and a virtual clock should not have to tick.
         self._recheck_every = None if isinstance(log, MemoryLog) else _RECHECK_EVERY
         topics = Topics(self._log, settings.namespace, settings.partitions)

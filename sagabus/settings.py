@@ -1,5 +1,6 @@
 """Settings, from arguments or from `SAGABUS_*` variables."""
 
+import re
 from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -37,6 +38,9 @@ class Settings(BaseSettings):
     session_timeout: float = Field(10, ge=1, le=300)
     """Seconds until a silent process loses its partitions. Too low, a pause moves them; too high, a crash stalls."""
 
+    client_id: str | None = Field(None, pattern=r"^[A-Za-z0-9._-]{1,249}$")
+    """What Kafka's quotas and logs call this process. Default: the namespace; for a worker, `NAMESPACE.SERVICE`."""
+
     tls: bool = False
     tls_ca_file: FilePath | None = None
     tls_cert_file: FilePath | None = None
@@ -47,6 +51,8 @@ class Settings(BaseSettings):
     sasl_password: SecretStr | None = None
     sasl_token: ImportString[TokenCallback] | None = Field(None, repr=False)
     """For OAUTHBEARER: a function that returns a token, or its `module:name`."""
+    sasl_extensions: str = Field("", repr=False)
+    """For OAUTHBEARER: `name=value` pairs that go with the token, separated by commas."""
 
     @classmethod
     def load(cls, **given: Any) -> Self:
@@ -66,6 +72,18 @@ class Settings(BaseSettings):
         return _addresses(self.brokers)
 
     @property
+    def client_name(self) -> str:
+        return self.client_id or self.namespace
+
+    @property
+    def extensions(self) -> dict[str, str]:
+        return _extensions(self.sasl_extensions)
+
+    def of_service(self, service: str) -> Self:
+        """With a client id of the service's own, so that it does not share a quota with every other."""
+        return self.model_copy(update={"client_id": self.client_id or f"{self.namespace}.{service}"})
+
+    @property
     def encrypted(self) -> bool:
         return self.tls or self.tls_ca_file is not None or self.tls_cert_file is not None
 
@@ -74,6 +92,12 @@ class Settings(BaseSettings):
     def _check_brokers(cls, brokers: str) -> str:
         _addresses(brokers)
         return brokers
+
+    @field_validator("sasl_extensions")
+    @classmethod
+    def _check_extensions(cls, extensions: str) -> str:
+        _extensions(extensions)
+        return extensions
 
     @field_validator("sasl_token", mode="wrap")
     @classmethod
@@ -85,6 +109,8 @@ class Settings(BaseSettings):
 
     @model_validator(mode="after")
     def _check_credentials(self) -> Self:
+        if self.sasl_extensions and self.sasl_mechanism != "OAUTHBEARER":
+            raise ValueError("SAGABUS_SASL_EXTENSIONS is only for SAGABUS_SASL_MECHANISM=OAUTHBEARER.")
         if self.sasl_mechanism == "OAUTHBEARER":
             if self.sasl_token is None:
                 raise ValueError("OAUTHBEARER needs SAGABUS_SASL_TOKEN: the `module:name` of a function.")
@@ -94,6 +120,14 @@ class Settings(BaseSettings):
         elif self.sasl_username or self.sasl_password or self.sasl_token:
             raise ValueError("Credentials are set without a mechanism. Set SAGABUS_SASL_MECHANISM.")
         return self
+
+
+def _extensions(text: str) -> dict[str, str]:
+    pairs = [pair.strip() for pair in text.split(",") if pair.strip()]
+    # RFC 7628 allows no other names, and keeps "auth" for the token.
+    if not all(re.fullmatch(r"(?!auth=)[A-Za-z]+=[ -~]+", pair) for pair in pairs):
+        raise ValueError("give name=value pairs with letters for names, such as logicalCluster=a,identityPoolId=b.")
+    return dict(pair.split("=", 1) for pair in pairs)
 
 
 def _addresses(brokers: str) -> list[tuple[str, int]]:

@@ -13,6 +13,7 @@ from sagabus.cli.output import counted, say, say_json, say_table
 from sagabus.contracts.access import Acl, acls_of, topics_of
 from sagabus.discovery import discover
 from sagabus.log.kafka import KafkaLog
+from sagabus.log.safety import REPLICAS, safe_config
 from sagabus.log.topics import CONFIGS, DEFAULT_PARTITIONS, Topics, channel_of
 from sagabus.settings import Settings
 
@@ -35,30 +36,35 @@ def topics(
     if acls:
         return _print_acls(acls_of(services, settings.namespace), json)
     names = topics_of(services, settings.namespace)
-    count = uvloop.run(_create(names, settings)) if create else settings.partitions or DEFAULT_PARTITIONS
-    _print_topics(names, count, json)
+    if create:
+        rows = uvloop.run(_create(names, settings))
+    else:
+        count = settings.partitions or DEFAULT_PARTITIONS
+        rows = [(name, 1 if channel_of(name) == "meta" else count, REPLICAS) for name in names]
+    _print_topics(rows, json)
     if create and not json:
         say(f"All {counted(len(names), 'topic')} exist.")
 
 
-async def _create(names: list[str], settings: Settings) -> int:
+async def _create(names: list[str], settings: Settings) -> list[tuple[str, int, int]]:
     log = KafkaLog(settings)
     try:
         namespace = Topics(log, settings.namespace, settings.partitions)
         await namespace.require(names)
-        return namespace.partitions
+        return [(name, namespace.known[name].partitions, namespace.known[name].replicas) for name in names]
     finally:
         await log.close()
 
 
-def _print_topics(names: list[str], count: int, json: bool) -> None:
-    rows = [(name, 1 if channel_of(name) == "meta" else count, CONFIGS[channel_of(name)]) for name in names]
-    if json:
-        for name, partitions, config in rows:
-            say_json({"topic": name, "partitions": partitions, "config": config})
-    else:
-        lines = [(name, partitions, ",".join(map("=".join, config.items()))) for name, partitions, config in rows]
-        say_table([("TOPIC", "PARTITIONS", "CONFIG"), *lines])
+def _print_topics(rows: list[tuple[str, int, int]], json: bool) -> None:
+    lines = []
+    for name, partitions, replicas in rows:
+        config = CONFIGS[channel_of(name)] | safe_config(replicas)
+        if json:
+            say_json({"topic": name, "partitions": partitions, "replicas": replicas, "config": config})
+        lines.append((name, partitions, replicas, ",".join(map("=".join, config.items()))))
+    if not json:
+        say_table([("TOPIC", "PARTITIONS", "REPLICAS", "CONFIG"), *lines])
 
 
 def _print_acls(acls: Iterable[Acl], json: bool) -> None:

@@ -20,6 +20,13 @@ class OutOfRange(Unavailable):
     """A reader's position is not in the partition any more, or not yet."""
 
 
+def misplaced(partition: TopicPartition, expected: int, actual: int) -> Unavailable:
+    return Unavailable(
+        f"Partition {partition[1]} of {partition[0]} was read up to offset {expected}, but its leader has it end at "
+        f"{actual}, so nothing was committed. It was written to meanwhile, or read from a broker that no longer leads."
+    )
+
+
 @dataclass(frozen=True)
 class TopicSpec:
     name: str
@@ -34,6 +41,12 @@ class TopicInfo:
     """Differs between a topic and a later one of the same name."""
     max_bytes: int
     cleanup_policy: str
+    replicas: int = 1
+    min_in_sync: int | None = None
+    """None if the cluster does not tell."""
+    unclean_election: bool = False
+    brokers: int = 1
+    """How many the cluster has now."""
 
 
 class Stamp(NamedTuple):
@@ -64,6 +77,12 @@ class Writer(Protocol):
         After any error the writer is spent, and the records may or may not be committed.
         """
 
+    def expect(self, partition: TopicPartition, offset: int) -> None:
+        """The next write to the partition fails, and does not commit, unless it begins there. Only with an id."""
+
+    async def wait_for_quota(self) -> None:
+        """Until no broker holds this writer back. A write waits too, but by then its transaction is open."""
+
     def stamp(self, partition: TopicPartition) -> Stamp:
         """That of its next write to the partition."""
 
@@ -83,10 +102,13 @@ class Reader(Protocol):
     """The next offset after what was taken. It passes markers and aborted records too."""
 
     def take(self) -> list[tuple[TopicPartition, Sequence[Record]]]:
-        """Some of what has arrived, without waiting; nothing only if nothing has."""
+        """Some of what has arrived, without waiting; if more has, `notify` is called again."""
 
     def lag(self) -> int:
         """Offsets between the positions and the ends that were last seen."""
+
+    def trouble(self) -> str:
+        """Empty while fetching works. Once fetches have failed or gone unanswered for some seconds, the cause."""
 
     def close(self) -> None: ...
 
@@ -129,7 +151,7 @@ class Log(Protocol):
     async def starts(self, partitions: Collection[TopicPartition]) -> dict[TopicPartition, int]: ...
 
     async def ends(self, partitions: Collection[TopicPartition]) -> dict[TopicPartition, int]:
-        """High watermarks: they count the records of open transactions too."""
+        """High watermarks: they count open transactions too. Never those of a leader that has been replaced."""
 
     async def stable_end(self, partition: TopicPartition) -> int:
         """Where its first open transaction begins; without one, its high watermark."""

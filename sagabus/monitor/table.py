@@ -89,7 +89,8 @@ def _credentials(settings: Settings) -> Any:
     files = settings.tls_ca_file, settings.tls_cert_file, settings.tls_key_file
     context = tls_context(*files) if settings.encrypted else None
     if settings.sasl_mechanism == "OAUTHBEARER" and settings.sasl_token:
-        return faust.auth.OAuthCredentials(oauth_cb=Tokens(settings.sasl_token), ssl_context=context)
+        tokens = Tokens(settings.sasl_token, settings.extensions)
+        return faust.auth.OAuthCredentials(oauth_cb=tokens, ssl_context=context)
     if settings.sasl_password:
         return faust.SASLCredentials(
             username=settings.sasl_username,

@@ -38,6 +38,7 @@ STREAM = "ce_stream"
 # Where a forwarded record or a dead letter was first read: topic, partition, offset and timestamp.
 ORIGIN = "sagabus_origin"
 REASON = "sagabus_reason"
+UNREADABLE = "sagabus_unreadable"
 
 TRACE_CONTEXT = ("traceparent", "tracestate")
 USER_LIMIT = 16 * 1024

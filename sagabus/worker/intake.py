@@ -7,6 +7,7 @@ from sagabus.errors import BadInput, SagabusError, Unavailable
 from sagabus.log.base import Reader, Record, TopicPartition
 from sagabus.wire.builtin import describe
 from sagabus.wire.envelope import Envelope
+from sagabus.wire.headers import UNREADABLE
 from sagabus.wire.requests import Rejected
 from sagabus.worker import rows
 from sagabus.worker.batch import DELAYED, Batch
@@ -93,6 +94,8 @@ class Intake:
 
     def _deliver(self, envelope: Envelope, forwarded: bool) -> None:
         try:
+            if UNREADABLE in envelope.headers:
+                raise BadInput(envelope.text(UNREADABLE))
             if forwarded:
                 envelope.restore_origin()
             if self._poison and (error := self._poison.get(envelope.origin())):

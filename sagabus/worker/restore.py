@@ -4,7 +4,7 @@ from collections.abc import Callable
 from contextlib import aclosing
 
 from sagabus.errors import Refused
-from sagabus.log.base import Log, TopicPartition
+from sagabus.log.base import Log, TopicPartition, Writer
 from sagabus.log.reading import read
 from sagabus.worker import checkpoint
 from sagabus.worker.checkpoint import Checkpoint
@@ -14,11 +14,22 @@ from sagabus.worker.store import StoreFailed
 
 
 async def restore(
-    log: Log, state: TopicPartition, copy: Copy, progress: Callable[[int], None], topic_id: str = ""
+    log: Log,
+    state: TopicPartition,
+    copy: Copy,
+    progress: Callable[[int], None],
+    topic_id: str = "",
+    claimant: Writer | None = None,
 ) -> Checkpoint | None:
-    """Return the last checkpoint, or None if the table begins afresh. Raises `StoreFailed` if the copy is stale."""
+    """Return the last checkpoint, or None if the table begins afresh. Raises `StoreFailed` if the copy is stale.
+
+    The next write of `claimant` then commits only if it directly follows what was restored.
+    """
     # Asked only after fencing: until the old owner's transaction is settled, the high watermark can still move.
     start, end = (await log.starts([state]))[state], (await log.ends([state]))[state]
+    if claimant:
+        # Only the true leader can take a write, so this holds whichever broker the reads came from.
+        claimant.expect(state, end)
     fresh = not copy.lineage and not copy.counts
     if not fresh and not (copy.lineage and copy.offset < end):
         raise _stale(state, "is unfinished, or ahead of the state topic")

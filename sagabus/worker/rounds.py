@@ -21,6 +21,7 @@ _LEAST_WORK_MS, _MOST_WORK_MS = 60, 500
 
 
 async def commit(writer: Writer, records: Records) -> Offsets:
+    await writer.wait_for_quota()
     try:
         async with asyncio.timeout(COMMIT_TIMEOUT):
             return await writer.write(records)

@@ -138,7 +138,7 @@ class Session:
             self._checkpoint.clean, self._checkpoint.writer = not processor.is_busy() and self.is_ours(), ""
         if self._commit_by == FAR and self._reader.positions != self._committed:
             self._commit_by = self._log.now() + _IDLE_COMMIT_MS
-        has_changes = batch.records or batch.table.changed or batch.after_commit
+        has_changes = batch.records or batch.table.changed or batch.after_commit or self._site.is_writer_idle()
         if not (last or has_changes or self._commit_by <= self._log.now()):
             return {}
         processor.before_commit()

@@ -2,11 +2,15 @@
 
 import asyncio
 import contextlib
-from collections import Counter
+import logging
+import time
+from collections import Counter, defaultdict
 from collections.abc import AsyncIterator
 
+from sagabus.errors import Refused
 from sagabus.log.base import Membership, TopicPartition
 from sagabus.log.meta import Meta
+from sagabus.log.safety import Hazard, hazards
 from sagabus.log.topics import Topics
 from sagabus.telemetry.metrics import Metrics, Tally
 from sagabus.worker.fencing import transactional_id
@@ -14,6 +18,12 @@ from sagabus.worker.pins import pin, pin_count, refuse_half_moved
 from sagabus.worker.rounds import Rounds
 from sagabus.worker.service import Service
 from sagabus.worker.store import Stores
+
+logger = logging.getLogger("sagabus")
+
+# Kafka forgets a transactional id that is idle, by default for 7 days. The writer would learn of that only from its
+# next commit, whose handlers have run by then.
+_LONGEST_IDLE = 300
 
 
 class Site:
@@ -35,6 +45,8 @@ class Site:
         self._term = 0
         self._sharing = Counter[Rounds]()
         self._starting = asyncio.Lock()
+        self._committed_at = time.monotonic()
+        self._warned: set[Hazard] = set()
 
     async def set_up(self) -> None:
         # First of all: in the middle of a repartition, topics are missing or sealed, and must be left so.
@@ -42,6 +54,10 @@ class Site:
             await self.meta.read()
             refuse_half_moved(self.meta)
         await self.topics.require({*self._read, *self._written})
+        # Only at the start: an operator who gives up safety in an emergency must not stop what is running.
+        for hazard, text in self._hazards().items():
+            if hazard.refused:
+                raise Refused(text)
         await self.check_topics()
 
     async def check_topics(self) -> None:
@@ -60,7 +76,7 @@ class Site:
                 name = self.topics.log.unique()
                 writer = await self.topics.log.writer(transactional_id(self._state, name))
                 rounds = Rounds(name, writer, self._time_commit)
-                self._rounds, self._term = rounds, term
+                self._rounds, self._term, self._committed_at = rounds, term, time.monotonic()
         self._sharing[rounds] += 1
         try:
             yield rounds
@@ -68,6 +84,10 @@ class Site:
             self._sharing -= Counter([rounds])
             if not self._sharing[rounds]:
                 rounds.close()
+
+    def is_writer_idle(self) -> bool:
+        """Then a partition commits its checkpoint, though nothing has changed. Kafka goes by real time."""
+        return time.monotonic() > self._committed_at + _LONGEST_IDLE
 
     def inputs(self, partition: int) -> list[TopicPartition]:
         foreign = [
@@ -78,6 +98,7 @@ class Site:
         return [(topic, partition) for topic in self._read] + foreign
 
     def _time_commit(self, seconds: float) -> None:
+        self._committed_at = time.monotonic()
         tally = Tally()
         tally.seconds["commit_duration_seconds", self.service.name].append(seconds)
         self.metrics.add(tally)
@@ -91,3 +112,14 @@ class Site:
         await pin_count(fresh, self.meta, self.service.name)
         await pin(fresh, self.meta, self.service.name, [self._state, *self._read, *self.service.foreign_reads])
         self.topics.known |= fresh.known
+        found = self._hazards()
+        for hazard in found.keys() - self._warned:
+            logger.warning("%s", found[hazard])
+        self._warned = set(found)
+
+    def _hazards(self) -> dict[Hazard, str]:
+        topics = defaultdict(list)
+        for name in sorted({*self._read, *self._written} & self.topics.known.keys()):
+            for hazard in hazards(self.topics.known[name]):
+                topics[hazard].append(name)
+        return {hazard: hazard.describe(names) for hazard, names in topics.items()}

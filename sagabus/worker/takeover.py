@@ -58,7 +58,7 @@ async def take_over(site: Site, taker: Taker, stack: contextlib.AsyncExitStack) 
     with contextlib.closing(await fence(log, state, harmless, check)) as claimant:
         copy = Copy(stack.enter_context(contextlib.closing(site.stores.open(name, partition))))
         state_id = site.topics.known[state[0]].id
-        last = await restore(log, state, copy, taker.note_restored, state_id)
+        last = await restore(log, state, copy, taker.note_restored, state_id, claimant)
         if last and last.writer not in harmless:
             raise Unavailable("Another process has claimed it meanwhile.")
         checkpoint = last or Checkpoint(log.unique(), site.topics.partitions)

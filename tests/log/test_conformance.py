@@ -102,6 +102,7 @@ async def test_a_reader_notifies_and_moves_only_when_taken(bench):
     assert (reader.positions, reader.lag()) == ({partition: 0}, 2)
     assert [len(records) for _, records in reader.take()] == [2]
     assert (reader.positions, reader.lag(), reader.take()) == ({partition: 2}, 0, [])
+    assert reader.trouble() == ""
 
 
 async def test_a_reader_past_the_end_is_told_so(bench):
@@ -140,6 +141,18 @@ async def test_a_write_larger_than_a_broker_takes_in_one_request_commits_whole(b
     offsets = await (await bench.writer("owner")).write({each: rows(value) for each in partitions})
     assert offsets == dict.fromkeys(partitions, 0)
     assert await bench.values(partitions[0], partitions[-1]) == [value, value]
+
+
+async def test_a_write_that_does_not_begin_where_expected_is_not_committed(bench):
+    partition, writer = await bench.partition(), await bench.writer("owner")
+    writer.expect(partition, 0)
+    await writer.write({partition: rows(b"first")})
+    await writer.write({partition: rows(b"anywhere")})
+    writer.expect(partition, 2)
+    with pytest.raises(Unavailable, match=r"read up to offset 2, but its leader has it end at 4"):
+        await writer.write({partition: rows(b"never")})
+    await bench.writer("owner")
+    assert await bench.values(partition) == [b"first", b"anywhere"]
 
 
 async def test_a_new_writer_fences_the_old(bench):

@@ -4,10 +4,14 @@ import contextlib
 
 import pytest
 
+from sagabus import Unavailable
 from sagabus.log.base import Fenced
 from sagabus.worker import checkpoint
 from sagabus.worker.checkpoint import Checkpoint
+from sagabus.worker.copy import Copy
 from sagabus.worker.fencing import fence
+from sagabus.worker.restore import restore
+from sagabus.worker.store import MemoryStore
 from tests.support import until_async
 from tests.support.logs import rows
 
@@ -43,6 +47,17 @@ async def test_a_claim_that_is_overtaken_does_not_commit(bench, state):
         await own(bench, state, "quick")
         with pytest.raises(Fenced):
             await slow.write({state: naming("slow")})
+
+
+async def test_a_claim_commits_only_if_it_follows_what_was_restored(bench, state):
+    await own(bench, state, "old")
+    with contextlib.closing(await fence(bench.log, state, {"new"})) as claimant:
+        await restore(bench.log, state, Copy(MemoryStore()), lambda _: None, claimant=claimant)
+        await (await bench.writer()).write({state: naming("unseen")})
+        with pytest.raises(Unavailable, match="nothing was committed"):
+            await claimant.write({state: naming("new")})
+    (await fence(bench.log, state, set())).close()
+    assert await bench.values(state) == [naming("old")[0][1], naming("unseen")[0][1]]
 
 
 @pytest.mark.parametrize(("last_named", "successor"), [("", "new"), ("old", "old")])

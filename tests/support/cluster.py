@@ -1,11 +1,12 @@
 """Three Kafka nodes on loopback, set up as a production cluster would be."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Self
 
 from sagabus.broker import HOST, Broker, free_ports, new_cluster_id
+from tests.support.switchboard import Switchboard
 
 _NODE_IDS = (1, 2, 3)
 _REPLICATED = {
@@ -18,24 +19,35 @@ _REPLICATED = {
 
 
 class Cluster:
-    """`brokers` maps node ids to nodes, each of which can be killed and started again on its own."""
+    """`brokers` maps node ids to nodes, each of which can be killed and started again on its own.
 
-    def __init__(self, directory: Path, properties: Mapping[str, object] | None = None) -> None:
-        ports = iter(free_ports(2 * len(_NODE_IDS)))
-        controllers = {node: next(ports) for node in _NODE_IDS}
-        voters = ",".join(f"{node}@{HOST}:{port}" for node, port in controllers.items())
+    All traffic to the controllers goes through `switchboard`, which can cut a node off from them.
+    """
+
+    def __init__(
+        self, directory: Path, properties: Mapping[str, object] | None = None, controllers: Sequence[int] = _NODE_IDS
+    ) -> None:
+        ports = iter(free_ports(3 * len(_NODE_IDS)))
+        fronts, backs = ({node: next(ports) for node in _NODE_IDS} for _ in range(2))
+        self.switchboard = Switchboard({node: (fronts[node], backs[node]) for node in controllers})
+        voters = ",".join(f"{node}@{HOST}:{fronts[node]}" for node in controllers)
         shared = {**_REPLICATED, "controller.quorum.voters": voters, **(properties or {})}
         cluster_id = new_cluster_id()
-        self.brokers = {
-            node: Broker(
+        self.brokers: dict[int, Broker] = {}
+        for node in _NODE_IDS:
+            port = next(ports)
+            plain = f"PLAINTEXT://{HOST}:{port}"
+            if node in controllers:
+                role = {"advertised.listeners": f"{plain},CONTROLLER://{HOST}:{fronts[node]}"}
+            else:
+                role = {"process.roles": "broker", "listeners": plain}
+            self.brokers[node] = Broker(
                 directory / f"node-{node}",
-                next(ports),
-                properties={**shared, "node.id": node},
-                controller_port=controllers[node],
+                port,
+                properties={**shared, **role, "node.id": node},
+                controller_port=backs[node],
                 cluster_id=cluster_id,
             )
-            for node in _NODE_IDS
-        }
 
     def __enter__(self) -> Self:
         self.start()
@@ -50,6 +62,7 @@ class Cluster:
 
     def start(self) -> None:
         """Starts the nodes that do not run, all at once: none serves until a majority is up."""
+        self.switchboard.open()
         try:
             with ThreadPoolExecutor(len(self.brokers)) as pool:
                 list(pool.map(Broker.start, self.brokers.values()))
@@ -61,3 +74,4 @@ class Cluster:
         # The last node of a clean shutdown would wait in vain for a quorum.
         for broker in self.brokers.values():
             broker.kill()
+        self.switchboard.close()

@@ -15,7 +15,8 @@ from aiokafka.protocol.admin import (
 )
 
 from sagabus.errors import Refused
-from sagabus.log.kafka.cluster import GROUP, UNKNOWN_TOPIC, Cluster, Passing, check
+from sagabus.log.kafka.cluster import GROUP, Cluster
+from sagabus.log.kafka.codes import UNKNOWN_TOPIC, Passing, check
 from sagabus.log.kafka.metadata import MetadataRequest
 from sagabus.log.kafka.transactions import transactional_ids
 from sagabus.settings import Settings
@@ -82,13 +83,13 @@ class KafkaAdmin:
         return len(members)
 
     async def _layouts(self, names: Collection[str]) -> dict[str, Layout]:
-        topics = await self._cluster.refresh(names)
-        configs = _configs(await self._cluster.send_to_any(_describing(topics))) if topics else {}
+        topics = await self._cluster.directory.refresh(names)
+        configs = _configs(await self._cluster.directory.ask(_describing(topics))) if topics else {}
         return {name: Layout(each.id, len(each.leaders), each.replicas, configs[name]) for name, each in topics.items()}
 
     async def _change(self, request: Any, field: str, already: int, names: Collection[str]) -> None:
         async def attempt() -> None:
-            for name, code, *_ in getattr(await self._cluster.send_to_any(request), field):
+            for name, code, *_ in getattr(await self._cluster.send_to_controller(request), field):
                 if code == _DELETION_DISABLED:
                     raise Refused(f"Kafka will not delete topic {name}. Set delete.topic.enable=true on the cluster.")
                 if code != already:
@@ -109,7 +110,7 @@ class KafkaAdmin:
 
     async def _configure(self, configs: Mapping[str, dict[str, str]]) -> None:
         request = AlterConfigsRequest([(_TOPIC_RESOURCE, name, list(each.items())) for name, each in configs.items()])
-        for code, _, _, name in (await self._cluster.send_to_any(request)).resources:
+        for code, _, _, name in (await self._cluster.directory.ask(request)).resources:
             check(code, f"the configuration of topic {name}")
 
     async def _compare_configs(self, configs: Mapping[str, dict[str, str]]) -> None:
@@ -117,8 +118,8 @@ class KafkaAdmin:
             raise Passing(f"The configuration of {', '.join(configs)} has not reached every broker.")
 
     async def _ask_all(self, request: Any) -> list[Any]:
-        await self._cluster.refresh([])
-        return [await self._cluster.send(node, request) for node in list(self._cluster.brokers)]
+        await self._cluster.directory.refresh([])
+        return [await self._cluster.send(node, request) for node in list(self._cluster.directory.brokers)]
 
 
 def _describing(names: Collection[str]) -> Any:

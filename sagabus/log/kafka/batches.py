@@ -1,30 +1,97 @@
 """From fetched bytes to the batches that were committed. Their records take far more memory, and are read later."""
 
-from typing import Any, NamedTuple
+import contextlib
+import itertools
+import logging
+import struct
+from collections.abc import Iterator
+from typing import Any
 
 from aiokafka.record.control_record import ABORT_MARKER, ControlRecord
-from aiokafka.record.memory_records import MemoryRecords
+from aiokafka.record.default_records import DefaultRecordBatch
 
-from sagabus.errors import Unavailable
-from sagabus.log.base import Record
-from sagabus.log.kafka import lenient
+from sagabus.errors import Refused, Unavailable
+from sagabus.log.base import Record, TopicPartition
+from sagabus.log.kafka.codecs import Unreadable, decompress
+from sagabus.log.kafka.records import records_of, stand_in
+from sagabus.wire.headers import UNREADABLE
+
+logger = logging.getLogger("sagabus")
+
+_FRAME = struct.Struct(">8xi4xb")
+"""A batch's length after its first 12 bytes, and its format."""
+_FORMAT, _CODEC_AT, _CODEC_MASK, _RECORDS_AT = 2, 22, 7, 61
+# Up to this size a batch is read whole, by aiokafka's compiled code. A larger one is read in parts.
+_WHOLE_BYTES = 2 * 1024 * 1024
+_PART_BYTES, _PART_RECORDS = 1024 * 1024, 2000
 
 
-class Unread(NamedTuple):
-    batch: Any
-    fetched: bytes
-    position: int
-    """A fetch begins with a whole batch, even if some of it has been read."""
+class Unread:
+    __slots__ = ("_batch", "_partition", "_rest", "_stored", "end", "position")
 
-    def records(self) -> list[Record]:
+    def __init__(self, partition: TopicPartition, batch: Any, stored: bytes, position: int) -> None:
+        self.position, self.end = position, batch.next_offset
+        """A fetch begins with a whole batch, even if some of it has been read. They meet when all of it has."""
+        self._partition, self._batch, self._stored = partition, batch, stored
+        self._rest: Iterator[tuple[Record, int]] | None = None
+
+    def read(self) -> tuple[list[Record], int]:
+        """The next records, and the bytes that were gone through for them."""
         try:
-            found: list[Record] = list(self.batch)
-        except UnicodeDecodeError:
-            found = lenient.records_of(self.batch, self.fetched)
-        return found if self.batch.base_offset >= self.position else [r for r in found if r.offset >= self.position]
+            return (self._rest is None and self._read_whole()) or self._read_part()
+        except Unreadable as why:
+            first, self.position = max(self.position, self._batch.base_offset), self.end
+            reason = f"The records at offsets {first} to {self.end - 1} cannot be read: {why}."
+            return self._noted([stand_in(first, self._batch.max_timestamp, reason)]), _PART_BYTES
+
+    def _read_whole(self) -> tuple[list[Record], int] | None:
+        batch, stored = self._batch, self._stored
+        size, held = len(stored), []
+        pieces = decompress(batch.compression_type, memoryview(stored)[_RECORDS_AT:])
+        if batch.compression_type:
+            size = 0
+            while size <= _WHOLE_BYTES and (piece := next(pieces, None)) is not None:
+                held.append(piece)
+                size += len(piece)
+        if size <= _WHOLE_BYTES:
+            with contextlib.suppress(UnicodeDecodeError):
+                found = list(_uncompressed(stored, held) if batch.compression_type else batch)
+                if batch.base_offset < self.position:
+                    found = [record for record in found if record.offset >= self.position]
+                self.position = self.end
+                return found, size
+        self._rest = records_of(batch, itertools.chain(held, pieces))
+        return None
+
+    def _read_part(self) -> tuple[list[Record], int]:
+        found, size, position = [], 0, self.end
+        for count, (record, taken) in enumerate(self._rest or (), 1):
+            size += taken
+            if record.offset >= self.position:
+                found.append(record)
+            if size >= _PART_BYTES or count >= _PART_RECORDS:
+                position, size = max(self.position, record.offset + 1), max(size, _PART_BYTES)
+                break
+        self.position = position
+        return self._noted(found), size
+
+    def _noted(self, records: list[Record]) -> list[Record]:
+        for record in records:
+            if record.value is None and (reason := dict(record.headers).get(UNREADABLE)):
+                topic, number = self._partition
+                logger.error("Topic %s, partition %d, offset %d: %r", topic, number, record.offset, reason[:300])
+        return records
 
 
-def committed(data: bytes, aborted: list[tuple[int, int]], position: int) -> tuple[list[Unread], int]:
+def _uncompressed(stored: bytes, pieces: list[bytes]) -> Any:
+    header = bytearray(stored[:_RECORDS_AT])
+    header[_CODEC_AT] &= ~_CODEC_MASK
+    return DefaultRecordBatch(b"".join([header, *pieces]))
+
+
+def committed(
+    partition: TopicPartition, data: bytes, aborted: list[tuple[int, int]], position: int
+) -> tuple[list[Unread], int]:
     """The committed batches in fetched bytes from `position` on, and the position after those bytes.
 
     `aborted` holds the producer and first offset of each aborted transaction among them.
@@ -32,11 +99,19 @@ def committed(data: bytes, aborted: list[tuple[int, int]], position: int) -> tup
     found: list[Unread] = []
     upcoming = sorted(aborted, key=lambda transaction: -transaction[1])
     aborting = set()
-    batches = MemoryRecords(data)
-    while batches.has_next():
-        batch = batches.next_batch()
-        if not batch.validate_crc():
-            raise Unavailable(f"The batch at offset {position} has a wrong checksum.")
+    start = 0
+    while start + _FRAME.size <= len(data):
+        length, format = _FRAME.unpack_from(data, start)
+        if format != _FORMAT:
+            raise Refused(
+                f"Topic {partition[0]} holds records in format {format} at offset {position}, and only format 2, of "
+                "Kafka 0.11 and later, can be read. Copy them to a new topic."
+            )
+        stored, start = data[start : start + 12 + length], start + 12 + length
+        if start > len(data):  # a fetch may end in the middle of a batch
+            break
+        if len(stored) < _RECORDS_AT or not (batch := DefaultRecordBatch(stored)).validate_crc():
+            raise Unavailable(f"The batch at offset {position} of topic {partition[0]} has a wrong checksum.")
         while upcoming and upcoming[-1][1] < batch.next_offset:
             aborting.add(upcoming.pop()[0])
         if batch.is_control_batch:
@@ -44,6 +119,6 @@ def committed(data: bytes, aborted: list[tuple[int, int]], position: int) -> tup
             if batch.producer_id in aborting and any(ControlRecord.parse(r.key) == ABORT_MARKER for r in batch):
                 aborting.remove(batch.producer_id)
         elif not (batch.is_transactional and batch.producer_id in aborting):
-            found.append(Unread(batch, data, position))
+            found.append(Unread(partition, batch, stored, position))
         position = max(position, batch.next_offset)
     return found, position

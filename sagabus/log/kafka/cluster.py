@@ -1,62 +1,24 @@
-"""A set of connections to a cluster, and what is known of who leads what."""
+"""Sending requests to leaders, coordinators and the controller, and again when those have moved."""
 
 import asyncio
+import time
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Collection, Iterable
-from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from aiokafka import errors
 from aiokafka.protocol.coordination import FindCoordinatorRequest
 
-from sagabus.errors import Refused, Unavailable
-from sagabus.log.base import Fenced, OutOfRange, TopicPartition
-from sagabus.log.kafka.connect import connect
-from sagabus.log.kafka.metadata import MetadataRequest
+from sagabus.errors import Unavailable
+from sagabus.log.base import Fenced, TopicPartition
+from sagabus.log.kafka.codes import CONCURRENT_TRANSACTIONS, Declined, Passing, check
+from sagabus.log.kafka.connections import Asking, Connections
+from sagabus.log.kafka.directory import Directory
 from sagabus.settings import Settings
 
 T = TypeVar("T")
 
 REQUEST_TIMEOUT = 10.0
 GROUP, TRANSACTION = 0, 1
-
-UNKNOWN_TOPIC, CONCURRENT_TRANSACTIONS = 3, 51
-_OUT_OF_RANGE = 1
-_FENCED = {47, 90}
-NOT_ALLOWED = {29, 30, 31, 53}
-# Leaders and coordinators that are moving or loading, and replicas that are catching up.
-_PASSING = {UNKNOWN_TOPIC, 5, 6, 7, 8, 9, 13, 14, 15, 16, 19, 20, 41, CONCURRENT_TRANSACTIONS, 56, 74, 75, 78, 100}
-
-
-class Passing(Unavailable):
-    """The broker answered "not now" or "not me". The same request can safely be sent again."""
-
-    def __init__(self, message: str, code: int = 0) -> None:
-        super().__init__(message)
-        self.code = code
-
-
-class Declined(Unavailable):
-    """The broker said no, and would say so again to the same request."""
-
-
-@dataclass(frozen=True)
-class Topic:
-    id: str
-    leaders: dict[int, int]
-    replicas: int
-
-
-def check(code: int, what: object) -> None:
-    """Raise what a response's error code means to a caller. `what` is the topic, group or id that it concerns."""
-    if not code:
-        return
-    said = f"Kafka answered {errors.for_code(code).__name__} (code {code}) for {what}."
-    if code in _PASSING:
-        raise Passing(said, code)
-    if code in NOT_ALLOWED:
-        raise Refused(f"{said} Grant this user the ACLs that docs/security.md lists.")
-    raise (Fenced if code in _FENCED else OutOfRange if code == _OUT_OF_RANGE else Declined)(said)
 
 
 def by_topic(entries: Iterable[tuple[str, T]]) -> list[tuple[str, list[T]]]:
@@ -67,69 +29,62 @@ def by_topic(entries: Iterable[tuple[str, T]]) -> list[tuple[str, list[T]]]:
 
 
 class Cluster:
-    """A broker answers one request at a time on a connection, so each reader, writer and member has its own set."""
+    """A broker answers one request at a time on a connection, so each reader, writer and member has its own set.
 
-    def __init__(self, settings: Settings, timeout: float = REQUEST_TIMEOUT) -> None:
-        self.brokers: dict[int, tuple[str, int]] = {}
-        self._settings = settings
+    Those on one event loop can share a directory, which then uses the connections of the one that made it.
+    """
+
+    def __init__(
+        self, settings: Settings, timeout: float = REQUEST_TIMEOUT, directory: Directory | None = None
+    ) -> None:
+        self.connections = Connections(settings, timeout)
+        self.directory = directory or Directory(settings, self.connections)
+        self._spare = Connections(settings, timeout)
         self._timeout = timeout
-        self._topics: dict[str, Topic] = {}
         self._coordinator: int | None = None
-        self._connections: dict[tuple[str, int], Any] = {}
-        self._connecting: dict[tuple[str, int], asyncio.Lock] = defaultdict(asyncio.Lock)
-        self._last_answered: tuple[str, int] | None = None
+        self._look_again_at = 0.0
 
     async def send(self, node: int, request: Any) -> Any:
-        if node not in self.brokers:
-            raise Passing(f"Broker {node} is not in the cluster now.")
-        return await self._send_to(self.brokers[node], request)
+        try:
+            return await self.connections.send(self.directory.address(node), request)
+        except Unavailable:
+            self.forget_routes()
+            raise
 
-    async def send_to_any(self, request: Any) -> Any:
-        known = [self._last_answered, *self.brokers.values(), *self._settings.addresses]
-        problem = None
-        for address in dict.fromkeys(filter(None, known)):
-            try:
-                response = await self._send_to(address, request)
-            except Unavailable as error:
-                problem = error
-            else:
-                self._last_answered = address
-                return response
-        raise Unavailable(
-            f"No Kafka broker answers at {self._settings.brokers}. {problem} "
-            "Start one with `sagabus broker`, or check SAGABUS_BROKERS and the TLS and SASL settings."
-        )
+    def begin(self, node: int, request: Any) -> Asking:
+        return self.connections.keep(asyncio.create_task(self.send(node, request)))
 
-    async def refresh(self, topics: Collection[str] | None) -> dict[str, Topic]:
-        """Those of the topics that exist; every topic for None."""
-        response = await self.send_to_any(MetadataRequest(topics))
-        self.brokers = {node: (host, port) for node, host, port, *_ in response.brokers}
-        found = {}
-        for code, name, id, _, partitions, *_ in response.topics:
-            if code != UNKNOWN_TOPIC:
-                check(code, f"topic {name}")
-                leaders = {partition: leader for _, partition, leader, *_ in partitions}
-                found[name] = Topic("".join(f"{half % 2**64:016x}" for half in id), leaders, len(partitions[0][4]))
-        self._topics.update(found)
-        return found
+    async def send_to_controller(self, request: Any) -> Any:
+        """With ZooKeeper no other broker changes topics. With KRaft, Kafka names one that passes the request on."""
+        await self.directory.refresh([])
+        if self.directory.controller < 0:
+            raise Passing("The cluster has no controller now.")
+        return await self.send(self.directory.controller, request)
+
+    async def send_to_transactions(self, id: str, request: Any) -> Any:
+        """To the id's coordinator. A quota on bytes that mutes the connection must not keep a transaction open."""
+        address = self.directory.address(await self.coordinator(TRANSACTION, id))
+        try:
+            return await (self._spare if self.connections.is_muted(address) else self.connections).send(
+                address, request
+            )
+        except Unavailable:
+            self.forget_routes()
+            raise
 
     async def by_leader(self, partitions: Collection[TopicPartition]) -> dict[int, list[TopicPartition]]:
-        if unknown := {topic for topic, _ in partitions if topic not in self._topics}:
-            await self.refresh(unknown)
         nodes = defaultdict(list)
-        for partition in partitions:
-            topic = self._topics.get(partition[0])
-            if topic is None or partition[1] not in topic.leaders:
-                raise Passing(f"Kafka has no partition {partition[1]} of topic {partition[0]}.", UNKNOWN_TOPIC)
-            nodes[topic.leaders[partition[1]]].append(partition)
+        for partition, leadership in (await self.directory.locate(partitions)).items():
+            nodes[leadership.leader].append(partition)
         return nodes
 
     async def coordinator(self, kind: int, key: str) -> int:
         if self._coordinator is None:
-            response = await self.send_to_any(FindCoordinatorRequest(key, kind))
-            check(response.error_code, f'{"group" if kind == GROUP else "transactional id"} "{key}"')
-            self.brokers[response.coordinator_id] = response.host, response.port
-            self._coordinator = response.coordinator_id
+            return await self._find_coordinator(kind, key)
+        if kind == GROUP and time.monotonic() > self._look_again_at:
+            # A deposed coordinator cannot commit, but it accepts heartbeats for ever. They do not wait for this.
+            self._look_again_at = time.monotonic() + self._timeout
+            self.connections.keep(asyncio.create_task(self._look_again(key)))
         return self._coordinator
 
     async def insist(
@@ -142,43 +97,31 @@ class Cluster:
             try:
                 return await attempt()
             except on as error:
-                if loop.time() > deadline or isinstance(error, Declined | Fenced):
-                    raise
                 # The markers of the last transaction take about a millisecond; anything else needs a new route.
                 if getattr(error, "code", 0) != CONCURRENT_TRANSACTIONS:
                     self.forget_routes()
                     pause = max(pause, 0.02)
+                if loop.time() > deadline or isinstance(error, Declined | Fenced):
+                    raise
             await asyncio.sleep(pause)
             pause = min(1.4 * pause, 0.25)
 
     def forget_routes(self) -> None:
-        self._topics.clear()
+        self.directory.doubt()
         self._coordinator = None
 
     def close(self) -> None:
-        for connection in self._connections.values():
-            connection.close()
-        self._connections.clear()
+        self.connections.close()
+        self._spare.close()
 
-    async def _send_to(self, address: tuple[str, int], request: Any) -> Any:
-        connection = self._connections.get(address)
-        try:
-            if connection is None or not connection.connected():
-                connection = await self._connect(address)
-            return await connection.send(request)
-        except (OSError, errors.KafkaError) as error:  # a TimeoutError is an OSError
-            if connection is not None:
-                connection.close()
-            self.forget_routes()
-            if self._last_answered == address:
-                self._last_answered = None
-            raise Unavailable(f"The connection to {address[0]}:{address[1]} failed: {error!r}.") from None
+    async def _look_again(self, group: str) -> None:
+        await self.directory.refresh([])
+        await self._find_coordinator(GROUP, group)
 
-    async def _connect(self, address: tuple[str, int]) -> Any:
-        async with self._connecting[address]:
-            connection = self._connections.get(address)
-            if connection is None or not connection.connected():
-                if connection is not None:
-                    connection.close()
-                connection = self._connections[address] = await connect(self._settings, *address, self._timeout)
-            return connection
+    async def _find_coordinator(self, kind: int, key: str) -> int:
+        response = await self.directory.ask(FindCoordinatorRequest(key, kind))
+        check(response.error_code, f'{"group" if kind == GROUP else "transactional id"} "{key}"')
+        node: int = response.coordinator_id
+        self.directory.brokers[node] = response.host, response.port
+        self._coordinator, self._look_again_at = node, time.monotonic() + self._timeout
+        return node

@@ -7,9 +7,10 @@ from aiokafka.protocol.api import Request
 from aiokafka.protocol.fetch import FetchRequest_v11
 
 from sagabus.log.base import TopicPartition
-from sagabus.log.kafka.cluster import Cluster, by_topic, check
+from sagabus.log.kafka.cluster import Cluster, by_topic
+from sagabus.log.kafka.codes import check
+from sagabus.log.kafka.offsets import READ_COMMITTED
 
-READ_COMMITTED = 1
 # Bounds the memory that a backlog takes. Kafka returns the first batch whole, even if it is larger.
 PARTITION_BYTES = 192 * 1024
 
@@ -29,22 +30,24 @@ class _FetchRequest(Request[FetchRequest_v11]):  # type: ignore[misc]
 
 
 class FetchSession:
-    """What one broker remembers of our positions. After an error it must be reset."""
+    """What one broker remembers of our positions. After an error, or a change of leader epoch, it must be reset."""
 
     def __init__(self, cluster: Cluster, node: int) -> None:
-        self.cluster, self._node = cluster, node
+        self._cluster, self._node = cluster, node
+        self.leader_epochs: Mapping[TopicPartition, int] = {}
+        """A broker that is at another epoch answers with an error, not from a log that may be stale (KIP-320)."""
         self._id = self._epoch = 0
         self._told: Mapping[TopicPartition, int] = {}
 
     def reset(self) -> None:
         """The id is kept: the next fetch then frees this session's place on the broker, as it opens another."""
-        self.cluster.close()
+        self._cluster.close()
         self._epoch, self._told = _OPEN_SESSION, {}
 
     async def fetch(self, positions: Mapping[TopicPartition, int], wait_ms: int) -> Any:
-        told = self._told
+        told, epochs = self._told, self.leader_epochs
         moved = by_topic(
-            (name[0], (name[1], _NONE, offset, _NONE, PARTITION_BYTES))
+            (name[0], (name[1], epochs[name], offset, _NONE, PARTITION_BYTES))
             for name, offset in positions.items()
             if told.get(name) != offset
         )
@@ -53,10 +56,10 @@ class FetchSession:
         epoch = self._epoch if self._id else _OPEN_SESSION if len(positions) > 1 else _NO_SESSION
         most = len(positions) * PARTITION_BYTES
         request = _FetchRequest(_NONE, wait_ms, 1, most, READ_COMMITTED, self._id, epoch, moved, forgotten, "")
-        response = await self.cluster.send(self._node, request)
+        response = await self._cluster.send(self._node, request)
         check(response.error_code, "a fetch")
         if response.session_id:
             self._id, self._epoch, self._told = response.session_id, self._epoch % _EPOCHS + 1, positions
         else:
             self._id, self._epoch, self._told = 0, 0, {}
-        return response.topics
+        return response

@@ -15,7 +15,8 @@ from aiokafka.protocol.group import HeartbeatRequest, JoinGroupRequest, LeaveGro
 from sagabus.errors import Refused, Unavailable
 from sagabus.log.assignment import assign
 from sagabus.log.base import TopicPartition
-from sagabus.log.kafka.cluster import GROUP, Cluster, by_topic, check
+from sagabus.log.kafka.cluster import GROUP, Cluster, by_topic
+from sagabus.log.kafka.codes import check
 from sagabus.settings import Settings
 
 logger = logging.getLogger("sagabus")
@@ -33,10 +34,10 @@ class KafkaMembership:
         self.term = 0
         self.error: Exception | None = None
         self._timeout = settings.session_timeout
-        # A join is answered only when every member has joined, or has been waited for in vain.
-        self._joins = Cluster(settings, self._timeout + 5)
         # A coordinator that hangs must be given up in time to reach its successor.
         self._beats = Cluster(settings, max(1, self._timeout / 3))
+        # A join is answered only when every member has joined, or has been waited for in vain.
+        self._joins = Cluster(settings, self._timeout + 5, self._beats.directory)
         self._group, self._topic, self._partitions = group, topic, partitions
         self._notify = notify
         self._member, self._generation = "", -1
@@ -165,4 +166,4 @@ class KafkaMembership:
             await self._send(self._beats, OffsetCommitRequest(self._group, self._generation, self._member, -1, topics))
 
     async def _send(self, cluster: Cluster, request: Any) -> Any:
-        return await cluster.send(await cluster.coordinator(GROUP, self._group), request)
+        return await cluster.send(await self._beats.coordinator(GROUP, self._group), request)

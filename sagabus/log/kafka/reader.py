@@ -7,8 +7,9 @@ from sagabus.log.base import Record, TopicPartition
 from sagabus.log.kafka.batches import Unread, committed
 from sagabus.log.kafka.fetch import PARTITION_BYTES
 from sagabus.log.kafka.fetcher import Fetcher
+from sagabus.log.kafka.health import Health
 
-# A take ends with the batch in which it passes either.
+# A take ends with the batch, or the part of a large one, in which it passes either.
 _TAKE_RECORDS, _TAKE_BYTES = 200, 1024 * 1024
 
 
@@ -17,6 +18,7 @@ class KafkaReader:
         self.positions = dict(positions)
         self.fetched, self._ends = dict(positions), dict(positions)
         self.room = PARTITION_BYTES
+        self.health = Health()
         self._fetcher, self._notify = fetcher, notify
         self._arrived: deque[tuple[TopicPartition, deque[Unread], int, int]] = deque()
         """Of each fetch: its partition, its batches, the position after them, and its size."""
@@ -30,10 +32,13 @@ class KafkaReader:
         count = size = 0
         while self._arrived and count < _TAKE_RECORDS and size < _TAKE_BYTES:
             partition, batches, after, fetched_bytes = self._arrived[0]
-            if batches and (records := batches.popleft().records()):
-                taken.append((partition, records))
-                count += len(records)
-                size += sum(len(record.value or b"") for record in records[:_TAKE_RECORDS])
+            if batches:
+                records, read = batches[0].read()
+                count, size = count + len(records), size + read
+                if records:
+                    taken.append((partition, records))
+                if batches[0].position >= batches[0].end:
+                    batches.popleft()
             self.positions[partition] = batches[0].position if batches else after
             if not batches:
                 self._arrived.popleft()
@@ -46,13 +51,17 @@ class KafkaReader:
     def lag(self) -> int:
         return sum(max(0, self._ends[partition] - position) for partition, position in self.positions.items())
 
+    def trouble(self) -> str:
+        # A full reader does not fetch, so it would not learn that its trouble is over.
+        return self.health.trouble() if self.room > 0 else ""
+
     def close(self) -> None:
         self._fetcher.remove(self)
 
     def receive(self, partition: TopicPartition, end: int, data: bytes, aborted: list[tuple[int, int]]) -> None:
         self._ends[partition] = end
         if data:
-            batches, self.fetched[partition] = committed(data, aborted, self.fetched[partition])
+            batches, self.fetched[partition] = committed(partition, data, aborted, self.fetched[partition])
             self._arrived.append((partition, deque(batches), self.fetched[partition], len(data)))
             self.room -= len(data)
             self._notify()

@@ -3,7 +3,8 @@
 from aiokafka.protocol.api import Request, RequestStruct, Response
 from aiokafka.protocol.types import CompactArray, CompactString, Int16, Int32, Int64, Schema, TaggedFields
 
-from sagabus.log.kafka.cluster import Cluster, check
+from sagabus.log.kafka.cluster import Cluster
+from sagabus.log.kafka.codes import check
 
 _TEXT = CompactString("utf-8")
 _TAGS = ("tags", TaggedFields)
@@ -38,9 +39,9 @@ class _ListTransactions(Request[_Request]):  # type: ignore[misc]
 
 async def transactional_ids(cluster: Cluster, prefix: str) -> list[str]:
     """Each broker knows only those that it coordinates."""
-    await cluster.refresh([])
+    await cluster.directory.refresh([])
     ids = []
-    for node in list(cluster.brokers):
+    for node in list(cluster.directory.brokers):
         response = await cluster.send(node, _ListTransactions())
         check(response.error_code, "the list of transactional ids")
         ids += [id for id, *_ in response.transactions if id.startswith(prefix)]

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from bisect import bisect_right
 from collections import deque
 from collections.abc import Mapping, Sequence
 from functools import partial
@@ -13,8 +14,9 @@ from aiokafka.protocol.transaction import AddPartitionsToTxnRequest, EndTxnReque
 from aiokafka.record.default_records import DefaultRecordBatchBuilder
 
 from sagabus.errors import Unavailable
-from sagabus.log.base import Fenced, Outgoing, Stamp, TopicPartition
-from sagabus.log.kafka.cluster import REQUEST_TIMEOUT, TRANSACTION, Cluster, Declined, Passing, by_topic, check
+from sagabus.log.base import Fenced, Outgoing, Stamp, TopicPartition, misplaced
+from sagabus.log.kafka.cluster import REQUEST_TIMEOUT, Cluster, by_topic
+from sagabus.log.kafka.codes import Declined, Passing, check
 
 TRANSACTION_TIMEOUT = 30
 # Under Kafka's default limit of 1 MiB, so that a topic which sagabus did not create takes a full batch too.
@@ -22,6 +24,8 @@ BATCH_BYTES = 900_000
 SEQUENCES = 2**31
 # Far under the 100 MiB past which a broker drops the connection.
 _REQUEST_BYTES = 16 * 1024 * 1024
+# What Kafka's Java client keeps to by default, and so what every cluster takes.
+_MODEST_REQUEST_BYTES = 1_000_000
 
 _ALL_REPLICAS = -1
 _NOT_ATTEMPTED, _DUPLICATE = 55, 46
@@ -35,12 +39,19 @@ class _Batch(NamedTuple):
     records: int
 
 
+class RequestLimit:
+    """A broker does not tell its limit: it closes the connection. Writers share what they learn from that."""
+
+    bytes = _REQUEST_BYTES
+
+
 class KafkaWriter:
-    def __init__(self, cluster: Cluster, transactional_id: str | None) -> None:
-        self._cluster = cluster
+    def __init__(self, cluster: Cluster, transactional_id: str | None, limit: RequestLimit) -> None:
+        self._cluster, self._limit = cluster, limit
         self._id = transactional_id
         self._producer = self._epoch = -1
         self._sequences: dict[TopicPartition, int] = {}
+        self._expected: dict[TopicPartition, int] = {}
         self._spent = False
         # After a broken connection the first request may still arrive, and would then belong to the next transaction.
         # So a transactional writer begins no other.
@@ -64,6 +75,12 @@ class KafkaWriter:
             await self._commit()
         self._spent = False
         return offsets
+
+    def expect(self, partition: TopicPartition, offset: int) -> None:
+        self._expected[partition] = offset
+
+    async def wait_for_quota(self) -> None:
+        await self._cluster.connections.wait_for_quota()
 
     def stamp(self, partition: TopicPartition) -> Stamp:
         return Stamp(self._producer, self._epoch, self._sequences.get(partition, 0))
@@ -96,7 +113,7 @@ class KafkaWriter:
 
     async def _initialise(self) -> None:
         request = InitProducerIdRequest(self._id, 1000 * TRANSACTION_TIMEOUT)
-        response = await (self._to_coordinator(request) if self._id else self._cluster.send_to_any(request))
+        response = await (self._to_coordinator(request) if self._id else self._cluster.directory.ask(request))
         check(response.error_code, f'transactional id "{self._id}"' if self._id else "a new writer")
         self._producer, self._epoch = response.producer_id, response.producer_epoch
 
@@ -111,11 +128,13 @@ class KafkaWriter:
         """Send the next batch of each partition, and take those that were acknowledged off their queues."""
         sends = []
         for node, partitions in (await self._cluster.by_leader(batches)).items():
-            sizes = accumulate(len(batches[partition][0].data) for partition in partitions)
-            del partitions[max(1, sum(size <= _REQUEST_BYTES for size in sizes)) :]
+            sizes = list(accumulate(len(batches[partition][0].data) for partition in partitions))
+            del partitions[max(1, bisect_right(sizes, self._limit.bytes)) :]
             topics = by_topic((topic, (number, batches[topic, number][0].data)) for topic, number in partitions)
             request = ProduceRequest(self._id, _ALL_REPLICAS, int(900 * REQUEST_TIMEOUT), topics)
-            sends.append(self._cluster.send(node, request))
+            size = sizes[len(partitions) - 1]
+            is_modest = size <= _MODEST_REQUEST_BYTES
+            sends.append(self._cluster.send(node, request) if is_modest else self._send_large(node, request, size))
         responses = [await sends[0]] if len(sends) == 1 else await asyncio.gather(*sends, return_exceptions=True)
         refusals = []
         for response in responses:
@@ -126,12 +145,26 @@ class KafkaWriter:
                     if code and code != _DUPLICATE:
                         refusals.append((code, f"topic {topic}"))
                         continue
+                    if self._expected and (at := self._expected.pop((topic, number), base_offset)) != base_offset:
+                        raise misplaced((topic, number), at, base_offset)
                     queue = batches[topic, number]
                     offsets[topic, number] = base_offset + queue.popleft().records - 1
                     if not queue:
                         del batches[topic, number]
         if refusals:
             check(*refusals[0])
+
+    async def _send_large(self, node: int, request: Any, size: int) -> Any:
+        try:
+            return await self._cluster.send(node, request)
+        except Passing:
+            raise
+        except Unavailable as error:
+            self._limit.bytes = _MODEST_REQUEST_BYTES
+            raise Unavailable(
+                f"{error} The request had {size:,} bytes, and a broker closes the connection on one that is over its "
+                "socket.request.max.bytes. From now on, only a single larger record makes a request of over 1 MB."
+            ) from None
 
     async def _commit(self) -> None:
         """A commit that was once asked for is seen through, and never left for a successor to abort.
@@ -153,4 +186,4 @@ class KafkaWriter:
         check(response.error_code, f'transactional id "{self._id}"')
 
     async def _to_coordinator(self, request: Any) -> Any:
-        return await self._cluster.send(await self._cluster.coordinator(TRANSACTION, self._id or ""), request)
+        return await self._cluster.send_to_transactions(self._id or "", request)

@@ -4,7 +4,17 @@ import asyncio
 from collections.abc import Callable, Collection, Mapping, Sequence
 
 from sagabus.errors import Unavailable
-from sagabus.log.base import Fenced, Outgoing, OutOfRange, Record, Stamp, TopicInfo, TopicPartition, TopicSpec
+from sagabus.log.base import (
+    Fenced,
+    Outgoing,
+    OutOfRange,
+    Record,
+    Stamp,
+    TopicInfo,
+    TopicPartition,
+    TopicSpec,
+    misplaced,
+)
 from sagabus.log.memory.cluster import MemoryCluster, Partition, Transaction
 
 _KAFKA_MAX_BYTES = 1048588
@@ -83,6 +93,7 @@ class MemoryWriter:
         self._spent = False
         self._producer = next(log.cluster.producers)
         self._sequences: dict[TopicPartition, int] = {}
+        self._expected: dict[TopicPartition, int] = {}
 
     async def write(self, records: Mapping[TopicPartition, Sequence[Outgoing]]) -> dict[TopicPartition, int]:
         if self._spent:
@@ -102,6 +113,12 @@ class MemoryWriter:
         self._spent = False
         return offsets
 
+    def expect(self, partition: TopicPartition, offset: int) -> None:
+        self._expected[partition] = offset
+
+    async def wait_for_quota(self) -> None:
+        pass
+
     def stamp(self, partition: TopicPartition) -> Stamp:
         return Stamp(self._producer, 0, self._sequences.get(partition, 0))
 
@@ -120,6 +137,8 @@ class MemoryWriter:
         self._sequences[name] = sequence = self._sequences.get(name, 0) + len(records)
         if sequence <= partition.sequences.get(self._producer, 0):
             return partition.end - 1
+        if (expected := self._expected.pop(name, partition.end)) != partition.end:
+            raise misplaced(name, expected, partition.end)
         for record in records:
             if len(record[1] or b"") > cluster.topics[name[0]].max_bytes:
                 raise Unavailable(f"A record is too large for topic {name[0]}.")
@@ -169,6 +188,9 @@ class MemoryReader:
 
     def lag(self) -> int:
         return sum(partition.end - self.positions[name] for name, partition in self._partitions.items())
+
+    def trouble(self) -> str:
+        return ""
 
     def close(self) -> None:
         for partition in self._partitions.values():

@@ -1,0 +1,37 @@
+"""Whether one reader's fetches work."""
+
+import logging
+import time
+from collections.abc import Hashable
+
+logger = logging.getLogger("sagabus")
+
+# Longer than Kafka takes to replace a leader that has died.
+PATIENCE = 10.0
+
+
+class Health:
+    def __init__(self) -> None:
+        self.failing: dict[Hashable, tuple[float, str]] = {}
+        """For each thing that fails, since when on the monotonic clock, and its latest cause."""
+        self._reported = False
+
+    def failed(self, what: Hashable, since: float, cause: str) -> None:
+        self.failing[what] = self.failing.get(what, (since,))[0], cause
+        self.trouble()
+
+    def worked(self, what: Hashable) -> None:
+        if self.failing.pop(what, None) and self._reported and not self.failing:
+            self._reported = False
+            logger.info("Fetches that had been failing work again.")
+
+    def trouble(self) -> str:
+        if not self.failing:
+            return ""
+        since, cause = min(self.failing.values())
+        if time.monotonic() < since + PATIENCE:
+            return ""
+        if not self._reported:
+            self._reported = True
+            logger.warning("%s", cause)
+        return cause
