@@ -12,14 +12,17 @@ from typing import NamedTuple
 
 from chaos.proxy import Trap
 from chaos.rig import NAMESPACE, PARTITIONS, SERVICES, SESSION_TIMEOUT, Rig, until
-from chaos.workers import MODULES
+from chaos.workers import MODULES, Worker
 from sagabus.broker import Broker
 from sagabus.log.kafka import KafkaLog
 from sagabus.log.kafka.admin import KafkaAdmin
 from sagabus.log.kafka.cluster import GROUP, TRANSACTION, Cluster
 from sagabus.worker.fencing import transactional_id, writer_named
+from tests.support.quotas import quota
 
 _RECOVERY = 90
+# A process goes by the first of its services in the alphabet.
+_CLIENTS = ("bank", "parcel")
 
 
 async def kill_worker(rig: Rig, chance: Random) -> str:
@@ -137,6 +140,26 @@ async def pause_broker(role: str, rig: Rig, chance: Random) -> str:
     return f"{what} for {seconds:.1f} s"
 
 
+async def depose_broker(role: str, rig: Rig, chance: Random) -> str | None:
+    """It goes on answering clients from what it last knew. The faults beside it bring new owners."""
+    broker, what = await _holder(role, rig, chance)
+    (node,) = (node for node, each in rig.cluster.brokers.items() if each is broker)
+    with rig.cluster.switchboard.cutting_off(node):
+        replaced = await until(partial(rig.has_dropped, node), _RECOVERY)
+        await asyncio.sleep(chance.uniform(5, 20))
+    await until(rig.is_in_sync, _RECOVERY)
+    return what if replaced else None
+
+
+async def limit_rate(rig: Rig, chance: Random) -> str | None:
+    service, limit = chance.choice(_CLIENTS), chance.choice(("producer_byte_rate", "consumer_byte_rate"))
+    rate = chance.randint(1000, 5000)
+    async with quota(rig.cluster.address, f"{NAMESPACE}.{service}", **{limit: rate}):
+        noticed = await _appears(b"over its quota", rig.workers, 30)
+        await asyncio.sleep(chance.uniform(2, 10))
+    return f"{service} to a {limit} of {rate}" if noticed else None
+
+
 async def roll_brokers(rig: Rig, chance: Random) -> str:
     for broker in chance.sample(list(rig.cluster.brokers.values()), 3):
         await asyncio.to_thread(broker.stop)
@@ -161,6 +184,16 @@ async def inflict(kind: str, rig: Rig, chance: Random) -> str | None:
     hit = await fault.inflict(rig, chance)
     await _configure_state(rig, {"min.compaction.lag.ms": "0"})
     return hit
+
+
+async def _appears(text: bytes, workers: list[Worker], seconds: float) -> bool:
+    """Whether one of them logs that from now on."""
+    sizes = {worker.log.file: worker.log.file.stat().st_size for worker in workers}
+
+    async def is_logged() -> bool:
+        return any(text in file.read_bytes()[size:] for file, size in sizes.items())
+
+    return await until(is_logged, seconds)
 
 
 async def _configure_state(rig: Rig, config: dict[str, str]) -> None:
@@ -219,6 +252,10 @@ FAULTS = {
     "pause-leader": Fault(partial(pause_broker, "leader"), on_brokers=True),
     "pause-group-coordinator": Fault(partial(pause_broker, "group"), on_brokers=True),
     "pause-transaction-coordinator": Fault(partial(pause_broker, "transaction"), on_brokers=True),
+    "depose-leader": Fault(partial(depose_broker, "leader"), 2, on_brokers=True),
+    "depose-group-coordinator": Fault(partial(depose_broker, "group"), on_brokers=True),
+    "depose-transaction-coordinator": Fault(partial(depose_broker, "transaction"), on_brokers=True),
+    "quota": Fault(limit_rate, on_brokers=True),
     "roll-brokers": Fault(roll_brokers, on_brokers=True),
     "compact": Fault(compact, on_brokers=True),
 }

@@ -75,6 +75,13 @@ class Rig:
             return all(len(in_sync) == 3 for topic in topics for _, _, _, _, _, in_sync, *_ in topic[4])
         return False
 
+    async def has_dropped(self, node: int) -> bool:
+        """Whether the other brokers have given that one up."""
+        with contextlib.closing(Connections(self.direct)) as connections, contextlib.suppress(Unavailable):
+            await connections.directory.refresh([])
+            return node not in connections.directory.brokers
+        return False
+
     async def stop_workers(self) -> None:
         await asyncio.gather(*(worker.stop() for worker in self.workers))
         self.ledger.close()

@@ -31,9 +31,19 @@ SERVER_OPTIONS = (
 _COMMON_OPTIONS = ("-XX:-UsePerfData", "-Djava.awt.headless=true", "-Dlog4j2.level=WARN")
 
 
-def java_command(main_class: str, *arguments: str, options: Sequence[str] = TOOL_OPTIONS) -> list[str]:
+def java_command(
+    main_class: str, *arguments: str, options: Sequence[str] = TOOL_OPTIONS, jars: Path | None = None
+) -> list[str]:
     """The command that runs one of Kafka's classes, such as `org.apache.kafka.tools.TopicCommand`."""
-    return [_find_java(), *_COMMON_OPTIONS, *options, "-cp", str(jar_directory() / "*"), main_class, *arguments]
+    return [
+        _find_java(),
+        *_COMMON_OPTIONS,
+        *options,
+        "-cp",
+        str((jars or jar_directory()) / "*"),
+        main_class,
+        *arguments,
+    ]
 
 
 def _find_java() -> str:

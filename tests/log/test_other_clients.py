@@ -37,7 +37,7 @@ async def by_kcat(address, topic, codec):
 
 
 async def by_aiokafka(address, topic, codec):
-    async with AIOKafkaProducer(bootstrap_servers=address, compression_type=codec) as producer:
+    async with AIOKafkaProducer(bootstrap_servers=address, compression_type=codec, acks="all") as producer:
         for value in VALUES:
             await producer.send(topic, value.encode())
 

@@ -14,11 +14,10 @@ from aiokafka.record.memory_records import MemoryRecords
 from tests.support.waiting import until_async
 
 _TOPIC, _LITERAL, _ALL, _WRITE, _DENY, _ALLOW = 2, 3, 2, 4, 2, 3
+_NOT_HERE, _NOT_COORDINATOR = (3, 6), 16
 
 
 class Outside:
-    """For a cluster of one broker."""
-
     def __init__(self, address: str) -> None:
         self.address = address
 
@@ -52,7 +51,7 @@ class Outside:
         batches = []
         while True:
             offset = batches[-1].next_offset if batches else 0
-            response = await self._send(FetchRequest(0, 0, 2**24, 0, [(topic, [(partition, offset, 2**24)])]))
+            response = await self._to_leader(FetchRequest(0, 0, 2**24, 0, [(topic, [(partition, offset, 2**24)])]))
             stored = MemoryRecords(response.topics[0][1][0][-1] or b"")
             if not stored.has_next():
                 return batches
@@ -61,7 +60,7 @@ class Outside:
 
     async def produce(self, topic: str, batch: bytes) -> None:
         """To partition 0, byte for byte."""
-        response = await self._send(ProduceRequest(None, -1, 30_000, [(topic, [(0, batch)])]))
+        response = await self._to_leader(ProduceRequest(None, -1, 30_000, [(topic, [(0, batch)])]))
         assert not response.topics[0][1][0][1], response
 
     async def topics(self, prefix: str) -> list[str]:
@@ -69,9 +68,12 @@ class Outside:
             return sorted(name for name in await admin.list_topics() if name.startswith(prefix))
 
     async def create(self, topic: str, partitions: int, config: dict[str, str] | None = None) -> None:
-        async with self._admin() as admin:
-            response = await admin.create_topics([NewTopic(topic, partitions, 1, topic_configs=config)])
-        assert not response.topic_errors[0][1], response
+        async def is_created():  # with ZooKeeper, the name of a deleted topic stays taken for a moment
+            async with self._admin() as admin:
+                response = await admin.create_topics([NewTopic(topic, partitions, 1, topic_configs=config)])
+            return not response.topic_errors[0][1]
+
+        await until_async(is_created)
         await until_async(lambda: self.topics(topic))
 
     async def delete(self, topic: str) -> None:
@@ -121,17 +123,25 @@ class Outside:
             await member.commit(offsets)
 
     async def delete_group(self, group: str) -> None:
-        response = await self._send(DeleteGroupsRequest([group]))
-        assert response.results == [(group, 0)]
+        codes = {response.results[0][1] for response in await self._to_all(DeleteGroupsRequest([group]))}
+        assert codes - {_NOT_COORDINATOR} == {0}
 
     async def deny_writes(self, topic: str) -> None:
         for operation, permission in (_ALL, _ALLOW), (_WRITE, _DENY):
             request = CreateAclsRequest(_TOPIC, topic, _LITERAL, "User:*", "*", operation, permission)
-            response = await self._send(request)
+            response = await self._send(self.address.split(",")[0], request)
             assert not response.creation_responses[0][0], response
 
-    async def _send(self, request):
-        host, port = self.address.split(":")
+    async def _to_leader(self, request):
+        """A follower refuses a write, and answers a fetch with what it has so far."""
+        served = [each for each in await self._to_all(request) if each.topics[0][1][0][1] not in _NOT_HERE]
+        return max(served, key=lambda response: len(response.encode()))
+
+    async def _to_all(self, request):
+        return [await self._send(address, request) for address in self.address.split(",")]
+
+    async def _send(self, address, request):
+        host, port = address.split(":")
         with contextlib.closing(await create_conn(host, int(port))) as connection:
             return await connection.send(request)
 

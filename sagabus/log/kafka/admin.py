@@ -57,17 +57,16 @@ class KafkaAdmin:
 
     async def create(self, layouts: Mapping[str, Layout], partitions: int) -> None:
         wanted = [(name, partitions, each.replicas, (), list(each.config.items())) for name, each in layouts.items()]
-        await self._change(CreateTopicsRequest(wanted, _TIMEOUT_MS, False), "topic_errors", _EXISTS, layouts)
-        await self._await_counts(layouts, lambda count: count > 0)
+        request = CreateTopicsRequest(wanted, _TIMEOUT_MS, False)
+        await self._change(request, "topic_errors", _EXISTS, layouts, lambda count: count > 0)
 
     async def grow(self, names: Collection[str], partitions: int) -> None:
         request = CreatePartitionsRequest([(name, (partitions, None)) for name in names], _TIMEOUT_MS, False)
-        await self._change(request, "topic_errors", _INVALID_PARTITIONS, names)
-        await self._await_counts(names, lambda count: count >= partitions)
+        await self._change(request, "topic_errors", _INVALID_PARTITIONS, names, lambda count: count >= partitions)
 
     async def delete(self, names: Collection[str]) -> None:
-        await self._change(DeleteTopicsRequest(list(names), _TIMEOUT_MS), "topic_error_codes", UNKNOWN_TOPIC, names)
-        await self._await_counts(names, lambda count: count == 0)
+        request = DeleteTopicsRequest(list(names), _TIMEOUT_MS)
+        await self._change(request, "topic_error_codes", UNKNOWN_TOPIC, names, lambda count: count == 0)
 
     async def configure(self, configs: Mapping[str, dict[str, str]]) -> None:
         """Replace all that is set on these topics."""
@@ -87,26 +86,38 @@ class KafkaAdmin:
         configs = _configs(await self._cluster.directory.ask(_describing(topics))) if topics else {}
         return {name: Layout(each.id, len(each.leaders), each.replicas, configs[name]) for name, each in topics.items()}
 
-    async def _change(self, request: Any, field: str, already: int, names: Collection[str]) -> None:
+    async def _change(
+        self, request: Any, field: str, already: int, names: Collection[str], wanted: Callable[[int], bool]
+    ) -> None:
+        """Until every broker shows a partition count that is `wanted`.
+
+        Only a creation is asked for again meanwhile: ZooKeeper says that a topic exists for as long as its deletion is
+        under way.
+        """
+        accepted = False
+
         async def attempt() -> None:
-            for name, code, *_ in getattr(await self._cluster.send_to_controller(request), field):
-                if code == _DELETION_DISABLED:
-                    raise Refused(f"Kafka will not delete topic {name}. Set delete.topic.enable=true on the cluster.")
-                if code != already:
-                    check(code, f"changing topic {name}")
+            nonlocal accepted
+            if not accepted:
+                results = getattr(await self._cluster.send_to_controller(request), field)
+                for name, code, *_ in results:
+                    if code == _DELETION_DISABLED:
+                        raise Refused(
+                            f"Kafka will not delete topic {name}. Set delete.topic.enable=true on the cluster."
+                        )
+                    if code != already:
+                        check(code, f"changing topic {name}")
+                accepted = all(code != _EXISTS for _, code, *_ in results)
+            await self._compare_counts(names, wanted)
 
         if names:
             await self._cluster.insist(attempt)
 
-    async def _await_counts(self, names: Collection[str], wanted: Callable[[int], bool]) -> None:
-        async def attempt() -> None:
-            for response in await self._ask_all(MetadataRequest(names)):
-                for _, name, _, _, partitions, *_ in response.topics:
-                    if not wanted(len(partitions)):
-                        raise Passing(f"The change to topic {name} has not reached every broker.")
-
-        if names:
-            await self._cluster.insist(attempt)
+    async def _compare_counts(self, names: Collection[str], wanted: Callable[[int], bool]) -> None:
+        for response in await self._ask_all(MetadataRequest(names)):
+            for _, name, _, _, partitions, *_ in response.topics:
+                if not wanted(len(partitions)):
+                    raise Passing(f"The change to topic {name} has not reached every broker.")
 
     async def _configure(self, configs: Mapping[str, dict[str, str]]) -> None:
         request = AlterConfigsRequest([(_TOPIC_RESOURCE, name, list(each.items())) for name, each in configs.items()])

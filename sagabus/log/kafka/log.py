@@ -46,8 +46,7 @@ class KafkaLog:
         return await self._cluster.insist(partial(self._describe, topics))
 
     async def create(self, topics: Collection[TopicSpec]) -> None:
-        await self._cluster.insist(partial(create_topics, self._cluster, topics))
-        await self._cluster.insist(partial(self._await_topics, [topic.name for topic in topics]))
+        await self._cluster.insist(partial(self._create, topics))
 
     async def starts(self, partitions: Collection[TopicPartition]) -> dict[TopicPartition, int]:
         return await self._offsets(partitions, EARLIEST)
@@ -101,7 +100,10 @@ class KafkaLog:
             )
         return described
 
-    async def _await_topics(self, names: list[str]) -> None:
+    async def _create(self, topics: Collection[TopicSpec]) -> None:
+        """Repeated as a whole: ZooKeeper says that a topic exists for as long as its deletion is under way."""
+        await create_topics(self._cluster, topics)
+        names = {topic.name for topic in topics}
         if len(await self._directory.refresh(names)) < len(names):
             raise Passing("The new topics have not appeared in Kafka's metadata.")
 
