@@ -1,8 +1,13 @@
 """Mapping a partition's records. A command and its reply meet in the partition of their reference."""
 
+import asyncio
 from collections.abc import Mapping
 
+from sagabus.bridge.courier import Courier
+from sagabus.bridge.deliveries import target_of
 from sagabus.bridge.mappings import Sink, Source
+from sagabus.bridge.outcomes import Outcomes
+from sagabus.bridge.parcels import Parcel, Parcels
 from sagabus.bridge.records import Mapped, Record
 from sagabus.bridge.transactions import Asked, Transactions
 from sagabus.errors import BadInput
@@ -26,6 +31,9 @@ class BridgeProcessor(Processor):
     ) -> None:
         self._batch, self._sources, self._sinks, self._beginnings = batch, sources, sinks, beginnings
         self._transactions = Transactions(batch, retention)
+        self._parcels = Parcels(batch.table)
+        self._outcomes = Outcomes(batch, self._parcels, self._transactions)
+        self._courier = Courier(batch, self._parcels, self._outcomes)
         self._answers = {answer for sink in sinks.values() for answer in sink.answers}
         # A bridge does not read this topic, so as an origin it tells a mapped record from a raw one.
         self._mapped = batch.topics.name(batch.service, "events")
@@ -36,6 +44,9 @@ class BridgeProcessor(Processor):
                 self._from_source(envelope, source)
         elif envelope.topic == self._mapped:
             self._reply(envelope)
+        elif envelope.topic == self._outcomes.origin:
+            self._outcomes.receive(envelope)
+            self._courier.stir()
         elif sink := self._sinks.get(envelope.type):
             self._to_sink(envelope, sink)
         else:
@@ -47,6 +58,22 @@ class BridgeProcessor(Processor):
         # A row that was put again in this batch has a later time.
         if key not in self._batch.table.changed:
             self._batch.table.delete(key)
+
+    def flush(self) -> None:
+        self._courier.check()
+
+    def has_room(self) -> bool:
+        # An outcome from another partition comes as input, and the parcels behind it cannot go until it is read.
+        return self._parcels.has_room() or self._courier.awaits_another_partition()
+
+    def is_busy(self) -> bool:
+        return self._courier.is_busy()
+
+    async def settle(self) -> None:
+        await asyncio.sleep(0)  # an idle courier's deliveries then commit with their commands
+
+    async def abandon(self, patience: float) -> None:
+        await self._courier.close()
 
     def _from_source(self, envelope: Envelope, source: Source) -> None:
         found = source.map(Record(envelope.value, envelope.key, envelope.headers))
@@ -85,11 +112,21 @@ class BridgeProcessor(Processor):
         try:
             command = decode(sink.takes, envelope.payload())
             reference = key_from(command, sink.reference) if sink.reference else envelope.routing_key()
-            if batch.admit(envelope, reference) and self._transactions.may_write(reference, asked, envelope):
-                record = sink.map(command)
-                batch.send_foreign(sink.topic, record.key, record.value, list(record.headers.items()))
-                self._transactions.written(reference, asked)
+            if batch.admit(envelope, reference):
+                self._accept(reference, asked, envelope, sink, command)
         except BadInput as error:
             if asked.id.startswith(h.TRACKED):
-                self._transactions.refuse(asked, str(error))
+                self._transactions.refuse([asked], str(error))
             raise
+
+    def _accept(self, reference: str, asked: Asked, envelope: Envelope, sink: Sink, command: Message) -> None:
+        if parcel := self._parcels.get(reference, asked.id):
+            self._parcels.ask_again(parcel, asked)
+            self._transactions.ask_again(reference, asked)
+        elif self._transactions.may_write(reference, asked, envelope):
+            made = sink.map(command)
+            record = made.key, made.value, list(made.headers.items())
+            target_of(self._batch, sink.topic, record)
+            self._parcels.add(Parcel(reference, [asked], envelope, sink.topic, record))
+            self._transactions.accept(reference, asked)
+            self._courier.stir()

@@ -1,9 +1,9 @@
-"""The commands that a bridge has written: none is written twice, and a reply answers the oldest that it fits."""
+"""The commands that a bridge has accepted: none is written twice, and a reply answers the oldest that it fits."""
 
 from typing import Any, NamedTuple, Self
 
 from sagabus.errors import BadInput
-from sagabus.participant.jobs import Recorded
+from sagabus.participant.jobs import ANSWER, Recorded
 from sagabus.wire import headers as h
 from sagabus.wire.builtin import Errored, clip
 from sagabus.wire.codec import encode
@@ -15,6 +15,7 @@ from sagabus.worker.batch import Batch
 from sagabus.worker.rows import expiry, row_key
 
 _OPEN = "w"
+_DONE = "sagabus.done"
 # They share a row, which is written whole.
 MOST_OPEN = 100
 
@@ -45,13 +46,15 @@ class Transactions:
         """If not, whatever is owed to its sender has been sent. Raises `BadInput` for what must not be dropped."""
         recorded, now = Recorded.load(self._table, reference, asked.id), self._batch.now()
         if recorded and recorded.undone:
-            self.refuse(asked, "It has already been compensated.")
+            self.refuse([asked], "It has already been compensated.")
         elif recorded and recorded.type:
-            self._send(asked, asked.id, recorded.type, recorded.text)
+            self._send([asked], asked.id, recorded.type, recorded.text)
         elif recorded:
-            self._keep_open(reference, [asked if each.id == asked.id else each for each in self._open(reference)])
+            self.ask_again(reference, asked)
+            if recorded.verdict == "uncertain":
+                self.refuse([asked], recorded.text)
         elif 0 < envelope.number(h.EXPIRES) <= now:
-            self.refuse(asked, "It had expired before it could be written.")
+            self.refuse([asked], "It had expired before it could be written.")
         elif asked.sent + self._retention < now:
             raise BadInput("It was first sent longer ago than commands are remembered, so it may have been written.")
         elif len(self._open(reference)) >= MOST_OPEN:
@@ -62,12 +65,36 @@ class Transactions:
             return True
         return False
 
-    def written(self, reference: str, asked: Asked) -> None:
+    def accept(self, reference: str, asked: Asked) -> None:
+        """It is open from now, since its reply can come before the write is known to have been made."""
+        Recorded().save(self._table, reference, asked.id, self._keep_until(asked))
         if asked.answers:
-            Recorded().save(self._table, reference, asked.id, self._keep_until(asked))
             self._keep_open(reference, [*self._open(reference), asked])
-        else:
-            self._close(reference, asked, "sagabus.done", "{}")
+
+    def ask_again(self, reference: str, asked: Asked) -> None:
+        if asked.answers:
+            self._keep_open(reference, [asked if each.id == asked.id else each for each in self._open(reference)])
+
+    def written(self, reference: str, askers: list[Asked]) -> None:
+        if not (asked := askers[-1]).answers:
+            self._record(reference, asked, Recorded(type=_DONE, text="{}"))
+            self._send(askers, asked.id, _DONE, "{}")
+
+    def doubt(self, reference: str, askers: list[Asked], why: str) -> None:
+        """It may have been written, so it never is again. It stays open, for a reply would settle the doubt."""
+        self._record(reference, askers[-1], Recorded(verdict="uncertain", text=why))
+        self.refuse(askers, why)
+
+    def forget(self, reference: str, asked: Asked) -> None:
+        """It was not written, so another attempt may be."""
+        if not self._is_undone(reference, asked):
+            self._table.delete(row_key(ANSWER, reference, asked.id))
+        if asked.answers:
+            self._keep_open(reference, [each for each in self._open(reference) if each.id != asked.id])
+
+    def is_answered(self, reference: str, id: str) -> bool:
+        recorded = Recorded.load(self._table, reference, id)
+        return bool(recorded and recorded.type)
 
     def answer(self, reference: str, reply: Envelope) -> bool:
         """Whether the reply answers a command, or repeats one that did."""
@@ -77,25 +104,31 @@ class Transactions:
         if asked := next((each for each in waiting if reply.type in each.answers), None):
             Recorded().save(self._table, reference, reply.identity(), self._keep_until(asked))
             self._keep_open(reference, [each for each in waiting if each is not asked])
-            self._close(reference, asked, reply.type, reply.payload().decode())
+            text = reply.payload().decode()
+            Recorded(type=reply.type, text=text).save(self._table, reference, asked.id, self._keep_until(asked))
+            self._send([asked], asked.id, reply.type, text)
         return asked is not None
 
-    def refuse(self, asked: Asked, why: str) -> None:
-        text = encode(Errored(message=clip(why))).decode()
-        self._send(asked, f"{asked.id}:error:{asked.attempt}", "sagabus.error", text)
+    def refuse(self, askers: list[Asked], why: str) -> None:
+        asked, text = askers[-1], encode(Errored(message=clip(why))).decode()
+        self._send(askers, f"{asked.id}:error:{asked.attempt}", "sagabus.error", text)
 
-    def _close(self, reference: str, asked: Asked, type_name: str, text: str) -> None:
-        Recorded(type=type_name, text=text).save(self._table, reference, asked.id, self._keep_until(asked))
-        self._send(asked, asked.id, type_name, text)
+    def _record(self, reference: str, asked: Asked, recorded: Recorded) -> None:
+        if not self._is_undone(reference, asked):
+            recorded.save(self._table, reference, asked.id, self._keep_until(asked))
 
-    def _send(self, asked: Asked, id: str, type_name: str, text: str) -> None:
-        batch, service = self._batch, type_name.partition(".")[0]
+    def _is_undone(self, reference: str, asked: Asked) -> bool:
+        recorded = Recorded.load(self._table, reference, asked.id)
+        return bool(recorded and recorded.undone)
+
+    def _send(self, askers: list[Asked], id: str, type_name: str, text: str) -> None:
+        batch, asked, service = self._batch, askers[-1], type_name.partition(".")[0]
         headers = h.cloud_event(batch.source, id, type_name, asked.process_id, asked.id)
         headers += [(h.ATTEMPT, b"%d" % asked.attempt), *h.encoded(asked.headers)]
         topic = batch.topics.name(batch.service if service == BUILT_IN else service, "events")
         batch.send(topic, asked.process_id.encode(), text.encode(), headers)
-        if asked.reply_to:
-            batch.reply(ReplyTo(*asked.reply_to), type_name, text.encode())
+        for to in filter(None, (each.reply_to for each in askers)):
+            batch.reply(ReplyTo(*to), type_name, text.encode())
 
     def _open(self, reference: str) -> list[Asked]:
         waiting = [Asked(*row) for row in self._table.get(row_key(_OPEN, reference)) or ()]

@@ -20,6 +20,15 @@ class OutOfRange(Unavailable):
     """A reader's position is not in the partition any more, or not yet."""
 
 
+class Unfit(Unavailable):
+    """A topic does not take a record or a batch as it is, such as one that is too large."""
+
+    def __init__(self, message: str, unwritten: Collection[TopicPartition]) -> None:
+        super().__init__(message)
+        self.unwritten = unwritten
+        """The partitions that refused the first batch that this write sent them, and so have nothing of it."""
+
+
 @dataclass(frozen=True)
 class TopicSpec:
     name: str

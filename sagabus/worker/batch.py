@@ -5,7 +5,7 @@ import logging
 from collections import defaultdict
 from collections.abc import Callable
 
-from sagabus.errors import BadInput, TooLarge, Unavailable
+from sagabus.errors import Unavailable
 from sagabus.log.base import Outgoing, TopicPartition
 from sagabus.log.topics import Topics
 from sagabus.telemetry.metrics import Tally
@@ -54,15 +54,6 @@ class Batch:
     def send(self, topic: str, key: bytes, value: bytes, headers: h.Headers) -> None:
         """To a topic of the namespace. Payloads and headers have limits that keep this within the topic's."""
         self.records[topic, key_hash(key) % self._partitions].append((key, value, headers))
-
-    def send_foreign(self, topic: str, key: bytes | None, value: bytes | None, headers: h.Headers) -> None:
-        info = self.topics.known[topic]
-        if (size := record_size(key, value, headers)) > info.max_bytes:
-            raise TooLarge(f"A record of {size:,} bytes is over the max.message.bytes of {topic}, {info.max_bytes:,}.")
-        if key is None and "compact" in info.cleanup_policy:
-            raise BadInput(f"Topic {topic} is compacted, and so takes no record without a key. Give it one.")
-        partition = (self.partition if key is None else key_hash(key)) % info.partitions
-        self.records[topic, partition].append((key, value, headers))
 
     def reply_with(self, to: ReplyTo, message: Message) -> None:
         self.reply(to, spec_of(type(message)).type, message.model_dump_json().encode())

@@ -22,12 +22,12 @@ class Outside:
     def __init__(self, address: str) -> None:
         self.address = address
 
-    async def read(self, topic: str) -> list:
+    async def read(self, topic: str, isolation: str = "read_committed") -> list:
         """Every committed record. Waits for open transactions to end."""
         ends, records = await self.ends(topic), []
         async with AIOKafkaConsumer(
             bootstrap_servers=self.address,
-            isolation_level="read_committed",
+            isolation_level=isolation,
             auto_offset_reset="earliest",
             fetch_max_wait_ms=50,
         ) as consumer:

@@ -2,18 +2,19 @@
 
 import asyncio
 import time
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Mapping, Sequence
 from functools import partial
 from itertools import accumulate
 from typing import Any, NamedTuple
 
+from aiokafka import errors
 from aiokafka.protocol.produce import ProduceRequest
 from aiokafka.protocol.transaction import AddPartitionsToTxnRequest, EndTxnRequest, InitProducerIdRequest
 from aiokafka.record.default_records import DefaultRecordBatchBuilder
 
 from sagabus.errors import Unavailable
-from sagabus.log.base import Fenced, Outgoing, Stamp, TopicPartition
+from sagabus.log.base import Fenced, Outgoing, Stamp, TopicPartition, Unfit
 from sagabus.log.kafka.cluster import REQUEST_TIMEOUT, TRANSACTION, Cluster, Declined, Passing, by_topic, check
 
 TRANSACTION_TIMEOUT = 30
@@ -25,9 +26,15 @@ _REQUEST_BYTES = 16 * 1024 * 1024
 
 _ALL_REPLICAS = -1
 _NOT_ATTEMPTED, _DUPLICATE = 55, 46
+# A corrupt batch, one too large for the topic or for its segments, and an invalid record.
+_UNFIT = {2, 10, 18, 87}
 _MAGIC, _UNCOMPRESSED, _SNAPPY = 2, 0, 2
 # Compressing a few records saves less than it costs.
 _COMPRESS_FROM = 16
+
+
+class _Unfit(Unfit, Declined):
+    """As a `Declined`, it is not sent again."""
 
 
 class _Batch(NamedTuple):
@@ -41,6 +48,7 @@ class KafkaWriter:
         self._id = transactional_id
         self._producer = self._epoch = -1
         self._sequences: dict[TopicPartition, int] = {}
+        self._sends = Counter[TopicPartition]()
         self._spent = False
         # After a broken connection the first request may still arrive, and would then belong to the next transaction.
         # So a transactional writer begins no other.
@@ -53,6 +61,7 @@ class KafkaWriter:
         if self._spent:
             raise Unavailable("This writer had an error. Start another.")
         self._spent = True
+        self._sends.clear()
         batches = {partition: self._pack(partition, each) for partition, each in records.items() if each}
         offsets: dict[TopicPartition, int] = {}
         if self._id and batches:
@@ -116,13 +125,16 @@ class KafkaWriter:
             topics = by_topic((topic, (number, batches[topic, number][0].data)) for topic, number in partitions)
             request = ProduceRequest(self._id, _ALL_REPLICAS, int(900 * REQUEST_TIMEOUT), topics)
             sends.append(self._cluster.send(node, request))
+            self._sends.update(partitions)
         responses = [await sends[0]] if len(sends) == 1 else await asyncio.gather(*sends, return_exceptions=True)
-        refusals = []
+        refusals, unfit = [], {}
         for response in responses:
             if isinstance(response, BaseException):
                 raise response
             for topic, results in response.topics:
                 for number, code, base_offset, *_ in results:
+                    if code in _UNFIT:
+                        unfit[topic, number] = f"{errors.for_code(code).__name__} (code {code}) for topic {topic}"
                     if code and code != _DUPLICATE:
                         refusals.append((code, f"topic {topic}"))
                         continue
@@ -130,6 +142,8 @@ class KafkaWriter:
                     offsets[topic, number] = base_offset + queue.popleft().records - 1
                     if not queue:
                         del batches[topic, number]
+        if unfit:
+            raise _Unfit(f"Kafka answered {min(unfit.values())}.", [each for each in unfit if self._sends[each] == 1])
         if refusals:
             check(*refusals[0])
 

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable, Collection, Mapping, Sequence
 
 from sagabus.errors import Unavailable
-from sagabus.log.base import Fenced, Outgoing, OutOfRange, Record, Stamp, TopicInfo, TopicPartition, TopicSpec
+from sagabus.log.base import Fenced, Outgoing, OutOfRange, Record, Stamp, TopicInfo, TopicPartition, TopicSpec, Unfit
 from sagabus.log.memory.cluster import MemoryCluster, Partition, Transaction
 
 _KAFKA_MAX_BYTES = 1048588
@@ -117,12 +117,12 @@ class MemoryWriter:
     def _append(self, name: TopicPartition, records: Sequence[Outgoing], transaction: Transaction | None) -> int:
         cluster = self._log.cluster
         partition, now = cluster.partition(name), self._log.now()
+        if any(len(value or b"") > cluster.topics[name[0]].max_bytes for _, value, _ in records):
+            raise Unfit(f"A record is too large for topic {name[0]}.", [name])
         self._sequences[name] = sequence = self._sequences.get(name, 0) + len(records)
         if sequence <= partition.sequences.get(self._producer, 0):
             return partition.end - 1
         for record in records:
-            if len(record[1] or b"") > cluster.topics[name[0]].max_bytes:
-                raise Unavailable(f"A record is too large for topic {name[0]}.")
             partition.append(record, next(cluster.serials), now, transaction)
         partition.sequences[self._producer] = sequence
         if transaction is None:
