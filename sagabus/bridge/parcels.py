@@ -10,7 +10,7 @@ import orjson
 from sagabus.bridge.transactions import MOST_OPEN, Asked
 from sagabus.errors import TooLarge
 from sagabus.log.base import Outgoing
-from sagabus.wire.envelope import Envelope
+from sagabus.wire.envelope import Envelope, record_size
 from sagabus.worker.rows import row_key, unpack
 from sagabus.worker.table import Table
 
@@ -20,6 +20,7 @@ _MOST_PARCELS = 4000
 _MOST_BYTES = 16 * 1024 * 1024
 # A state topic takes 8 MiB.
 _ROW_BYTES = 7 * 1024 * 1024
+_SURE_TO_FIT = _ROW_BYTES // 16
 
 
 @dataclass(slots=True)
@@ -61,6 +62,7 @@ class Parcels:
         stored = [Parcel.from_row(unpack(value), len(value)) for _, value in table.committed.scan(_PARCEL.encode())]
         stored.sort(key=lambda parcel: parcel.number)
         self._parcels = {(parcel.reference, parcel.id): parcel for parcel in stored}
+        self._unsaved: dict[tuple[str, str], Parcel] = {}
         self._number = stored[-1].number if stored else 0
         self._bytes = sum(parcel.size for parcel in stored)
 
@@ -74,10 +76,12 @@ class Parcels:
         return len(self._parcels) < _MOST_PARCELS and self._bytes < _MOST_BYTES
 
     def add(self, parcel: Parcel) -> None:
-        parcel.size = len(orjson.dumps(parcel.to_row()))
-        if parcel.size > _ROW_BYTES:
+        command = parcel.command
+        parcel.size = record_size(command.key, command.value, list(command.headers.items()))
+        parcel.size += record_size(*parcel.record) if parcel.record else 0
+        if parcel.size > _SURE_TO_FIT and (size := len(orjson.dumps(parcel.to_row()))) > _ROW_BYTES:
             raise TooLarge(
-                f"The command and its record take {parcel.size:,} bytes as a row, over the limit of {_ROW_BYTES:,}. "
+                f"The command and its record take {size:,} bytes as a row, over the limit of {_ROW_BYTES:,}. "
                 "Make the record smaller."
             )
         parcel.number = self._number = self._number + 1
@@ -86,15 +90,23 @@ class Parcels:
         self.save(parcel)
 
     def ask_again(self, parcel: Parcel, asked: Asked) -> None:
-        others = [each for each in parcel.askers if each.reply_to != asked.reply_to]
+        # Only the newest one's headers are passed on, and a hundred sets of them might not fit the row.
+        others = [each._replace(headers={}) for each in parcel.askers if each.reply_to != asked.reply_to]
         parcel.askers = [*others, asked][-MOST_OPEN:]
         self.save(parcel)
 
     def save(self, parcel: Parcel) -> None:
-        self._table.put(row_key(_PARCEL, parcel.reference, parcel.id), parcel.to_row())
+        """It is put in the table just before the next commit, since most change again by then."""
+        self._unsaved[parcel.reference, parcel.id] = parcel
+
+    def before_commit(self) -> None:
+        for (reference, id), parcel in self._unsaved.items():
+            self._table.put(row_key(_PARCEL, reference, id), parcel.to_row())
+        self._unsaved = {}
 
     def remove(self, parcel: Parcel) -> None:
         del self._parcels[parcel.reference, parcel.id]
+        self._unsaved.pop((parcel.reference, parcel.id), None)
         self._bytes -= parcel.size
         self._table.delete(row_key(_PARCEL, parcel.reference, parcel.id))
 

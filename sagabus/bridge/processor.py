@@ -62,6 +62,9 @@ class BridgeProcessor(Processor):
     def flush(self) -> None:
         self._courier.check()
 
+    def before_commit(self) -> None:
+        self._parcels.before_commit()
+
     def has_room(self) -> bool:
         # An outcome from another partition comes as input, and the parcels behind it cannot go until it is read.
         return self._parcels.has_room() or self._courier.awaits_another_partition()

@@ -145,7 +145,7 @@ def test_a_backlog_stays_in_kafka(box, road):
         box.wait(box.client.send(Mail(to="ann", text=str(wave), padding=900_000)))
         box.advance()
     rows = {each.key for each in committed(box.cluster, "state") if each.key.startswith(b"p")}
-    assert len(rows) == 14
+    assert len(rows) == 19
     road.state = "open"
     box.advance(2)
     assert letters(box) == list(map(str, range(40)))
