@@ -11,11 +11,14 @@ from typing import IO
 import rocksdict
 
 from sagabus.errors import Refused
+from sagabus.worker.files import is_out_of_files, out_of_files, raise_open_file_limit
 from sagabus.worker.store import Change, StoreFailed
 
 _MIB = 1024 * 1024
 _CACHE_BYTES = 8 * _MIB
 _WRITE_BUFFER_BYTES = 24 * _MIB
+# For each partition. By default RocksDB keeps every table file open; past this it opens them again as they are read.
+_OPEN_FILES = 32
 
 
 class RocksStore:
@@ -74,12 +77,15 @@ class RocksStore:
         with contextlib.suppress(Exception):
             self._db.close()
 
-    def _failed(self, error: Exception) -> StoreFailed:
+    def _failed(self, error: Exception) -> StoreFailed | Refused:
+        if is_out_of_files(error):
+            return out_of_files(f"The local copy in {self._folder}")  # the copy is sound, and must be kept
         return StoreFailed(f"The local copy in {self._folder} failed: {error}. Check that its disk has room.")
 
 
 class RocksStores:
     def __init__(self, folder: Path) -> None:
+        raise_open_file_limit()
         self._folder = folder
         self._slots: dict[str, tuple[Path, IO[bytes]]] = {}
         self._cache = rocksdict.Cache(_CACHE_BYTES)
@@ -106,6 +112,8 @@ class RocksStores:
                 slot.mkdir(parents=True, exist_ok=True, mode=0o700)
                 lock = (slot / "lock").open("wb")
             except OSError as error:
+                if is_out_of_files(error):
+                    raise out_of_files(f"State folder {slot}") from None
                 raise Refused(f"State folder {slot} cannot be used: {error.strerror}. Set SAGABUS_STATE_DIR.") from None
             try:
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -128,6 +136,7 @@ class RocksStores:
         options = rocksdict.Options(raw_mode=True)
         options.set_block_based_table_factory(blocks)
         options.set_write_buffer_manager(self._buffers)
+        options.set_max_open_files(_OPEN_FILES)
         options.set_write_buffer_size(16 * _MIB)
         options.set_memtable_prefix_bloom_ratio(0.02)
         options.set_memtable_whole_key_filtering(True)

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from sagabus.errors import Refused, SagabusError, Unavailable
 from sagabus.log.topics import Topics
 from sagabus.telemetry.metrics import Metrics, Series
+from sagabus.worker.files import is_out_of_files, out_of_files
 from sagabus.worker.intake import Poison
 from sagabus.worker.service import Service
 from sagabus.worker.session import Session
@@ -157,6 +158,8 @@ class Worker:
 
 
 def _unreadable(topic: str, partition: int, error: Exception) -> Refused:
+    if is_out_of_files(error):
+        return out_of_files(f"Partition {partition} of {topic.removesuffix('.state')}")
     return Refused(
         f"Partition {partition} of {topic} cannot be served ({error!r}). If anything but sagabus has written to that "
         "topic, restore it from a backup. Otherwise this is a fault in sagabus: report it, with the traceback above."
