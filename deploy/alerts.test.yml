@@ -125,6 +125,43 @@ tests:
               summary: "stalled on a has input, and commits nothing"
               runbook_url: docs/runbook.md#stalled-worker
 
+  - name: an outbox that holds rows or cannot read them is reported
+    interval: 1m
+    input_series:
+      - {series: 'sagabus_outbox_held_rows{service="shop",instance="a"}', values: '3x5'}
+      - {series: 'sagabus_outbox_held_rows{service="mended",instance="a"}', values: '3 0x4'}
+      - {series: 'sagabus_outbox_unread_seconds{service="shop",instance="a"}', values: '0x5'}
+      - {series: 'sagabus_outbox_unread_seconds{service="cut-off",instance="a"}', values: '0+60x5'}
+    alert_rule_test:
+      - alertname: SagabusOutboxRowsHeld
+        eval_time: 4m
+        exp_alerts:
+          - exp_labels: {service: shop, severity: page}
+            exp_annotations:
+              summary: "Outbox shop holds rows that it cannot send: 3"
+              runbook_url: docs/runbook.md#held-outbox-rows
+      - alertname: SagabusOutboxUnread
+        eval_time: 4m
+        exp_alerts:
+          - exp_labels: {service: cut-off, severity: page}
+            exp_annotations:
+              summary: "Outbox cut-off cannot read its database"
+              runbook_url: docs/runbook.md#unread-outbox
+
+  - name: partitions that keep restarting are reported, and one handover is not
+    interval: 1m
+    input_series:
+      - {series: 'sagabus_partition_restarts_total{service="legacy",instance="a"}', values: '0+5x10'}
+      - {series: 'sagabus_partition_restarts_total{service="checkout",instance="a"}', values: '0 4x9'}
+    alert_rule_test:
+      - alertname: SagabusPartitionsRestarting
+        eval_time: 8m
+        exp_alerts:
+          - exp_labels: {service: legacy, severity: page}
+            exp_annotations:
+              summary: "Partitions of legacy keep restarting"
+              runbook_url: docs/runbook.md#restarting-partitions
+
   - name: a restore has time to finish
     interval: 1m
     input_series:

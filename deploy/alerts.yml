@@ -42,6 +42,31 @@ groups:
           summary: "{{ $labels.service }} has new dead letters"
           runbook_url: docs/runbook.md#dead-letters
 
+      - alert: SagabusOutboxRowsHeld
+        expr: sum by (namespace, service) (sagabus_outbox_held_rows) > 0
+        for: 2m
+        labels: {severity: page}
+        annotations:
+          summary: "Outbox {{ $labels.service }} holds rows that it cannot send: {{ $value }}"
+          runbook_url: docs/runbook.md#held-outbox-rows
+
+      - alert: SagabusOutboxUnread
+        expr: max by (namespace, service) (sagabus_outbox_unread_seconds) > 60
+        for: 1m
+        labels: {severity: page}
+        annotations:
+          summary: "Outbox {{ $labels.service }} cannot read its database"
+          runbook_url: docs/runbook.md#unread-outbox
+
+      - alert: SagabusPartitionsRestarting
+        # Between its restarts a partition is ready and commits, so no other rule need fire.
+        expr: sum by (namespace, service) (increase(sagabus_partition_restarts_total[2m])) > 0
+        for: 5m
+        labels: {severity: page}
+        annotations:
+          summary: "Partitions of {{ $labels.service }} keep restarting"
+          runbook_url: docs/runbook.md#restarting-partitions
+
       - alert: SagabusInputLag
         expr: sum by (namespace, service) (sagabus_input_lag) > 10000
         for: 5m

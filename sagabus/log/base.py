@@ -132,6 +132,9 @@ class Log(Protocol):
     async def describe(self, topics: Collection[str]) -> dict[str, TopicInfo]:
         """Those of the topics that exist."""
 
+    async def forbidden(self, topics: Collection[str]) -> set[str]:
+        """Those of the topics that this user may not write to."""
+
     async def create(self, topics: Collection[TopicSpec]) -> None:
         """Create those that do not exist."""
 

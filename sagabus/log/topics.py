@@ -68,6 +68,16 @@ class Topics:
     async def require_writable(self, names: Collection[str]) -> None:
         """Also that they take the largest record that may be written, and keep what they must."""
         await self.require(names)
+        try:
+            self._check_configs(names)
+        except Refused:
+            # What is known may be from before the topic was mended, or deleted to be made anew.
+            fresh = Topics(self.log, self.namespace, self.partitions)
+            await fresh.require(names)
+            self.known |= fresh.known
+            self._check_configs(names)
+
+    def _check_configs(self, names: Collection[str]) -> None:
         for name in names:
             config, topic = CONFIGS[channel_of(name)], self.known[name]
             if topic.max_bytes < int(config["max.message.bytes"]):

@@ -6,28 +6,35 @@ the rows that were sent commit with their records, and a successor deletes those
 
 import asyncio
 import logging
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from typing import TypeVar
 
-import orjson
-from sqlalchemy import Connection, delete, select
+from sqlalchemy import ColumnElement, Connection, delete, func, select, tuple_
 
-from sagabus.errors import BadInput
+from sagabus.errors import BadInput, SagabusError, TooLarge
+from sagabus.log.topics import Topics
 from sagabus.sql.database import Database
-from sagabus.sql.tables import check_format, outbox
-from sagabus.wire import headers as h
+from sagabus.sql.holds import Holds
+from sagabus.sql.rows import Address, Row, read_rows
+from sagabus.sql.tables import outbox
+from sagabus.telemetry.metrics import Series
 from sagabus.wire.builtin import describe
-from sagabus.wire.envelope import Envelope
+from sagabus.wire.envelope import Envelope, record_size
 from sagabus.wire.routing import key_hash
 from sagabus.worker.batch import Batch
+from sagabus.worker.copy import FAR
 from sagabus.worker.rows import row_key
 from sagabus.worker.service import Processor
 
 logger = logging.getLogger("sagabus")
 
+T = TypeVar("T")
+
 _SENT = "o"
-_AT_ONCE = 200
+_AT_ONCE, _MOST_LISTED = 200, 10_000
 _POLL, _LONGEST_PAUSE = 0.1, 5.0
+# Held rows are tried again after this long, and later when there are so many that trying would crowd out the others.
+_HOLD_MS, _HOLD_MS_PER_ROW = 5000, 1
 
 
 class Relay(Processor):
@@ -35,6 +42,9 @@ class Relay(Processor):
         self._database, self._batch = database, batch
         self._row = row_key(_SENT, batch.service)
         self._sent: dict[str, int] = batch.table.get(self._row) or {}
+        self._holds, self._held_rows = Holds(batch.service), 0
+        self._topics = self._unchecked_topics()
+        self._read_at, self._release_at = batch.now(), FAR
         is_ours = key_hash(batch.service.encode()) % batch.topics.partitions == batch.partition
         self._tasks = [asyncio.create_task(self._relay())] if is_ours else []
 
@@ -52,42 +62,113 @@ class Relay(Processor):
         self.stop()
         await asyncio.gather(*self._tasks, return_exceptions=True)
 
+    def gauges(self) -> Iterator[tuple[Series, float]]:
+        if self._tasks:
+            yield ("outbox_held_rows", self._batch.service), self._held_rows
+            yield ("outbox_unread_seconds", self._batch.service), (self._batch.now() - self._read_at) / 1000
+
     async def _relay(self) -> None:
         pause = _POLL
         while not self._batch.lost.done():
             try:
-                pause = _POLL if await self._move() < _AT_ONCE else 0
+                pause = await self._look()
             except Exception as error:
                 pause = min(2 * pause + _POLL, _LONGEST_PAUSE)
                 logger.warning("Outbox %s keeps its rows, and will try again. %r", self._batch.service, describe(error))
             await asyncio.sleep(pause)
 
-    async def _move(self) -> int:
-        batch = self._batch
-        async with self._database.transaction() as transaction:
-            rows = await transaction.run(self._next_rows)
-            await transaction.commit()
-        self._sent = {}
-        if rows:
-            topics = [batch.topics.name(row.service, row.channel) for row in rows]
-            headers: list[h.Headers] = [list(h.encoded(orjson.loads(row.headers))) for row in rows]
-            await batch.topics.require_writable(set(topics))
-            for topic, row, made in zip(topics, rows, headers, strict=True):
-                batch.send(topic, row.key, row.value, made)
-            sent = {row.id: row.number for row in rows}
+    async def _look(self) -> float:
+        """Send or hold the oldest rows that are not held yet. Returns how long to pause."""
+        holds, now = self._holds, self._batch.now
+        if now() >= self._release_at:
+            holds.release()
+            self._topics, self._release_at = self._unchecked_topics(), FAR
+        # Listing passes over every held row, so the more of them there are, the more others it must bring.
+        began, wanted = now(), max(_AT_ONCE, min(self._held_rows, _MOST_LISTED))
+        numbers = await self._query(lambda connection: self._list(connection, wanted))
+        listing_ms, has_more, sent = now() - began, len(numbers) >= wanted, 0
+        for first in range(0, len(numbers), _AT_ONCE):
+            sent += await self._move(numbers[first : first + _AT_ONCE])
+        # Only once the held rows have been passed: else a great many would be tried for ever, and no others.
+        if holds and self._release_at == FAR and (sent or not has_more):
+            self._release_at = now() + _HOLD_MS + _HOLD_MS_PER_ROW * len(holds.rows)
+        held = len(holds.rows) + (await self._query(self._count_for_held_topics) if holds.topics else 0)
+        # Until the end of the table is reached, rows that were released may yet be held again.
+        self._held_rows = max(held, self._held_rows) if has_more and holds else held
+        return 0 if has_more else min(_POLL + (listing_ms / 1000 if holds else 0), _LONGEST_PAUSE)
+
+    async def _move(self, numbers: Sequence[int]) -> int:
+        batch, holds = self._batch, self._holds
+        rows = await self._query(lambda connection: read_rows(connection, numbers))
+        await self._check_topics({address for row in rows if (address := row.address())} - holds.topics)
+        sent = {}
+        for row in rows:
+            try:
+                if not holds.holds(row):
+                    self._send(row)
+                    sent[row.id] = row.number
+            except BadInput as fault:
+                holds.hold_row(row, str(fault))
+        if sent:
             batch.table.put(self._row, sent)
             await batch.committed()
             self._sent = sent
-        return len(rows)
+        return len(sent)
 
-    def _next_rows(self, connection: Connection) -> Sequence[Any]:
-        """There is no cursor, because a row with a low number may commit late."""
-        if self._sent:
-            # A number may be used again, by SQLite or after a restore, but an id may not.
-            numbers, ids = outbox.c.number.in_(self._sent.values()), outbox.c.id.in_(self._sent.keys())
-            connection.execute(delete(outbox).where(numbers, ids))
-        ours = select(outbox).where(outbox.c.outbox == self._batch.service)
-        rows = connection.execute(ours.order_by(outbox.c.number).limit(_AT_ONCE)).all()
-        for row in rows:
-            check_format(outbox, row.format)
-        return rows
+    def _send(self, row: Row) -> None:
+        address, headers = row.read()
+        topic = self._topics.name(*address)
+        if (size := record_size(row.key, row.value, headers)) > (most := self._topics.known[topic].max_bytes):
+            raise TooLarge(
+                f"Its {size:,} bytes are over the max.message.bytes of {topic}, {most:,}. Shorten or delete it."
+            )
+        self._batch.send(topic, row.key, row.value, headers)
+
+    async def _check_topics(self, addresses: set[Address]) -> None:
+        """Beforehand, because a write that Kafka refuses fails the transaction for every row."""
+        topics = {self._topics.name(*address): address for address in sorted(addresses)}
+        forbidden = await self._topics.log.forbidden(topics) if topics else set()
+        for topic, address in topics.items():
+            if topic in forbidden:
+                why = f"This user may not write to topic {topic}. Grant it the ACLs that docs/security.md lists."
+                self._holds.hold_topic(address, why)
+                continue
+            try:
+                await self._topics.require_writable([topic])
+            except SagabusError as error:
+                self._holds.hold_topic(address, str(error))
+
+    def _unchecked_topics(self) -> Topics:
+        """Not the process's own, which remember a topic that has since been changed, and has failed a commit."""
+        shared = self._batch.topics
+        return Topics(shared.log, shared.namespace, shared.partitions)
+
+    async def _query(self, read: Callable[[Connection], T]) -> T:
+        async with self._database.transaction() as transaction:
+            if self._sent:
+                await transaction.run(self._delete_sent)
+            found = await transaction.run(read)
+            await transaction.commit()
+        self._sent, self._read_at = {}, self._batch.now()
+        return found
+
+    def _delete_sent(self, connection: Connection) -> None:
+        # A number may be used again, by SQLite or after a restore, but an id may not.
+        numbers, ids = outbox.c.number.in_(self._sent.values()), outbox.c.id.in_(self._sent.keys())
+        connection.execute(delete(outbox).where(numbers, ids))
+
+    def _list(self, connection: Connection, wanted: int) -> list[int]:
+        """In one statement and from the start, with no cursor, because a row with a low number may commit late."""
+        held = self._holds.rows
+        query = select(outbox.c.number, outbox.c.id).where(outbox.c.outbox == self._batch.service)
+        if self._holds.topics:
+            query = query.where(~self._is_for_held_topic())
+        found = connection.execute(query.order_by(outbox.c.number).limit(len(held) + wanted))
+        return [number for number, id in found if (number, id) not in held]
+
+    def _count_for_held_topics(self, connection: Connection) -> int:
+        ours = outbox.c.outbox == self._batch.service
+        return connection.execute(select(func.count()).where(ours, self._is_for_held_topic())).scalar_one()
+
+    def _is_for_held_topic(self) -> ColumnElement[bool]:
+        return tuple_(outbox.c.service, outbox.c.channel).in_(sorted(self._holds.topics))

@@ -29,6 +29,8 @@ GAUGES = {
     "input_lag": ("Input offsets not yet read.", "service"),
     "restore_remaining": ("Offsets of the state topic still to replay.", "service"),
     "partitions_owned": ("Partitions that this process serves.", "service"),
+    "outbox_held_rows": ("Outbox rows that cannot be sent, and those that wait behind them.", "service"),
+    "outbox_unread_seconds": ("Since the outbox's relay last read its table.", "service"),
     "ready": ("1 while the service is in its group and serves all its partitions.", "service"),
 }
 HISTOGRAMS = {

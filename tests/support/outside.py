@@ -6,7 +6,7 @@ from aiokafka import AIOKafkaConsumer, TopicPartition
 from aiokafka.admin import AIOKafkaAdminClient, NewPartitions, NewTopic, RecordsToDelete
 from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
 from aiokafka.conn import create_conn
-from aiokafka.protocol.admin import CreateAclsRequest, DeleteGroupsRequest
+from aiokafka.protocol.admin import CreateAclsRequest, DeleteAclsRequest, DeleteGroupsRequest
 from aiokafka.protocol.fetch import FetchRequest
 from aiokafka.protocol.produce import ProduceRequest
 from aiokafka.record.memory_records import MemoryRecords
@@ -129,6 +129,10 @@ class Outside:
             request = CreateAclsRequest(_TOPIC, topic, _LITERAL, "User:*", "*", operation, permission)
             response = await self._send(request)
             assert not response.creation_responses[0][0], response
+
+    async def allow_writes(self, topic: str) -> None:
+        response = await self._send(DeleteAclsRequest(_TOPIC, topic, _LITERAL, "User:*", "*", _WRITE, _DENY))
+        assert not response.filter_responses[0][0], response
 
     async def _send(self, request):
         host, port = self.address.split(":")

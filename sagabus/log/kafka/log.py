@@ -11,6 +11,7 @@ from aiokafka.protocol.offset import OffsetRequest
 
 from sagabus.errors import Refused
 from sagabus.log.base import TopicInfo, TopicPartition, TopicSpec
+from sagabus.log.kafka.access import forbidden
 from sagabus.log.kafka.cluster import NOT_ALLOWED, REQUEST_TIMEOUT, Cluster, Passing, by_topic, check
 from sagabus.log.kafka.fetch import READ_COMMITTED
 from sagabus.log.kafka.fetcher import Fetcher
@@ -45,6 +46,9 @@ class KafkaLog:
 
     async def describe(self, topics: Collection[str]) -> dict[str, TopicInfo]:
         return await self._cluster.insist(partial(self._describe, topics))
+
+    async def forbidden(self, topics: Collection[str]) -> set[str]:
+        return await forbidden(self._cluster, topics)
 
     async def create(self, topics: Collection[TopicSpec]) -> None:
         await self._cluster.insist(partial(self._create, topics))

@@ -34,6 +34,9 @@ class MemoryLog:
     async def describe(self, topics: Collection[str]) -> dict[str, TopicInfo]:
         return {name: self.cluster.topics[name] for name in topics if name in self.cluster.topics}
 
+    async def forbidden(self, topics: Collection[str]) -> set[str]:
+        return set()
+
     async def create(self, topics: Collection[TopicSpec]) -> None:
         for topic in topics:
             if topic.name not in self.cluster.topics:

@@ -1,0 +1,66 @@
+"""Reading an outbox's rows so that whatever is wrong with one is that row's fault alone."""
+
+from collections.abc import Collection
+from typing import Any, NamedTuple
+
+import orjson
+from sqlalchemy import Connection, LargeBinary, cast, select
+
+from sagabus.errors import BadInput, Refused
+from sagabus.sql.tables import check_format, outbox
+from sagabus.wire import headers as h
+from sagabus.wire.messages import NAME
+from sagabus.wire.routing import Channel
+
+Address = tuple[str, Channel]
+
+_CHANNELS: dict[bytes, Channel] = {b"commands": "commands", b"events": "events"}
+_CONTENT = outbox.c.service, outbox.c.channel, outbox.c.key, outbox.c.value, outbox.c.headers
+
+
+class Row(NamedTuple):
+    number: int
+    id: str
+    format: int
+    service: bytes
+    channel: bytes
+    key: bytes
+    value: bytes
+    headers: bytes
+
+    def address(self) -> Address | None:
+        """None if it names no topic that an outbox writes."""
+        service = self.service.decode(errors="replace")
+        return (service, _CHANNELS[self.channel]) if NAME.fullmatch(service) and self.channel in _CHANNELS else None
+
+    def read(self) -> tuple[Address, h.Headers]:
+        """Raises `BadInput` if the row cannot be read."""
+        try:
+            check_format(outbox, self.format)
+        except Refused as error:
+            raise BadInput(str(error)) from None
+        try:
+            headers: h.Headers = list(h.encoded(orjson.loads(self.headers)))
+        except (ValueError, AttributeError):
+            raise _damaged("its headers are not a JSON object of texts") from None
+        if not (address := self.address()):
+            raise _damaged("its service and channel name no topic")
+        if not (isinstance(self.id, str) and self.key and self.value):
+            raise _damaged("it lacks an id, a key or a value")
+        return address, headers
+
+
+def read_rows(connection: Connection, numbers: Collection[int]) -> list[Row]:
+    # SQLite keeps anything in any column, and its driver fails a whole query on one text that is not UTF-8.
+    content = [cast(column, LargeBinary) for column in _CONTENT] if connection.dialect.name == "sqlite" else _CONTENT
+    query = select(outbox.c.number, outbox.c.id, outbox.c.format, *content).where(outbox.c.number.in_(numbers))
+    found = connection.execute(query.order_by(outbox.c.number))
+    return [Row(number, id, format, *map(_as_bytes, rest)) for number, id, format, *rest in found]
+
+
+def _as_bytes(value: Any) -> bytes:
+    return value.encode() if isinstance(value, str) else value or b""
+
+
+def _damaged(how: str) -> BadInput:
+    return BadInput(f"The row is damaged: {how}. Correct it in table {outbox.name}, or delete it.")
