@@ -6,7 +6,7 @@ from datetime import timedelta
 import pytest
 
 from sagabus.errors import HandlerError, Unavailable
-from sagabus.log.base import TopicSpec
+from sagabus.log.base import TopicSpec, Unfit
 from sagabus.log.memory import MemoryLog
 from sagabus.log.memory.log import MemoryWriter
 from sagabus.log.reading import read_all
@@ -39,6 +39,8 @@ def road(monkeypatch):
 
     async def by_road(self, records):
         is_sinks = any(topic == LETTERS for topic, _ in records)
+        if any(value == b"invalid" for _, value, _ in records.get((LETTERS, 0), ())):
+            raise Unfit("A record is invalid.", [(LETTERS, 0)])
         return await (road.carry(lambda: write(self, records)) if is_sinks else write(self, records))
 
     monkeypatch.setattr(MemoryWriter, "write", by_road)
@@ -137,6 +139,18 @@ def test_a_sink_that_cannot_write_says_so_and_loses_nothing(box, road, caplog):
     road.state = "open"
     box.advance(5)
     assert letters(box) == ["hello"]
+
+
+def test_a_record_that_is_refused_for_no_known_reason_is_found_among_its_batch(box, road):
+    road.state = "blocked"
+    texts = [*"abcdefg", "invalid", *"hijk"]
+    for text in texts:
+        command(box, text, b"saga:" + text.encode())
+    road.state = "open"
+    box.advance(2)
+    assert letters(box) == [*"abcdefghijk"]
+    assert [type for type, _ in answers(box)] == [f"sagabus.{'error' if t == 'invalid' else 'done'}" for t in texts]
+    assert [letter.text("ce_transactionid") for letter in box.dead_letters()] == ["saga:invalid"]
 
 
 def test_a_backlog_stays_in_kafka(box, road):

@@ -107,6 +107,19 @@ async def test_an_interrupted_delivery_survives_a_repartition(office, moment):
     assert any(b'"written"' in record.value for record in forwarded), "no delivery was parted from its parcels"
 
 
+async def test_a_repeat_that_kafka_refuses_is_an_unknown_outcome_and_no_copy(office):
+    office.journal.open("armed")
+    await office.spawn(BRIDGE, FAILING, TEST_MOMENT="after the write", TEST_SIGNAL="SIGKILL")
+    await office.bus.send(Mail(to="ann", text="once", padding=5000))
+    await until_async(lambda: office.journal.is_open("struck"), PATIENCE)
+    await office.outside.configure(office.letters, {"max.message.bytes": "2000"})
+    await office.start(post(office.namespace))
+    await office.bus.call(Mail(to="ann", text="next"), timeout=PATIENCE)
+    assert [each.value for each in await office.outside.read(office.letters, "read_uncommitted")] == [b"once", b"next"]
+    (letter,) = await office.outside.read(office.topic("post.dead"))
+    assert "may or may not" in header(letter, "sagabus_reason")
+
+
 async def test_random_kills_under_load_leave_one_copy_of_each_in_order(office):
     chance, process = random.Random(1), await office.spawn(BRIDGE)
     for _ in range(3):
