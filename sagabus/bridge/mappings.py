@@ -1,12 +1,14 @@
 """Sources and sinks: checked when they are declared, and called so that any fault is one message's."""
 
 from collections.abc import Callable, Iterator
+from contextvars import copy_context
 from dataclasses import dataclass
 from typing import Any, get_args
 
 from sagabus.bridge.records import Mapped, Record
 from sagabus.errors import BadInput
-from sagabus.plan.signatures import Problem, Wanted, is_async, name_of, signature
+from sagabus.plan.deferred import immediate, wraps_async
+from sagabus.plan.signatures import Problem, Wanted, name_of, signature
 from sagabus.wire.builtin import Done, describe
 from sagabus.wire.messages import BUILT_IN, Command, Message, is_message, spec_of
 
@@ -64,7 +66,7 @@ def read_sinks(function: Callable[..., Any], bridge: str, topic: str, reference:
 
 def _only_parameter(function: Callable[..., Any]) -> Any:
     parameters = list(signature(function).parameters.values())
-    if is_async(function) or len(parameters) != 1:
+    if wraps_async(function) or len(parameters) != 1:
         raise Problem("must be a plain `def` with one parameter. Put any I/O in a participant.")
     return parameters[0].annotation
 
@@ -78,6 +80,6 @@ def _messages_in(annotation: Any) -> Iterator[type[Message]]:
 
 def _call(function: Callable[[Any], Any], argument: Any) -> Any:
     try:
-        return function(argument)
+        return immediate(copy_context().run(function, argument), "It")
     except Exception as error:
         raise BadInput(f"{name_of(function)} raised {describe(error)}") from None

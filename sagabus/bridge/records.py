@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Generic, Self, TypeVar, overload
 
-from sagabus.wire.codec import decode_value, encode_value
+from sagabus.wire.codec import decode_value, dump
 from sagabus.wire.messages import Message
 
 T = TypeVar("T")
@@ -30,7 +30,7 @@ class Record:
     def json(cls, value: Any, key: str | None = None, headers: Mapping[str, str] | None = None) -> Self:
         """A model or plain data as JSON, with the key and headers in UTF-8."""
         encoded = {name: text.encode() for name, text in (headers or {}).items()}
-        return cls(encode_value(value, Any), None if key is None else key.encode(), encoded)
+        return cls(dump(value), None if key is None else key.encode(), encoded)
 
     @overload
     def read(self) -> Any: ...

@@ -18,7 +18,7 @@ from sagabus.wire import headers as h
 from sagabus.wire.builtin import Done, Fail, Failed, Payload
 from sagabus.wire.messages import Command, Event, Message, spec_of
 from sagabus.wire.requests import ListRuns, Outcome, ReadState, RunPage, RunStatus, RunSummary, State
-from sagabus.wire.routing import Channel, check_key, digest
+from sagabus.wire.routing import Channel, check_key, digest, key_of
 
 Answer = TypeVar("Answer")
 Model = TypeVar("Model", bound=BaseModel)
@@ -195,11 +195,10 @@ class Client:
         """`async with bus.subscribe(A | B) as events`: those published from then on. For durable ones, use `on`."""
         return subscription(self.connection.topics, events, [of] if isinstance(of, str) else of, stream, from_start)
 
-    async def state(self, participant: str, key: str, model: type[Model], timeout: float = PATIENCE) -> Model:
-        """A key's committed state; the model's defaults if it has none yet."""
-        payload = (
-            await self.connection.ask(self.connection.request(participant, key, ReadState()), State, timeout)
-        ).payload
+    async def state(self, participant: str, key: Any, model: type[Model], timeout: float = PATIENCE) -> Model:
+        """A key's committed state; the model's defaults if it has none yet. `key` is the value of the key's field."""
+        request = self.connection.request(participant, key_of(key), ReadState())
+        payload = (await self.connection.ask(request, State, timeout)).payload
         return model() if payload is None else payload.read(model)
 
     async def _starting(

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, TypeVar
 from pydantic import ValidationError
 
 from sagabus.errors import BadInput
-from sagabus.plan.durations import Duration, milliseconds
+from sagabus.plan.durations import Duration, remaining
 from sagabus.telemetry.tracing import current_headers
 from sagabus.wire import headers as h
 from sagabus.wire.builtin import Payload
@@ -76,7 +76,7 @@ def checked(request: type[M], **arguments: Any) -> M:
 def delayed(record: Draft, now: int, delay: Duration) -> int:
     """Returns the time at which it is due."""
     try:
-        due = now + milliseconds(delay, "`delay`", zero=True)
+        due = now + remaining(delay, "`delay`")
     except ValueError as error:
         raise BadInput(str(error)) from None
     record.headers.append((h.NOT_BEFORE, b"%d" % due))

@@ -8,6 +8,7 @@ from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 from pydantic_core import core_schema
 
 from sagabus.errors import DefinitionError
+from sagabus.wire.forms import BINARY
 from sagabus.wire.messages import Message, spec_of
 
 Schema = dict[str, Any]
@@ -27,6 +28,13 @@ class _Generator(GenerateJsonSchema):
 
     def datetime_schema(self, schema: core_schema.DatetimeSchema) -> JsonSchemaValue:
         return super().datetime_schema(schema) | _hidden_limits(schema)
+
+    def bytes_schema(self, schema: core_schema.BytesSchema) -> JsonSchemaValue:
+        text = super().bytes_schema(schema)
+        if self._config.ser_json_bytes != "utf8" or "serialization" in schema:
+            return text
+        encoded = {"type": "string", "format": "base64url"}
+        return {"anyOf": [text, {"type": "object", "properties": {BINARY: encoded}, "required": [BINARY]}]}
 
     def tuple_schema(self, schema: core_schema.TupleSchema) -> JsonSchemaValue:
         made = super().tuple_schema(schema)

@@ -3,12 +3,13 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from itertools import combinations
-from typing import Literal
+from typing import Any, Literal
 
 from sagabus.plan.declaration import Function
+from sagabus.plan.deferred import wraps_async
 from sagabus.plan.flow import Flow
 from sagabus.plan.nodes import Bound, Injected, Node, Param, RunInfo, Value
-from sagabus.plan.signatures import UNSAID, Problem, Wanted, is_async, name_of, signature
+from sagabus.plan.signatures import UNSAID, Problem, Wanted, name_of, signature
 from sagabus.wire.builtin import Failed
 from sagabus.wire.messages import Message, spec_of
 
@@ -32,12 +33,13 @@ class Binder:
 
     def bind(self, function: Function, scope: Scope) -> Bound:
         params = self.params(function, scope)
-        if is_async(function):
+        if wraps_async(function):
             raise Problem(
                 f"has an async function, {name_of(function)}, where the tracker needs a plain one with no side "
                 "effects. Remove `async`, or make it a `local` step."
             )
-        return Bound(function, params, name_of(function))
+        returns = signature(function).return_annotation
+        return Bound(function, params, name_of(function), returns=Any if returns is UNSAID else returns)
 
     def params(self, function: Function, scope: Scope, skip: tuple[str, ...] = ()) -> tuple[Param, ...]:
         declared = [param for param in signature(function).parameters.values() if param.name not in skip]

@@ -8,6 +8,12 @@ Duration = float | timedelta
 _LONGEST = timedelta(days=36500).total_seconds()
 
 
+def remaining(duration: object, what: str) -> int:
+    """For a duration that was computed, often as a moment minus now: one that is already past is 0."""
+    seconds = duration.total_seconds() if isinstance(duration, timedelta) else duration
+    return 0 if isinstance(seconds, int | float) and seconds < 0 else milliseconds(duration, what, zero=True)
+
+
 def milliseconds(duration: object, what: str, zero: bool = False) -> int:
     """Raises ValueError with a sentence that begins with `what`."""
     seconds = duration.total_seconds() if isinstance(duration, timedelta) else duration

@@ -65,6 +65,7 @@ class Bound:
     name: str
     unwraps: bool = True
     """Whether it is given a local step's value, rather than the event that carries it."""
+    returns: Any = Any
 
 
 class Value(Event):

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from itertools import islice, repeat
 from typing import Any, Self, TypedDict, Unpack
 
+from sagabus.plan.deferred import immediate, wraps_async
 from sagabus.plan.durations import Duration, milliseconds
 from sagabus.wire.builtin import Errored, Fail, Failed
 from sagabus.wire.messages import Event, Failure
@@ -67,7 +68,7 @@ class Retry:
 
     def covers(self, trouble: Event) -> bool:
         if self.when:
-            return bool(self.when(trouble))
+            return bool(immediate(self.when(trouble), "It"))
         if _lists(self.never, trouble):
             return False
         if isinstance(trouble, Errored) and not any(map(_is_error, self.on)):
@@ -126,6 +127,8 @@ def _check(options: Options) -> None:
         raise ValueError(f"`jitter` is {options['jitter']!r}. Give a fraction from 0 to 1.")
     if "when" in options and (not callable(options["when"]) or "on" in options or "never" in options):
         raise ValueError("`when` is a function that decides alone. Give either it, or `on` and `never`.")
+    if "when" in options and wraps_async(options["when"]):
+        raise ValueError("`when` is async, and cannot be waited for. Make it a plain function.")
     for listed in options.get("on", ()), options.get("never", ()):
         if isinstance(listed, type) or not all(
             isinstance(t, type) and issubclass(t, Exception | Failure) for t in listed

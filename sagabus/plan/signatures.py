@@ -79,10 +79,6 @@ def signature(function: Function) -> inspect.Signature:
     return found
 
 
-def is_async(function: Function) -> bool:
-    return inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__)
-
-
 def sends(function: Function) -> Sends:
     """The commands that a function says it returns."""
     returns = signature(function).return_annotation

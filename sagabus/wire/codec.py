@@ -1,16 +1,16 @@
-"""Models to JSON and back, with every value exact."""
+"""Values to JSON and back. A value is read back equal, or it is not written."""
 
 import json
 import math
 import re
-from functools import cache
 from typing import Any, Self, TypeVar
 
-from pydantic import BaseModel, TypeAdapter, ValidationError
+from pydantic import BaseModel, ValidationError
 from pydantic_core import PydanticSerializationError
 
 from sagabus.errors import BadInput, TooLarge
-from sagabus.wire.messages import holds_decimals, leaves
+from sagabus.wire.equality import Difference, differences
+from sagabus.wire.forms import Form, form_for, form_of
 
 PAYLOAD_LIMIT = 512 * 1024
 
@@ -18,7 +18,6 @@ Model = TypeVar("Model", bound=BaseModel)
 
 # A JSON number that a float may not hold as written. A match inside a string only costs the slower path.
 _FRACTION = re.compile(rb"[:,\[]\s*-?\d+[.eE]")
-_MAY_HOLD_FLOATS = (float, Any, object, dict, list, tuple, set)
 
 
 class _Digits(float):
@@ -36,52 +35,28 @@ class _Digits(float):
 
 
 def encode(model: BaseModel) -> bytes:
-    cls = type(model)
-    try:
-        body = cls.__pydantic_serializer__.to_json(model, by_alias=True, round_trip=True)
-    except PydanticSerializationError as error:
-        raise BadInput(f"{cls.__name__} cannot be written as JSON: {error}") from None
-    # pydantic writes NaN and infinity as null.
-    if b"null" in body and _may_hold_floats(cls):
-        _check_finite(model.model_dump(), cls.__name__)
-    if len(body) > PAYLOAD_LIMIT:
-        raise too_large(cls.__name__, len(body))
-    return body
+    """Raises `BadInput` if a reader with the same class would not get an equal model."""
+    return _write(form_of(type(model)), model)
 
 
 def decode(cls: type[Model], body: bytes) -> Model:
-    try:
-        if _holds_decimals(cls) and _FRACTION.search(body):
-            return cls.model_validate(_load_exactly(body), strict=False, by_name=True)
-        model: Model = cls.__pydantic_validator__.validate_json(body, by_name=True)
-    except Exception as error:  # a user's validator may raise anything
-        raise _unreadable(cls.__name__, error) from None
+    model: Model = _read(form_of(cls), body, cls)
     return model
 
 
 def encode_value(value: Any, annotation: Any) -> bytes:
-    """Any value that pydantic knows, such as a run's result."""
-    if isinstance(value, BaseModel):
-        return encode(value)
-    adapter = _adapter(annotation)
-    try:
-        body = adapter.dump_json(value, by_alias=True, round_trip=True, warnings="error")
-    except PydanticSerializationError as error:
-        raise BadInput(f"A {type(value).__name__} cannot be written as JSON: {error}") from None
-    if b"null" in body:
-        _check_finite(adapter.dump_python(value), "The value")
-    if len(body) > PAYLOAD_LIMIT:
-        raise too_large("The value", len(body))
-    return body
+    """Any value that pydantic knows. Raises `BadInput` if it would not be read back equal as that type."""
+    return _write(form_for(annotation), value)
 
 
 def decode_value(annotation: Any, body: bytes) -> Any:
-    try:
-        if _holds_decimals(annotation):
-            return _adapter(annotation).validate_python(_load_exactly(body), strict=False)
-        return _adapter(annotation).validate_json(body)
-    except Exception as error:
-        raise _unreadable(getattr(annotation, "__name__", str(annotation)), error) from None
+    return _read(form_for(annotation), body, annotation)
+
+
+def dump(value: Any, annotation: Any = Any) -> bytes:
+    """For JSON that is not read back as the same type, and so cannot be compared."""
+    form = form_for(type(value) if annotation is Any and isinstance(value, BaseModel) else annotation)
+    return _checked(form, value, _dump(form, value))
 
 
 def check_json(body: bytes) -> None:
@@ -95,9 +70,71 @@ def too_large(what: str, size: int) -> TooLarge:
     )
 
 
+def _write(form: Form, value: Any) -> bytes:
+    if form.plain and not (form.models and any(map(type.__subclasses__, form.models))):
+        try:
+            body = form.serializer.to_json(value, by_alias=True, round_trip=True, warnings="error")
+        except PydanticSerializationError:
+            pass  # assignment and `model_copy` skip validation, so a part may be of another type, and equal or not
+        else:
+            return _checked(form, value, body)
+    body = _checked(form, value, _dump(form, value))
+    try:
+        arrived = _read(form, body, form.name)
+    except BadInput as error:
+        raise BadInput(f"{form.name} would not be read back. {error}") from None
+    if form.has_enums or arrived != value:
+        for difference in differences(value, arrived):
+            raise BadInput(f"{form.name} would not arrive as it is: {_explained(difference)}")
+    return body
+
+
+def _dump(form: Form, value: Any) -> bytes:
+    try:
+        return form.serializer.to_json(value, by_alias=True, round_trip=True, warnings=False)
+    except PydanticSerializationError as error:
+        raise BadInput(f"{form.name} cannot be written as JSON: {error}") from None
+
+
+def _checked(form: Form, value: Any, body: bytes) -> bytes:
+    # pydantic writes NaN and infinity as null.
+    if form.has_floats and b"null" in body:
+        _check_finite(form.serializer.to_python(value, warnings=False), form.name)
+    if len(body) > PAYLOAD_LIMIT:
+        raise too_large(form.name, len(body))
+    return body
+
+
+def _read(form: Form, body: bytes, annotation: Any) -> Any:
+    try:
+        if form.has_decimals and _FRACTION.search(body):
+            return form.validator.validate_python(_load_exactly(body), strict=False, by_name=True)
+        return form.validator.validate_json(body, by_name=True)
+    except Exception as error:  # a user's validator may raise anything
+        raise _unreadable(getattr(annotation, "__name__", str(annotation)), error) from None
+
+
 def _load_exactly(body: bytes) -> Any:
-    _adapter(Any).validate_json(body)  # the same limits on nesting and encoding as on the fast path
+    form_for(Any).validator.validate_json(body)  # the same limits on nesting and encoding as on the fast path
     return json.loads(body, parse_float=_Digits)
+
+
+def _explained(difference: Difference) -> str:
+    """Without the values, which may be secret."""
+    where, sent, arrived = difference.where, type(difference.one), type(difference.other)
+    if hasattr(sent, "get_secret_value"):
+        return f"{where} is a secret, which is written as asterisks. Send a reference to it, or use a plain `str`."
+    if sent is arrived:
+        return (
+            f"{where} would be changed on the way. A reader runs the validators again, so let each leave its own "
+            "result as it is, and convert a value before you build the model."
+        )
+    remedy = (
+        "Declare a union of the classes that it may hold, each with its own `Literal` tag."
+        if isinstance(difference.one, BaseModel)
+        else f"Declare it as `{sent.__name__}`, or give it a {arrived.__name__}."
+    )
+    return f"{where} is a {sent.__name__}, and would be read as a {arrived.__name__}. {remedy}"
 
 
 def _unreadable(name: str, error: Exception) -> BadInput:
@@ -116,16 +153,3 @@ def _check_finite(value: Any, name: str) -> None:
     if isinstance(value, dict | list | tuple | set | frozenset):
         for part in value.values() if isinstance(value, dict) else value:
             _check_finite(part, name)
-
-
-@cache
-def _may_hold_floats(cls: type) -> bool:
-    return any(leaf in _MAY_HOLD_FLOATS for leaf in leaves(cls))
-
-
-@cache
-def _adapter(annotation: Any) -> TypeAdapter[Any]:
-    return TypeAdapter(annotation)
-
-
-_holds_decimals = cache(holds_decimals)

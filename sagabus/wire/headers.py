@@ -26,6 +26,8 @@ DEPTH = "ce_depth"
 REPLY_TO = "ce_replyto"
 UNDOES = "ce_undoes"
 UNDOES_TYPE = "ce_undoestype"
+UNDOES_SENT = "ce_undoessent"
+UNDOES_EVENT = "ce_undoesevent"
 ORIGINAL_TYPE = "ce_originaltype"
 ORIGINAL = "ce_original"
 

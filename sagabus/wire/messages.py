@@ -4,7 +4,6 @@ import builtins
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from decimal import Decimal
 from types import NoneType, UnionType
 from typing import Any, ClassVar, Generic, Union, get_args, get_origin
 
@@ -109,12 +108,8 @@ def leaves(annotation: Any, seen: set[type] | None = None) -> Iterator[Any]:
         yield from leaves(part, seen)
 
 
-def holds_decimals(annotation: Any) -> bool:
-    return any(leaf is Decimal for leaf in leaves(annotation))
-
-
 def check_survives(model: type[BaseModel]) -> None:
-    """Refuse a model whose JSON would not give its values back."""
+    """Refuse a model whose JSON could never give its values back. `codec` refuses those that only some would not."""
     for leaf in leaves(model):
         if leaf in (SecretStr, SecretBytes, Secret):
             raise DefinitionError(

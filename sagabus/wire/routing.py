@@ -3,9 +3,16 @@
 import hashlib
 import re
 import struct
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Set
+from dataclasses import is_dataclass
+from datetime import UTC, date, datetime, time
+from decimal import Decimal
+from enum import Enum
 from functools import lru_cache
-from typing import Literal
+from typing import Any, Literal
+from uuid import UUID
+
+from pydantic import BaseModel
 
 from sagabus.errors import BadInput
 from sagabus.wire.messages import BUILT_IN, Message, Spec
@@ -34,8 +41,52 @@ def routing_key(message: Message, spec: Spec, process_id: str) -> str:
 
 
 def key_from(message: Message, field: str) -> str:
-    value = getattr(message, field)
-    return check_key("" if value is None else str(value), f'Field "{field}" of {type(message).__name__}, its key,')
+    return key_of(getattr(message, field), f'Field "{field}" of {type(message).__name__}, its key,')
+
+
+def key_of(value: Any, what: str = "The key") -> str:
+    """The one spelling of a value, which every value that equals it has too."""
+    if type(value) is not str:
+        try:
+            value = _spelling(value)
+        except ValueError as error:
+            raise BadInput(f"{what} {error}") from None
+    return check_key(value, what)
+
+
+def _spelling(value: Any) -> str:
+    if isinstance(value, Enum):
+        return _spelling(value.value)
+    if isinstance(value, str):
+        return str.__str__(value)
+    if isinstance(value, float | Decimal):
+        return _digits(Decimal(str(value)))
+    if isinstance(value, datetime) and value.tzinfo:
+        return str(value.astimezone(UTC))
+    is_composite = isinstance(value, tuple | list | Set | Mapping | BaseModel | time) or is_dataclass(value)
+    if is_composite and not _prints_one_way(value):
+        raise ValueError(f"is a {type(value).__name__} with no single spelling. Key by a `str` field made from it.")
+    return "" if value is None else str(value)
+
+
+def _digits(number: Decimal) -> str:
+    if not number.is_finite() or (number and abs(number.adjusted()) > KEY_LIMIT):
+        raise ValueError("is a number with too many digits. Use a shorter one.")
+    whole, _, fraction = format(number or Decimal(), "f").partition(".")
+    return f"{whole}.{fraction.rstrip('0')}".removesuffix(".")
+
+
+def _prints_one_way(value: Any) -> bool:
+    """Whether all values that equal it print as it does, and would after a class is renamed."""
+    if isinstance(value, BaseModel):
+        return all(map(_is_simple, dict(value).values()))
+    return all(map(_is_simple, value)) if type(value) in (tuple, list) else _is_simple(value)
+
+
+def _is_simple(value: Any) -> bool:
+    if isinstance(value, datetime | time):
+        return value.tzinfo is None and not value.fold
+    return value is None or type(value) in (str, int, bool, bytes, UUID, date)
 
 
 def check_key(key: str, what: str = "The ProcessId") -> str:

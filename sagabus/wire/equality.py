@@ -1,0 +1,67 @@
+"""Where two values differ. Unlike `==` it leaves out private attributes, and tells two enums with one value apart."""
+
+import dataclasses
+from collections import deque
+from collections.abc import Iterator, Mapping
+from datetime import UTC, datetime
+from enum import Enum
+from typing import Any, NamedTuple
+
+from pydantic import BaseModel
+
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_SEQUENCES = list, tuple, deque
+
+
+class Difference(NamedTuple):
+    path: tuple[Any, ...]
+    one: Any
+    other: Any
+
+    @property
+    def where(self) -> str:
+        return f'field "{".".join(map(str, self.path))[:200]}"' if self.path else "it"
+
+
+def differences(one: Any, other: Any, path: tuple[Any, ...] = ()) -> Iterator[Difference]:
+    ours, theirs = _parts(one), _parts(other)
+    if ours is None or theirs is None:
+        if not _is_equal(one, other):
+            yield Difference(path, one, other)
+    elif _kind(one) is not _kind(other) or ours.keys() != theirs.keys():
+        yield Difference(path, one, other)
+    else:
+        for name, part in ours.items():
+            yield from differences(part, theirs[name], (*path, name))
+
+
+def are_equal(one: Any, other: Any) -> bool:
+    return next(differences(one, other), None) is None
+
+
+def _parts(value: Any) -> Mapping[Any, Any] | None:
+    if isinstance(value, str | int) or value is None:
+        return None
+    if isinstance(value, BaseModel):
+        fields = {name: value.__dict__.get(name) for name in type(value).model_fields}
+        return fields | (value.__pydantic_extra__ or {})
+    if dataclasses.is_dataclass(value):
+        return {field.name: getattr(value, field.name, None) for field in dataclasses.fields(value)}
+    if isinstance(value, _SEQUENCES):
+        return dict(enumerate(value))
+    return value if isinstance(value, Mapping) else None
+
+
+def _kind(value: Any) -> type:
+    if isinstance(value, BaseModel):
+        return value.__pydantic_generic_metadata__["origin"] or type(value)
+    return next((kind for kind in (*_SEQUENCES, Mapping) if isinstance(value, kind)), type(value))
+
+
+def _is_equal(one: Any, other: Any) -> bool:
+    if isinstance(one, Enum) and isinstance(other, Enum):
+        return one is other
+    if isinstance(one, datetime) and isinstance(other, datetime) and one.tzinfo and other.tzinfo:
+        # In the hour when clocks change, Python calls no time of one zone equal to any time of another.
+        return one - _EPOCH == other - _EPOCH
+    return bool(one == other)

@@ -1,0 +1,153 @@
+"""What a type's pydantic schema says about its JSON. Worked out once, so that plain types need no check per value."""
+
+import base64
+from collections.abc import Callable, Collection, Iterator
+from enum import Flag
+from functools import cache
+from typing import Any
+
+from pydantic import BaseModel, TypeAdapter
+from pydantic_core import PydanticSerializationUnexpectedValue, SchemaSerializer, SchemaValidator, core_schema
+
+Node = dict[str, Any]
+"""One node of a pydantic core schema."""
+
+BINARY = "base64"
+"""The only key of the object that stands for bytes which are not UTF-8, where bytes are otherwise written as text."""
+
+_ANNOTATING = {"type", "metadata", "ref", "strict"}
+# The nodes whose values always come back equal, and the keys that each may have without changing that.
+_PLAIN: dict[str, Collection[str]] = {
+    **dict.fromkeys(("none", "bool", "int", "str", "date", "uuid"), ()),
+    **dict.fromkeys(("float", "decimal"), ("allow_inf_nan",)),
+    "literal": {"expected"},
+    "enum": {"cls", "members", "sub_type"},
+    "nullable": {"schema"},
+    "list": {"items_schema"},
+    "dict": {"keys_schema", "values_schema"},
+    "default": {"schema", "default", "default_factory", "default_factory_takes_data"},
+    "model": {"cls", "schema", "config", "custom_init", "root_model"},
+    "model-fields": {"fields", "model_name", "computed_fields"},
+    "model-field": {"schema", "frozen"},
+}
+_PLAIN_CONFIG = {"title", "allow_inf_nan", "validate_by_name", "validate_by_alias", "ser_json_bytes", "val_json_bytes"}
+_CONSTANT_FACTORIES = (None, list, dict, set, frozenset, tuple, str, int)
+_HOLDING_NODES = (
+    *("schema", "items_schema", "keys_schema", "values_schema", "extras_schema", "arguments_schema", "fields"),
+    *("choices", "steps", "definitions", "lax_schema", "strict_schema", "json_schema", "python_schema"),
+)
+
+
+class Form:
+    def __init__(self, annotation: Any) -> None:
+        if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+            annotation.model_rebuild()  # one that names a class defined after it is finished only on first use
+        adapter = TypeAdapter(annotation)
+        self.name: str = annotation.__name__ if isinstance(annotation, type) else "The value"
+        self.schema: Node = dict(adapter.core_schema)
+        self.validator: Any = adapter.validator
+        self.serializer = adapter.serializer
+        nodes = list(nodes_in(self.schema))
+        kinds = {node["type"] for node in nodes}
+        self.plain = all(map(_is_plain, nodes))
+        """A valid value comes back equal, unless it holds a subclass of one of `models`."""
+        self.models = tuple({node["cls"] for node in nodes if node["type"] == "model"} - {annotation})
+        self.has_decimals, self.has_enums = "decimal" in kinds, not kinds.isdisjoint(("enum", "literal"))
+        self.has_any = "any" in kinds
+        self.has_floats = self.has_any or "float" in kinds
+        self.has_defaults = "default" in kinds
+        self.may_draw = any(map(_may_draw, nodes))
+        """Two readings of one text may differ, because a default factory or a validator is called."""
+        if "bytes" in kinds and (widened := _widened(self.schema, {})) != self.schema:
+            # A nested class's own validator and serializer would be used otherwise.
+            self.validator = SchemaValidator(widened, _use_prebuilt=False)
+            self.serializer = SchemaSerializer(widened, _use_prebuilt=False)
+
+
+form_of: Callable[[type], Form] = cache(Form)
+
+
+def form_for(annotation: Any) -> Form:
+    return form_of(annotation) if isinstance(annotation, type) else _form_as_written(annotation, repr(annotation))
+
+
+@cache
+def _form_as_written(annotation: Any, _: str) -> Form:
+    """`A | B` equals `B | A`, but reads differently."""
+    return Form(annotation)
+
+
+def nodes_in(node: Node) -> Iterator[Node]:
+    yield node
+    for child in children_of(node):
+        yield from nodes_in(child)
+
+
+def children_of(node: Node) -> list[Node]:
+    children: list[Node] = []
+    for key in _HOLDING_NODES:
+        _mapped(node.get(key), children.append)
+    return children
+
+
+def _mapped(held: Any, change: Callable[[Node], Any]) -> Any:
+    """What a key of a node holds, with each node in it changed. It may be one node, a list, or a dict by name."""
+    if isinstance(held, list | tuple):
+        return type(held)(_mapped(each, change) for each in held)
+    if not isinstance(held, dict):
+        return held
+    if isinstance(held.get("type"), str):
+        return change(held)
+    return {name: _mapped(each, change) for name, each in held.items()}
+
+
+def _is_plain(node: Node) -> bool:
+    kind = node["type"]
+    if kind not in _PLAIN or node.keys() - _PLAIN[kind] - _ANNOTATING:
+        return False
+    if kind == "model":
+        return not node["custom_init"] and node.get("config", {}).keys() <= _PLAIN_CONFIG
+    if kind == "dict":
+        return bool(node.get("keys_schema", {}).get("type") == "str")
+    if kind == "enum":
+        return not issubclass(node["cls"], Flag) and all(type(each.value) in (str, int) for each in node["members"])
+    return kind != "literal" or all(type(each) is str for each in node["expected"])
+
+
+def _may_draw(node: Node) -> bool:
+    calls = node["type"].startswith("function") or node.get("post_init") or node.get("custom_init")
+    return bool(calls) or node.get("default_factory") not in _CONSTANT_FACTORIES
+
+
+def _widened(node: Node, config: Node) -> Any:
+    """The schema, with any bytes allowed where pydantic takes only UTF-8.
+
+    Such bytes stay text while they can, since that is how stored data holds them, and base64 would read it wrongly.
+    """
+    config = node.get("config", config)
+    if node["type"] == "bytes" and config.get("ser_json_bytes", "utf8") == "utf8" and "serialization" not in node:
+        plain = {key: value for key, value in node.items() if key != "ref"}
+        binary = core_schema.chain_schema([core_schema.no_info_plain_validator_function(_read_binary), plain])
+        return core_schema.union_schema(
+            [plain, binary],
+            mode="left_to_right",
+            ref=node.get("ref"),
+            serialization=core_schema.plain_serializer_function_ser_schema(_write_bytes, when_used="json"),
+        )
+    held = {key: _mapped(node[key], lambda child: _widened(child, config)) for key in _HOLDING_NODES if key in node}
+    return node | held
+
+
+def _write_bytes(value: Any) -> str | dict[str, str]:
+    if not isinstance(value, bytes):
+        raise PydanticSerializationUnexpectedValue("Expected bytes")
+    try:
+        return value.decode()
+    except UnicodeDecodeError:
+        return {BINARY: base64.urlsafe_b64encode(value).decode()}
+
+
+def _read_binary(value: Any) -> bytes:
+    if not isinstance(value, dict) or not isinstance(value.get(BINARY), str):
+        raise ValueError(f'expected text, or {{"{BINARY}": ...}}')
+    return base64.b64decode(value[BINARY], altchars=b"-_", validate=True)
