@@ -1,17 +1,20 @@
 """Calling a saga's functions with the arguments that they were bound to at start-up."""
 
 from collections.abc import Mapping
+from contextvars import copy_context
 from datetime import UTC, datetime
 from typing import Any
 
 from sagabus.engine.state import START, Item
 from sagabus.engine.turn import Faulted, Turn, Unsupplied
 from sagabus.errors import BadInput
-from sagabus.plan.durations import milliseconds
+from sagabus.plan.deferred import immediate
+from sagabus.plan.durations import remaining
 from sagabus.plan.nodes import Bound, Param, RunInfo, Value
 from sagabus.wire.builtin import describe
-from sagabus.wire.codec import decode, encode
+from sagabus.wire.codec import encode
 from sagabus.wire.messages import Command, Message
+from sagabus.wire.readings import next_reading
 from sagabus.wire.routing import routing_key
 
 # A local step is sent its RunInfo, so a larger failure is left out of that. Functions can still ask for it by type.
@@ -36,9 +39,14 @@ def call(turn: Turn, bound: Bound, step: str, event: Message | None = None, undo
     except BadInput as error:
         raise Faulted(step, f"This deploy cannot read what the run has stored for {bound.name}. {error}") from None
     try:
-        return bound.function(**arguments)
+        # In a context of its own, so that no variable which it sets is seen by another run.
+        returned = copy_context().run(bound.function, **arguments)
     except Exception as error:
         raise Faulted(step, f"{bound.name} raised {describe(error)}", error) from None
+    try:
+        return immediate(returned, bound.name)
+    except TypeError as error:
+        raise Faulted(step, str(error)) from None
 
 
 def start_message(turn: Turn) -> Message:
@@ -53,7 +61,7 @@ def duration(turn: Turn, given: int | Bound | None, step: str, event: Message | 
     if not isinstance(given, Bound):
         return 0 if given is None else max(1, given)
     try:
-        return max(1, milliseconds(call(turn, given, step, event), f"What {given.name} returned", zero=True))
+        return max(1, remaining(call(turn, given, step, event), f"What {given.name} returned"))
     except ValueError as error:
         raise Faulted(step, str(error)) from None
 
@@ -80,10 +88,15 @@ def _argument(turn: Turn, param: Param, event: Message | None, undoing: Item | N
     if undoing is None:
         return event if isinstance(event, tuple(param.classes.values())) else None
     if param.source == "event":
-        cls = param.classes.get(undoing.event_type)
-        return cls and decode(cls, undoing.event.encode())
+        if (cls := param.classes.get(undoing.event_type)) is None:
+            return None
+        event, undoing.event = _read(cls, undoing.event)
+        return event
     if param.source == "command":
         return _command(undoing, param.classes) if undoing.type in param.classes else None
+    if cls := param.classes.get(undoing.late_type):
+        answer, undoing.late_answer = _read(cls, undoing.late_answer)
+        return answer
     return _answer(undoing, param.classes)
 
 
@@ -105,17 +118,25 @@ def _from_steps(turn: Turn, param: Param, undoing: bool) -> Any:
 
 
 def _command(item: Item, classes: Mapping[str, type[Message]]) -> Message:
-    if item._command is None:
-        item._command = decode(classes[item.type], item.body.encode())
-    return item._command
+    command, item._command = item._command, None
+    if command is None:
+        command, item.body = _read(classes[item.type], item.body)
+    return command
 
 
 def _answer(item: Item, classes: Mapping[str, type[Message]]) -> Message | None:
     if (cls := classes.get(item.answer_type)) is None:
         return None
-    if item._answer is None:
-        item._answer = decode(cls, item.answer.encode())
-    return item._answer
+    answer, item._answer = item._answer, None
+    if answer is None:
+        answer, item.answer = _read(cls, item.answer)
+    return answer
+
+
+def _read(cls: type[Message], text: str) -> tuple[Message, str]:
+    """Each call is given a message of its own: a function may sort or pop a list in it, and the next must not see."""
+    message, stored = next_reading(cls, body := text.encode())
+    return message, text if stored is body else stored.decode()
 
 
 def _unwrapped(argument: Any) -> Any:

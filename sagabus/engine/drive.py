@@ -2,7 +2,7 @@
 
 import orjson
 
-from sagabus.engine import ending, events, forward, mailbox, outbox, reactions, rollback, waits
+from sagabus.engine import ending, events, forward, mailbox, outbox, reactions, rollback, timers, waits
 from sagabus.engine.calls import duration, start_message
 from sagabus.engine.state import HELD, REACTIONS, START, Fault
 from sagabus.engine.turn import SLOW_RETRY, Faulted, Turn
@@ -14,6 +14,8 @@ def drive(turn: Turn) -> None:
     todo = run.todo
     try:
         while not run.fault:
+            if run.wanted:
+                turn.roll_back(run.wanted)  # if the pivot has been declined since
             if todo and not run.paused:
                 _look(turn, todo[0])
                 del todo[0]
@@ -85,6 +87,9 @@ def _begin_run(turn: Turn) -> None:
         deadline = duration(turn, plan.deadline, START)
         reactions.add(turn, reactions.prepare(turn, start.type, start_message(turn), start.body) or [])
         run.deadline = deadline and run.started + deadline
+        # One that had passed at the start must not let the first step begin, which may be the pivot.
+        if deadline == 1:
+            timers.pass_deadline(turn)
 
 
 def _apply_queued(turn: Turn) -> None:

@@ -6,13 +6,14 @@ import orjson
 
 from sagabus.engine import outbox
 from sagabus.engine.calls import call
-from sagabus.engine.state import PAGE, Run, Step
+from sagabus.engine.state import Run, Step, is_in_receipt
 from sagabus.engine.turn import Faulted, Turn
 from sagabus.errors import BadInput
 from sagabus.wire import headers as h
-from sagabus.wire.codec import PAYLOAD_LIMIT, encode_value
+from sagabus.wire.codec import PAYLOAD_LIMIT
 from sagabus.wire.messages import spec_of
 from sagabus.wire.requests import Ending, ReplyTo
+from sagabus.wire.results import encode_result
 
 # A client whose place is taken asks again.
 _MOST_WAITERS = 64
@@ -95,7 +96,7 @@ def let_go(turn: Turn) -> None:
         run.receipt = True
         if run.fault or run.queue_end:
             run.queue, run.fault, run.stuck = run.queue_end, None, ""
-        run.parts = {key: part for key, part in run.parts.items() if key[0] == PAGE} if run.pages else {}
+        run.parts = {key: part for key, part in run.parts.items() if is_in_receipt(key)}
         if run.held:
             run.held = None
 
@@ -103,11 +104,11 @@ def let_go(turn: Turn) -> None:
 def _result(turn: Turn) -> dict[str, str] | None:
     bound = turn.plan.result
     result = bound and call(turn, bound, "result")
-    if result is None:
+    if bound is None or result is None:
         return None
     spec = getattr(result, "__wire__", None)
     try:
-        return {"type": spec.type if spec else "", "text": encode_value(result, Any).decode()}
+        return {"type": spec.type if spec else "", "text": encode_result(result, bound.returns).decode()}
     except BadInput as error:
         raise Faulted("result", f"The result cannot be stored. {error}") from None
 

@@ -1,18 +1,15 @@
 """The inputs of a run. Each leaves the run changed in place, and what is to be sent in `effects`."""
 
-import hashlib
-
-from sagabus.engine import ending, events, mailbox, outbox, repair, timers
+from sagabus.engine import ending, events, mailbox, outbox, repair, starts, timers
 from sagabus.engine.drive import drive, record_fault
 from sagabus.engine.state import START, Item, Run
 from sagabus.engine.turn import Effects, Faulted, Turn, cause_of
-from sagabus.errors import Conflict
 from sagabus.plan import limits
 from sagabus.plan.nodes import Plan, line_of
 from sagabus.plan.versions import Versions
 from sagabus.wire import headers as h
-from sagabus.wire.codec import decode
 from sagabus.wire.envelope import Envelope
+from sagabus.wire.readings import first_reading
 from sagabus.wire.requests import Repair, ReplyTo
 from sagabus.wire.routing import digest
 
@@ -25,23 +22,19 @@ class Engine:
     def start(self, run: Run, plan: Plan, envelope: Envelope, now: int, parent: str, reply_to: ReplyTo | None) -> None:
         """Raises `Conflict` if the run began with other input. `parent` is the ProcessId of the run that sent it."""
         body = envelope.payload()
-        message = decode(plan.start, body)
-        # Of the model's own JSON, so that spacing and the order of fields make no conflict.
-        fingerprint = hashlib.blake2s(plan.start.__pydantic_serializer__.to_json(message), digest_size=9).hexdigest()
+        message, stored = first_reading(plan.start, body)
         if run.token:
-            return self._start_again(run, envelope, now, fingerprint, reply_to)
+            return self._start_again(run, envelope, now, plan, reply_to)
         headers, depth = h.propagated(envelope.headers, plan.propagate), envelope.number(h.DEPTH) + 1 if parent else 0
         turn = Turn(plan, run, now, self.effects)
         if parent and (refusal := _refusal(envelope, depth, now, plan)):
             return outbox.answer_parent(turn, parent, run._process_id, *refusal)
         run.token = digest(plan.name, envelope.origin(), envelope.text(h.ID))
-        run.version, run.started, run.digest = plan.version, now, fingerprint
+        run.version, run.started = plan.version, now
         item = Item()
-        item.type, item.body, item._command = envelope.type, body.decode(), message
-        if len(message.__pydantic_fields_set__) < len(plan.start.__pydantic_fields__):
-            # A default may be drawn anew at each reading, and every step must see the same one.
-            item.body = message.model_dump_json(by_alias=True, round_trip=True)
-            run.raw_digest = digest(item.type, body.decode())
+        item.type, item.body, item._command = envelope.type, stored.decode(), message
+        if stored is not body:
+            item.given = body.decode()
         run.add_item(START, 0, item)
         if self.effects.traced:
             run.trace_parent = headers.get("traceparent", "")
@@ -129,16 +122,9 @@ class Engine:
         elif not run.ending:
             run.released = True
 
-    def _start_again(self, run: Run, envelope: Envelope, now: int, fingerprint: str, reply_to: ReplyTo | None) -> None:
-        if (
-            not run.parent
-            and fingerprint != run.digest
-            and digest(envelope.type, envelope.payload().decode()) != run.raw_digest
-        ):
-            raise Conflict(
-                f'Saga "{self._versions.name}" already has a run {run._process_id!r}, which began with other input. '
-                "Use another ProcessId."
-            )
+    def _start_again(self, run: Run, envelope: Envelope, now: int, plan: Plan, reply_to: ReplyTo | None) -> None:
+        if not run.parent:
+            starts.check_same(run, plan, envelope)
         turn = Turn(self._versions.plan_for(run.version) or self._versions.newest, run, now, self.effects)
         if reply_to:
             ending.await_end(turn, reply_to)

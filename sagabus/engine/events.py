@@ -1,14 +1,15 @@
 """An event's way into a run: as an answer, to a reaction, to a wait, or only into the timeline."""
 
-from sagabus.engine import answers, mailbox, outbox, reactions, transactions, waits
+from sagabus.engine import answers, mailbox, outbox, reactions, rollback, transactions, waits
 from sagabus.engine.state import SEEN, Item, Pending
 from sagabus.engine.turn import Faulted, Turn
 from sagabus.plan.nodes import Node
 from sagabus.wire import headers as h
 from sagabus.wire.builtin import ANSWERS, STANDS_IN, Errored, clip
-from sagabus.wire.codec import decode
+from sagabus.wire.codec import Model
 from sagabus.wire.envelope import Envelope
-from sagabus.wire.messages import BUILT_IN, Event
+from sagabus.wire.messages import BUILT_IN, Event, spec_of
+from sagabus.wire.readings import first_reading
 
 _CLOSING = (h.SUCCESS, h.FAILURE, h.UNCERTAIN)
 
@@ -44,8 +45,7 @@ def apply(turn: Turn, envelope: Envelope) -> None:
 def _answer(
     turn: Turn, envelope: Envelope, id: str, pending: Pending, item: Item, node: Node, cls: type[Event]
 ) -> None:
-    body = envelope.payload()
-    plan, type_name, event, text = turn.plan, envelope.type, decode(cls, body), body.decode()
+    plan, type_name, (event, text) = turn.plan, envelope.type, _read(cls, envelope)
     if type_name == "sagabus.error" and isinstance(event, Errored):
         if not pending.resting and envelope.number(h.ATTEMPT) in (0, pending.attempt):
             answers.erred(turn, id, pending, item, event, text)
@@ -72,7 +72,12 @@ def _answer(
     if caused:
         reactions.add(turn, caused)
     if shared:
-        mailbox.hold(turn.run, envelope)
+        mailbox.hold(turn.run, envelope, text)
+
+
+def _read(cls: type[Model], envelope: Envelope) -> tuple[Model, str]:
+    event, stored = first_reading(cls, envelope.payload())
+    return event, stored.decode()
 
 
 def _is_shared(turn: Turn, type_name: str, item: Item, node: Node) -> bool:
@@ -98,13 +103,12 @@ def _observe(turn: Turn, envelope: Envelope, step: str = "", index: int = 0) -> 
                 "event", step, index, "", clip(type_name), clip((envelope.value or b"")[:1000].decode(errors="replace"))
             )
         return
-    event = decode(cls, envelope.payload())
-    text = envelope.payload().decode()
+    event, text = _read(cls, envelope)
     caused = reactions.prepare(turn, type_name, event, text)
     awaited = isinstance(event, Event) and waits.may_want(turn, type_name, event)
     if awaited:
         envelope.check_size()
-        mailbox.hold(run, envelope)
+        mailbox.hold(run, envelope, text)
     if awaited or type_name in plan.reactions:
         run.parts[seen] = 1
         turn.note("event", step, index, "", type_name, clip(text))
@@ -125,6 +129,10 @@ def _late(turn: Turn, envelope: Envelope, id: str) -> None:
         if envelope.topic.split(".")[1] == envelope.type.partition(".")[0]:
             _observe(turn, envelope, step, index)
     elif round == str(item.round) and not item.late and envelope.type not in (item.answer_type, "sagabus.error"):
+        cls = node.answers.get(envelope.type) or ANSWERS.get(envelope.type)
+        is_asked = envelope.topic.split(".")[1] in (item.type.partition(".")[0], envelope.type.partition(".")[0])
+        if cls and is_asked and not spec_of(cls).is_failure and item.outcome != "succeeded":
+            rollback.succeeded_late(turn, step, index, envelope.type, _read(cls, envelope)[1])
         item.late = True
         turn.note(
             "late answer",

@@ -17,8 +17,9 @@ def enqueue(run: Run, envelope: Envelope) -> None:
     run.queue_end += 1
 
 
-def hold(run: Run, envelope: Envelope) -> None:
-    """And have the waits look at it. The caller has checked its size."""
+def hold(run: Run, envelope: Envelope, text: str) -> None:
+    """With `text` as its payload, and have the waits look at it. The caller has checked its size."""
+    envelope.value = text.encode()
     run.held_count += 1
     run.held = run.held or {}
     run.held[str(-run.held_count)] = envelope.type

@@ -38,7 +38,14 @@ def send(turn: Turn, id: str, pending: Pending, item: Item) -> None:
         headers.append((h.UNDOES, original.encode()))
         if item.type:
             headers.append((h.UNDOES_TYPE, item.type.encode()))
-        if item.outcome == "succeeded":
+        if item.identity:
+            headers.append((h.UNDOES_EVENT, item.identity.encode()))
+        if item.late_type:
+            headers += (h.ORIGINAL_TYPE, item.late_type.encode()), (h.ORIGINAL, h.json_attribute(item.late_answer))
+        elif item.outcome == "unknown":
+            # A run in format 1 has no such time, and none can be before its step began.
+            headers.append((h.UNDOES_SENT, b"%d" % (item.sent or run.begun(pending.step).since or run.started)))
+        elif item.outcome == "succeeded":
             # A step that was resolved as done may have no answer, and has happened all the same.
             headers.append((h.ORIGINAL_TYPE, (item.answer_type or "sagabus.done").encode()))
             headers.append((h.ORIGINAL, h.json_attribute(item.answer or "{}")))

@@ -80,6 +80,8 @@ def _retry(turn: Turn, repair: Repair) -> None:
             run.todo.append(pending.step)
         elif pending.kind in ("command", "compensation") and (pending.resting or pending.silences):
             # The person vouches for it, so a participant that has forgotten the TransactionId may now run it.
+            if pending.attempt:
+                pending.first_sent = pending.first_sent or pending.sent or pending.since
             pending.sent = turn.now
             if pending.resting:
                 tx.retry(turn, id, pending)

@@ -55,6 +55,27 @@ def advance(turn: Turn, name: str, step: Step) -> None:
         run.todo += turn.plan.sinks if name == REACTIONS else turn.plan.nodes[name].predecessors
 
 
+def succeeded_late(turn: Turn, name: str, index: int, type_name: str, text: str) -> None:
+    """A command that was given up has happened after all. Its participant may forget that before it is undone."""
+    run, item = turn.run, turn.run.item(name, index)
+    item.late_type, item.late_answer = type_name, text
+    if not item.undo_skipped:
+        return
+    step = run.begun(name)
+    if step.phase == "settled" and run.rollback:
+        item.undo_skipped, item.effect = False, True  # its turn is still to come
+        return
+    compensation = tx.build_compensation(turn, turn.node(name, item), item)
+    item.undo_skipped = False
+    if compensation:
+        if name not in run.active:
+            step.phase, step.cursor = "undoing", step.items
+            run.active.append(name)
+        item.effect = True
+        tx.open_compensation(turn, name, index, item, compensation)
+        step.open += 1
+
+
 def _undo(turn: Turn, name: str, step: Step, index: int) -> None:
     item = turn.run.item(name, index)
     stands = turn.plan.partial and not turn.run.rollback and item.outcome == "succeeded" and not item.identity
@@ -66,6 +87,8 @@ def _undo(turn: Turn, name: str, step: Step, index: int) -> None:
     else:
         item.effect = False
         turn.note("nothing to undo", name, index)
+        if item.type and item.outcome == "unknown" and not item.late_type:
+            item.undo_skipped = turn.run.watching = True
 
 
 def _has_room(turn: Turn, name: str, step: Step) -> bool:

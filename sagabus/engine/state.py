@@ -18,6 +18,7 @@ START, REACTIONS, HELD = "", "*", "?"
 
 # The first letter of a part's key.
 STEP, ITEM, MAIL, SEEN, PAGE = "s", "i", "m", "k", "p"
+START_ITEM = f"{ITEM}0:{START}"
 
 During = Literal["begin", "undo", "event", "result", "version"]
 
@@ -58,6 +59,15 @@ class Item:
     effect: bool = False
     """It may have changed something that has yet to be undone."""
     late: bool = False
+    late_type: str = ""
+    late_answer: str = ""
+    """A success that came after it was given up. Its compensation is given that."""
+    undo_skipped: bool = False
+    """Without an answer its compensation found nothing to undo, which a late success would prove wrong."""
+    sent: int = 0
+    """If its outcome is unknown: the earliest that its participant can have recorded one."""
+    given: str = ""
+    """A start as it was sent, where defaults have been added to `body`."""
     child: bool = False
     undo_type: str = ""
     undo_body: str = ""
@@ -87,6 +97,8 @@ class Pending:
     since: int = 0
     sent: int = 0
     """When this TransactionId was first sent, if that was after `since`."""
+    first_sent: int = 0
+    """The same, once a person's retry has moved `sent` or `since`."""
     attempt: int = 1
     """0 while nothing has been sent under this TransactionId."""
     retries: int = 0
@@ -129,7 +141,7 @@ class Run:
     version: str = ""
     digest: str = ""
     raw_digest: str = ""
-    """Of the start as it was sent, if it left fields to their defaults."""
+    """All that a receipt in format 1 has left of its start: digests of the model's JSON, and of the text as sent."""
     started: int = 0
     deadline: int = 0
     headers: dict[str, str] | None = None
@@ -181,10 +193,11 @@ class Run:
     no_result: bool = False
     expires: int = 0
     receipt: bool = False
-    """Only its timeline and its outcome are left."""
+    """Only its start, its timeline and its outcome are left."""
 
     _process_id: str = ""
     _wake: int = 0
+    _held_until: int = 0
     _fetch: Callable[[str], Any] | None = None
     _dropped: list[str] | None = None
 
@@ -243,6 +256,10 @@ class Run:
         if self.parts.pop(key, None) is None:
             self._dropped = self._dropped or []
             self._dropped.append(key)
+
+
+def is_in_receipt(key: str) -> bool:
+    return key == START_ITEM or key[0] == PAGE
 
 
 def revive_part(key: str, data: Any) -> Any:

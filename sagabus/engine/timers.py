@@ -23,6 +23,12 @@ def wake_time(run: Run) -> int:
     return wake
 
 
+def timeout_time(run: Run) -> int:
+    """When a silence first decides something, by a timeout or the deadline; 0 if it never does."""
+    times = [each.expires for each in run.pending.values() if each.expires and each.kind != "sleep"]
+    return min([*times, run.deadline] if run.deadline and not run.rollback else times, default=0)
+
+
 def is_over(run: Run) -> bool:
     """Nothing is left but to expire."""
     return not run.token or (bool(run.ending) and not run.active and not run.fault)

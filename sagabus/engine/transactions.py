@@ -89,7 +89,7 @@ def rest(turn: Turn, pending: Pending, item: Item, delay: int | None, type_name:
 def next_round(turn: Turn, id: str, pending: Pending, item: Item) -> None:
     """A failure has closed this TransactionId for good, so the next try takes another."""
     del turn.run.pending[id]
-    pending.attempt, pending.erred = 0, False
+    pending.attempt, pending.erred, pending.first_sent = 0, False, 0
     if pending.kind == "compensation":
         item.undo_round += 1
         turn.run.pending[outbox.compensation_id(turn, pending.step, pending.index, item)] = pending
@@ -143,6 +143,8 @@ def fail(
     item = turn.run.item(pending.step, pending.index)
     step, node = close(turn, id, pending), turn.node(pending.step, item)
     item.outcome, item.effect = outcome, undo and bool(node.compensate or item.child)
+    if outcome == "unknown":
+        item.sent = pending.first_sent or pending.sent or pending.since
     turn.note(
         outcome, pending.step, pending.index, item.round, (cause["payload"] or {}).get("type", ""), cause["message"]
     )

@@ -88,13 +88,20 @@ class Turn:
         if run.rollback:
             return
         if run.pivot == "open":
-            run.wanted = run.wanted or cause
-            return
+            if not self._is_pivot_declined():
+                run.wanted = run.wanted or cause
+                return
+            run.pivot = ""
         run.rollback, run.cause, run.wanted, run.unhandled = "draining", cause, None, None
         self.remark("rolling back", cause["message"], cause["step"])
         run.todo += run.active
         if run.held:
             run.todo.append(HELD)
+
+    def _is_pivot_declined(self) -> bool:
+        """Its last attempt failed and the next is yet to be sent, so nothing is open that could pass it."""
+        waiting = (each for each in self.run.pending.values() if each.kind == "command" and not each.attempt)
+        return any(each.step != REACTIONS and self.plan.nodes[each.step].pivot for each in waiting)
 
     def goes_only_forward(self, node: Node) -> bool:
         """Whether a failure of this node has nowhere to go."""

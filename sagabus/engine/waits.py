@@ -97,7 +97,7 @@ def take(turn: Turn, node: Node, envelope: Envelope, event: Event) -> None:
     item = Item()
     item.identity, item.transaction_id = envelope.identity(), clip(envelope.text(h.TRANSACTION_ID))
     if isinstance(event, Errored):
-        item.outcome, item.effect = "unknown", not node.read_only
+        item.outcome, item.effect, item.sent = "unknown", not node.read_only, envelope.timestamp
     else:
         item.answer_type, item.answer, item._answer = envelope.type, text, event
         item.outcome = "failed" if envelope.type in node.failures or isinstance(event, Failed) else "succeeded"

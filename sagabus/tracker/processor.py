@@ -7,11 +7,12 @@ from itertools import islice
 
 from sagabus.engine.engine import Engine
 from sagabus.engine.state import Run
-from sagabus.engine.timers import is_over, wake_time
+from sagabus.engine.timers import is_over, timeout_time, wake_time
 from sagabus.errors import BadInput, Conflict
 from sagabus.plan.nodes import Plan
 from sagabus.plan.versions import Versions
 from sagabus.telemetry.metrics import Series
+from sagabus.tracker.barrier import ASK, ASK_AGAIN_MS, PASSED, Barrier
 from sagabus.tracker.requests import Requests
 from sagabus.tracker.runs import HEAD, TAGS, Runs
 from sagabus.wire import headers as h
@@ -46,6 +47,10 @@ class TrackerProcessor(Processor):
             for node in plan.nodes.values()
             for type_name, cls in (node.triggers or (node.answers if node.kind == "wait" else {})).items()
         }
+        self._barrier = Barrier(batch)
+        # Runs whose timeouts wait for the barrier, and those that it has let go and that are yet to be woken.
+        self._held: dict[str, None] = {}
+        self._let_go: list[str] = []
         # A new deploy may be the fix that stuck runs wait for. These are the indexes still to go through.
         self._to_recheck = dict.fromkeys(TAGS["stuck"], b"")
 
@@ -63,6 +68,12 @@ class TrackerProcessor(Processor):
             return
         run._wake = 0
         if not is_over(run):
+            if 0 < (timeout := timeout_time(run)) <= until:
+                if self._barrier.holds_back(max(timeout, min(wake_time(run), until)), until):
+                    run._held_until = self._batch.now() + ASK_AGAIN_MS
+                    self._held[run._process_id] = None
+                    return
+                until = min(until, self._barrier.passed)
             self._engine.wake(run, self._batch.now(), until)
             self._runs.shed()
         elif 0 < wake_time(run) <= until:
@@ -73,6 +84,8 @@ class TrackerProcessor(Processor):
     def flush(self) -> None:
         if self._to_recheck:
             self._recheck_stuck()
+        if self._let_go:
+            self._wake_let_go()
         self._runs.flush()
         batch, effects = self._batch, self._engine.effects
         for (service, channel, own_key), records in effects.messages.items():
@@ -121,6 +134,10 @@ class TrackerProcessor(Processor):
                 self._batch.admit(envelope, process_id)  # forwards it, if its run would be elsewhere
         elif not type_name:
             envelope.payload()
+        elif type_name in (ASK, PASSED):
+            if self._barrier.receive(envelope):
+                self._let_go += self._held
+                self._held = {}
         elif plan := self._versions.by_start.get(type_name):
             if envelope.topic.split(".")[1] == type_name.partition(".")[0] and not plan.starts_with_command:
                 self._start(envelope, plan, envelope.process_id(), parent="")
@@ -179,6 +196,13 @@ class TrackerProcessor(Processor):
             self._engine.cancel_child(self._runs.edit_or_create(child), parent, id, self._batch.now())
         elif run := self._runs.edit(child):
             self._engine.release_child(run, self._batch.now())
+
+    def _wake_let_go(self) -> None:
+        """A run that is written again has its own wake time back, which has passed."""
+        for process_id in self._let_go[-_RECHECKED_AT_ONCE:]:
+            self._runs.edit(process_id)
+        del self._let_go[-_RECHECKED_AT_ONCE:]
+        self._batch.notify()
 
     def _recheck_stuck(self) -> None:
         tag, after = self._to_recheck.popitem()

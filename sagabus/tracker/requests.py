@@ -7,7 +7,6 @@ from sagabus.engine import view
 from sagabus.engine.engine import Engine
 from sagabus.errors import BadInput, Refused
 from sagabus.tracker.runs import HEAD, TAGS, Runs
-from sagabus.wire import headers as h
 from sagabus.wire.codec import decode
 from sagabus.wire.envelope import Envelope
 from sagabus.wire.messages import Message, spec_of
@@ -83,10 +82,7 @@ class Requests:
 
     def _deferred(self, envelope: Envelope, process_id: str) -> bool:
         """A start may be further back in another topic, so look again, once, when all sent before has been read."""
-        if first := h.NOT_BEFORE not in envelope.headers:
-            envelope.headers[h.NOT_BEFORE] = b"0"
-            self._batch.put_by(envelope, process_id, self._batch.now() + 1)
-        return first
+        return self._batch.defer_once(envelope, process_id, self._batch.now() + 1)
 
     def _page(self, request: ListRuns) -> RunPage:
         statuses = [request.status] if request.status else list(TAGS)

@@ -1,11 +1,12 @@
 """Runs in the table. A run is changed in place while it is cached, and written once per commit."""
 
+from collections.abc import Callable
 from itertools import islice
 from typing import Any
 
 import orjson
 
-from sagabus.engine.state import PAGE, Run, revive_part
+from sagabus.engine.state import Run, is_in_receipt, revive_part
 from sagabus.engine.timers import wake_time
 from sagabus.wire.requests import Status
 from sagabus.worker import rows
@@ -57,12 +58,12 @@ class _Spilled:
         for key in dropped:
             self._table.delete(self.row(key))
 
-    def purge(self, keep: str = "\0") -> None:
+    def purge(self, keep: Callable[[str], bool] = lambda _: False) -> None:
         """Parts are only written just before a commit, so the committed copy has them all."""
         self._loaded = {}
         prefix = self.row("")
         for key, _ in self._table.committed.scan(prefix):
-            if not key.startswith(prefix + keep.encode()):
+            if not keep(key.removeprefix(prefix).decode()):
                 self._table.delete(key)
 
 
@@ -106,7 +107,7 @@ class Runs:
         while self._long:
             run = self._long.pop()
             if run.receipt and isinstance(run._fetch, _Spilled):
-                run._fetch.purge(keep=PAGE)
+                run._fetch.purge(keep=is_in_receipt)
 
     def flush(self) -> None:
         self.shed()
@@ -143,6 +144,8 @@ class Runs:
             run.parts, run.spilled = {}, True
             body = orjson.dumps(run)
         wake = wake_time(run)
+        if run._held_until:
+            wake, run._held_until = wake and max(wake, run._held_until), 0
         if not 0 < wake - run._wake < _SLACK:
             run._wake = wake
         tag = TAGS[run.status][bool(run.pending) and run.overdue] if run.token else EARLY

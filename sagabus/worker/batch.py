@@ -98,6 +98,13 @@ class Batch:
         if self.table.raw(key) is None:
             self.table.put(key, envelope.to_row(), time)
 
+    def defer_once(self, envelope: Envelope, routing_key: str, time: int) -> bool:
+        """As `put_by`, unless this is that second delivery. Returns whether it is deferred."""
+        if first := h.NOT_BEFORE not in envelope.headers:
+            envelope.headers[h.NOT_BEFORE] = b"0"
+            self.put_by(envelope, routing_key, time)
+        return first
+
     def dead_letter(self, envelope: Envelope, reason: str) -> None:
         topic = self.topics.name(self.service, "dead")
         key, value, headers = envelope.key, envelope.value, list(envelope.headers.items())

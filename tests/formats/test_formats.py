@@ -104,7 +104,7 @@ def test_every_kind_of_row_and_fact_is_there(lines):
     records = [line for line in lines if "topic" in line]
     assert {line["key"][:1] for line in records if line["topic"].endswith(".state")} == set(b"! r p d a q s".split())
     facts = {line["key"] for line in records if line["topic"].endswith(".meta")}
-    assert facts == {b"topic", b"partitions", b"plan", b"repartition"}
+    assert facts - {b"fields", b"state"} == {b"topic", b"partitions", b"plan", b"repartition"}
 
 
 def later_row(value):

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from sagabus.engine import view
+from sagabus.engine.state import START
 from sagabus.engine.timers import is_over
 from sagabus.plan.nodes import Node, Plan
 from sagabus.testing.records import committed
@@ -44,7 +45,8 @@ class Judge:
         for name, status in self.statuses.items():
             run, counts = self._world.runs[name], [endings[*name, ending] for ending in _ENDINGS]
             # A child that has ended is rolled back if its parent is, and so ends a second time.
-            if max(counts) > 1 or sum(counts) > 1 + bool(run.parent) or (run.ending and not sum(counts) and run.digest):
+            unannounced = run.ending and not sum(counts) and run.item(START, 0)
+            if max(counts) > 1 or sum(counts) > 1 + bool(run.parent) or unannounced:
                 yield f"{status.process_id} announced its end {sum(counts)} times."
             # A wait that is stuck, or a child that cannot be undone, rightly needs a person.
             if status.stuck and (run.fault or any(each.stuck and each.kind != "wait" for each in status.pending)):

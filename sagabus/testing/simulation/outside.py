@@ -48,7 +48,7 @@ class Outside:
 
     def _look_at(self, saga: str, run: Run) -> None:
         world, plan, name = self._world, self._world.cast.plans[saga], (saga, run._process_id)
-        if run.digest and self._is_new(*name):
+        if run.item(START, 0) and self._is_new(*name):
             self._begin(plan, run)
         for pending in run.pending.values():
             if (
