@@ -7,11 +7,13 @@ from typing import TYPE_CHECKING
 
 from sagabus.participant.call import Call
 from sagabus.participant.context import Original
-from sagabus.participant.jobs import STATE, Job, Recorded, Verdict
+from sagabus.participant.jobs import FORGOTTEN, STATE, Job, Recorded, Verdict
+from sagabus.participant.undoing import shared_id
 from sagabus.wire import headers as h
 from sagabus.wire.builtin import Errored, Payload, clip, describe, kinds_of
-from sagabus.wire.codec import encode
+from sagabus.wire.codec import decode, encode
 from sagabus.wire.messages import BUILT_IN
+from sagabus.wire.routing import digest
 from sagabus.worker.batch import Batch
 from sagabus.worker.rows import row_key
 from sagabus.worker.store import StoreFailed
@@ -31,6 +33,8 @@ class Answering:
     async def attempt(self, job: Job) -> bool:
         """Returns False if the job is to be tried again, at its `rest_until`."""
         batch = self._batch
+        if job.undoes_event:
+            job.id = shared_id(batch.table, job.key, job.answers_id, job.envelope.type, self._undone(job), batch.now())
         recorded = Recorded.load(batch.table, job.key, job.id)
         if not self._may_run(job, recorded):
             return True
@@ -46,11 +50,11 @@ class Answering:
             if call.outgoing or (call.answer_type and not job.handler.takes_commands):
                 topics = [outgoing[0] for outgoing in call.outgoing]
                 await batch.topics.require_writable([*topics, self._topic_of(call.answer_type or BUILT_IN)])
-        except (StoreFailed, KeyboardInterrupt, GeneratorExit):
+        except (StoreFailed, KeyboardInterrupt):
             raise
         except BaseException as error:
             # The task cannot be asked whether it was cancelled: a handler's own TaskGroup can leave it saying so.
-            if isinstance(error, asyncio.CancelledError) and batch.lost.done():
+            if isinstance(error, asyncio.CancelledError | GeneratorExit) and batch.lost.done():
                 raise
             self._count(job, "error", began)
             return self._erred(job, call, error)
@@ -67,20 +71,25 @@ class Answering:
         now = self._batch.now()
         if recorded and recorded.undone:
             self.refuse(job, "It has already been compensated.")
-        elif recorded and (recorded.verdict in _OUTCOMES or (recorded.verdict and job.attempt <= recorded.attempt)):
+        elif recorded and (recorded.verdict in _OUTCOMES or _has_erred(job, recorded)):
             if job.handler.takes_commands:
                 headers = h.propagated(job.envelope.headers, self._service.propagate)
                 self._send(job, recorded.verdict, recorded.attempt, recorded.type, recorded.text, headers)
         elif 0 < job.expires <= now:
             self.refuse(job, "It had expired before it could start.")
-        elif recorded is None and job.handler.takes_commands and job.sent + self._service.retention < now:
-            why = "It was first sent longer ago than answers are kept, so it may have run already."
-            self.refuse(job, why)
+        elif recorded is None and self._service.may_have_forgotten(job, now):
+            self.refuse(job, FORGOTTEN)
             if not job.tracked:
-                self._batch.dead_letter(job.envelope, why)
+                self._batch.dead_letter(job.envelope, FORGOTTEN)
         else:
             return True
         return False
+
+    def _undone(self, job: Job) -> str:
+        """The event that a compensation undoes. It may name an error, after which a replay has succeeded."""
+        original = None if h.ORIGINAL in job.envelope.headers else Recorded.load(self._batch.table, job.key, job.undoes)
+        succeeded = original and original.verdict == "success"
+        return digest(self._batch.source.decode(), job.undoes) if succeeded else job.undoes_event
 
     def _mark_undone(self, job: Job) -> Original:
         """From here on the original cannot run, even if it has yet to arrive."""
@@ -131,6 +140,9 @@ class Answering:
                 recorded.verdict = ""
         else:
             job.attempt, job.rest_until = job.attempt + 1, now + delay
+            job.message = decode(
+                type(job.message), job.envelope.payload()
+            )  # this attempt may have changed a list in it
         recorded.save(batch.table, job.key, job.id, self._service.keep_until(job, now + (delay or 0)))
         return delay is None
 
@@ -148,8 +160,8 @@ class Answering:
     ) -> None:
         batch, body = self._batch, text.encode()
         # The same id each time that a recorded answer is sent, so that readers see one event.
-        id = f"{job.id}:{verdict}:{attempt}" if verdict == "error" else job.id
-        headers = h.cloud_event(batch.source, id, type_name, job.process_id, job.id)
+        id = f"{job.answers_id}:{verdict}:{attempt}" if verdict == "error" else job.answers_id
+        headers = h.cloud_event(batch.source, id, type_name, job.process_id, job.answers_id)
         headers.append((h.ATTEMPT, b"%d" % attempt) if verdict == "error" else (h.OUTCOME, _OUTCOMES[verdict]))
         if propagated:
             headers += h.encoded(propagated)
@@ -165,3 +177,8 @@ class Answering:
         tally, name, type_name = self._batch.tally, self._batch.service, job.envelope.type
         tally.counts["messages_handled", name, type_name, outcome] += 1
         tally.seconds["handler_duration_seconds", name, type_name].append(perf_counter() - began)
+
+
+def _has_erred(job: Job, recorded: Recorded) -> bool:
+    """On this very attempt. Two sagas that share a compensation count their attempts apart."""
+    return bool(recorded.verdict) and job.attempt <= recorded.attempt and not job.undoes_event

@@ -1,21 +1,21 @@
 """One call of a handler. Whatever it changes or sends is gathered here, and reaches the batch only if it answers."""
 
-import asyncio
-import contextvars
 from collections.abc import Mapping
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from pydantic import BaseModel
-
-from sagabus.errors import BadInput, DefinitionError, TooLarge
+from sagabus.errors import BadInput, DefinitionError, Refused
+from sagabus.participant.blocks import Blocks, Results
 from sagabus.participant.context import Context, Original
 from sagabus.participant.jobs import STATE, Job, Recorded, Verdict
-from sagabus.plan.durations import Duration, milliseconds
+from sagabus.participant.state import KeyedState
+from sagabus.participant.threads import in_thread
+from sagabus.plan.deferred import finished
+from sagabus.plan.durations import Duration, remaining
 from sagabus.wire import headers as h
 from sagabus.wire.builtin import Done, Fail, Failed, clip, kinds_of, text_of
-from sagabus.wire.codec import PAYLOAD_LIMIT, decode, encode
-from sagabus.wire.messages import Event, Message, spec_of
+from sagabus.wire.codec import decode, encode
+from sagabus.wire.messages import Event, Failure, Message, spec_of
 from sagabus.wire.routing import check_key, digest, home_of, routing_key
 from sagabus.worker.batch import Batch
 from sagabus.worker.rows import row_key
@@ -33,9 +33,12 @@ class Call:
     answer_type = answer_text = ""
     new_state: str | None = None
     original: Original | None = None
-    _state: BaseModel | None = None
-    _stored_state: str | None = None
-    _block_names: set[str] | None = None
+    stored_state: str | None = None
+    """Set by an inbox, whose copy of the state may be ahead of Kafka's."""
+    _state: KeyedState | None = None
+    _blocks: Blocks | None = None
+    _handled: Any = None
+    _skipped = False
 
     def __init__(self, service: "ParticipantService", batch: Batch, job: Job, recorded: Recorded) -> None:
         self.service, self.batch, self.job, self.recorded = service, batch, job, recorded
@@ -59,9 +62,13 @@ class Call:
                 returned = await self._through(0, arguments)
             else:
                 returned = await (handler.function(**arguments) if handler.is_async else self._in_thread(arguments))
+            if not isinstance(returned, Event):
+                returned = await self._finished(returned)
         except Fail as fail:
             self.outgoing.clear()
             returned = Failed(reason=clip(text_of(fail)), kinds=kinds_of(fail), answers=handler.answer_types())
+        if self._blocks:
+            self._blocks.check_awaited()
         self._accept(returned)
 
     def original_answer(self) -> Event | None:
@@ -76,23 +83,29 @@ class Call:
             if handler.needs_original:
                 raise BadInput(f"{handler.name} is a compensation, but this command names no transaction to undo.")
             return False
+        if self.original.answer is None:
+            self._check_remembered()
         if handler.needs_original:
             return self.original.answer is None or self.original.answer.type not in handler.originals
         if not handler.atomic or handler.original_param or self.original.answer is not None:
             return False
         return self.service.is_atomic(self.job.envelope.text(h.UNDOES_TYPE))
 
-    def state(self) -> BaseModel:
+    def state(self) -> KeyedState:
         if self._state is None:
-            model = self._state_model()
-            self._stored_state = self.batch.table.get(row_key(STATE, self.job.key))
-            self._state = model() if self._stored_state is None else decode(model, self._stored_state.encode())
+            if self.service.state is None:
+                raise DefinitionError(
+                    f'"{self.batch.service}" keeps no state. Declare it: `Participant(..., state=Model)`.'
+                )
+            stored = self.stored_state or self.batch.table.get(row_key(STATE, self.job.key))
+            self._state = KeyedState(self.service.state, stored)
         return self._state
 
-    def replace_state(self, state: Any) -> None:
-        if not isinstance(state, model := self._state_model()):
-            raise TypeError(f"`ctx.state` must be a {model.__name__}, not a {type(state).__name__}.")
-        self._state = state
+    def blocks(self) -> Blocks:
+        if self._blocks is None:
+            results, service = self.recorded.blocks or {}, self.service
+            self._blocks = Blocks(results, self._save_blocks, self.batch.committed, service.block_threads, service.loop)
+        return self._blocks
 
     def queue(
         self, message: Message, process_id: str, delay: Duration | None, headers: Mapping[str, str] | None
@@ -105,45 +118,56 @@ class Call:
         if not spec.is_command:
             made.append((h.OUTCOME, h.INTERIM))
         if delay is not None:
-            made.append((h.NOT_BEFORE, b"%d" % (batch.now() + milliseconds(delay, "`delay`", zero=True))))
+            made.append((h.NOT_BEFORE, b"%d" % (batch.now() + remaining(delay, "`delay`"))))
         made += h.encoded(h.check_user_headers({**self.headers, **headers}) if headers else self.headers)
         topic = batch.topics.name(*home_of(spec, batch.service))
         self.outgoing.append((topic, routing_key(message, spec, process_id).encode(), encode(message), made))
 
-    def block(self, name: str) -> list[str] | None:
-        self._block_names = self._block_names or set()
-        if name in self._block_names:
-            raise DefinitionError(f'{self.job.handler.name} runs block "{name}" twice. Give each block its own name.')
-        self._block_names.add(name)
-        return (self.recorded.blocks or {}).get(name)
+    def _save_blocks(self, results: Results) -> None:
+        self.recorded.blocks, job = results, self.job
+        self.recorded.save(self.batch.table, job.key, job.id, self.service.keep_until(job, self.batch.now()))
 
-    async def record_block(self, name: str, result: list[str]) -> None:
-        blocks = {**(self.recorded.blocks or {}), name: result}
-        if (size := sum(len(name) + len(text) for name, (_, text) in blocks.items())) > PAYLOAD_LIMIT:
-            raise TooLarge(f"The results of its blocks are {size:,} bytes, over the limit of {PAYLOAD_LIMIT:,}.")
-        self.recorded.blocks = blocks
-        self.recorded.save(
-            self.batch.table, self.job.key, self.job.id, self.service.keep_until(self.job, self.batch.now())
-        )
-        await self.batch.committed()
+    def _check_remembered(self) -> None:
+        """No record of a success means that there was none only for as long as records are kept."""
+        job, service = self.job, self.service
+        if not 0 < job.undoes_sent < self.batch.now() - service.retention:
+            return
+        # Any other original has its effects outside, where its compensation looks them up.
+        if service.state or service.inbox or service.is_atomic(job.envelope.text(h.UNDOES_TYPE)):
+            raise Refused(
+                f'What it undoes was sent longer ago than "{service.name}" keeps answers, so nobody knows whether '
+                "that happened. Check, undo it by hand if it did, and resolve this."
+            )
 
     async def _through(self, depth: int, arguments: dict[str, Any]) -> Any:
         handler = self.job.handler
         if depth < len(handler.middleware):
-            return await handler.middleware[depth](
-                self.job.message, Context(self), partial(self._through, depth + 1, arguments)
-            )
-        return await (handler.function(**arguments) if handler.is_async else self._in_thread(arguments))
+            following = partial(self._following, depth + 1, arguments)
+            return await finished(handler.middleware[depth](self.job.message, Context(self), following), handler.name)
+        returned = handler.function(**arguments) if handler.is_async else await self._in_thread(arguments)
+        self._handled = await finished(returned, handler.name)
+        return self._handled
+
+    def _following(self, depth: int, arguments: dict[str, Any]) -> Any:
+        async def following() -> Any:
+            self._skipped = False
+            return await self._through(depth, arguments)
+
+        self._skipped = True
+        return following()
 
     async def _in_thread(self, arguments: dict[str, Any]) -> Any:
-        work = partial(contextvars.copy_context().run, self.job.handler.function, **arguments)
-        future = asyncio.get_running_loop().run_in_executor(self.service.threads, work)
-        try:
-            return await asyncio.shield(future)
-        finally:
-            # A thread cannot be cancelled, and until it returns its key must stay taken.
-            while not future.done():
-                await asyncio.wait([future])
+        return await in_thread(self.service.threads, partial(self.job.handler.function, **arguments))
+
+    async def _finished(self, returned: Any) -> Any:
+        """A slip in a middleware must not pass for a success that declares no answer."""
+        name = self.job.handler.name
+        if returned is not None:
+            return await finished(returned, name)
+        if self._skipped or (isinstance(self._handled, Failure) and self.job.handler.takes_commands):
+            slip = f"did not await {name}" if self._skipped else f"dropped the failure that {name} returned"
+            raise TypeError(f"A middleware {slip}. End it with `return await call_next()`.")
+        return None
 
     def _accept(self, returned: Any) -> None:
         handler, message = self.job.handler, self.job.message
@@ -166,15 +190,4 @@ class Call:
             if spec.is_failure:
                 self.verdict = "failure"
         if self._state is not None and self.verdict == "success":
-            body = encode(self._state)
-            # Assignment skips validation, and state that cannot be read back would block its key for good.
-            decode(type(self._state), body)
-            if body.decode() != self._stored_state:
-                self.new_state = body.decode()
-
-    def _state_model(self) -> type[BaseModel]:
-        if self.service.state is None:
-            raise DefinitionError(
-                f'"{self.batch.service}" keeps no state. Declare it: `Participant(..., state=Model)`.'
-            )
-        return self.service.state
+            self.new_state = self._state.changed()

@@ -1,13 +1,10 @@
 """What a handler is given besides its message."""
 
-import asyncio
-import inspect
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Coroutine, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 from sagabus.errors import DefinitionError
-from sagabus.participant import blocks
 from sagabus.plan.durations import Duration
 from sagabus.plan.nodes import Injected
 from sagabus.wire import headers as h
@@ -82,11 +79,11 @@ class Context(Injected):
     @property
     def state(self) -> Any:
         """This key's state. Changes are kept only if the handler succeeds, and commit with its answer."""
-        return self._call.state()
+        return self._call.state().value
 
     @state.setter
     def state(self, state: Any) -> None:
-        self._call.replace_state(state)
+        self._call.state().replace(state)
 
     def emit(self, event: Event, *, headers: Mapping[str, str] | None = None) -> None:
         """Publish a further event together with the answer. Nothing is published if the handler raises."""
@@ -104,22 +101,16 @@ class Context(Injected):
         self._queue(command, Command, self.process_id if process_id is None else process_id, delay, headers)
 
     @overload
-    async def run(self, name: str, function: Callable[[], Awaitable[T]]) -> T: ...
+    def run(self, name: str, function: Callable[[], Awaitable[T]]) -> Coroutine[Any, Any, T]: ...
     @overload
-    async def run(self, name: str, function: Callable[[], T]) -> T: ...
-    async def run(self, name: str, function: Callable[[], Any]) -> Any:
+    def run(self, name: str, function: Callable[[], T]) -> Coroutine[Any, Any, T]: ...
+    def run(self, name: str, function: Callable[[], Any]) -> Any:
         """Call `function` and record its result. On a later attempt it is not called, and the result comes back.
 
+        An `async def` handler awaits it. A `def` handler is given the result itself.
         A crash between the call and its record repeats it, so it still needs the idempotency key.
         """
-        call = self._call
-        if (recorded := call.block(name)) is not None:
-            return blocks.read(recorded, function)
-        result = await (function() if inspect.iscoroutinefunction(function) else asyncio.to_thread(function))
-        if inspect.isawaitable(result):
-            result = await result
-        await call.record_block(name, blocks.write(name, result, function))
-        return result
+        return self._call.blocks().run(name, function)
 
     def _queue(
         self,

@@ -7,7 +7,8 @@ from typing import Any
 from sagabus.participant.context import Context
 from sagabus.participant.participant import HandleOptions, OnOptions, Participant
 from sagabus.plan import retry
-from sagabus.plan.signatures import UNSAID, Problem, Wanted, is_async, name_of, signature
+from sagabus.plan.deferred import is_async, wraps_async
+from sagabus.plan.signatures import UNSAID, Problem, Wanted, name_of, signature
 from sagabus.wire.messages import BUILT_IN, Command, Event, Message, is_message, spec_of
 
 Middleware = Callable[[Any, Context, Callable[[], Awaitable[Any]]], Awaitable[Any]]
@@ -20,6 +21,8 @@ class Handler:
     takes_commands: bool
     takes: tuple[type[Message], ...]
     is_async: bool
+    needs_thread: bool
+    """All of its work is done in one. A plain decorator over an `async def` has one only for a moment."""
     atomic: bool
     retry: retry.Retry
     middleware: Sequence[Middleware]
@@ -65,6 +68,7 @@ def read_handler(
         commands,
         takes,
         is_async(function),
+        not wraps_async(function),
         bool(options.get("atomic")),
         options.get("retry") or participant.retry or retry.DEFAULT,
         [*outer, *participant.middleware, *options.get("middleware", ())],

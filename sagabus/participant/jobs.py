@@ -17,13 +17,16 @@ if TYPE_CHECKING:
 # The kinds of a participant's rows.
 ANSWER, QUEUED, STATE = "a", "q", "s"
 
+FORGOTTEN = "It was first sent longer ago than answers are kept, so it may have run already."
+
 Verdict = Literal["", "success", "failure", "uncertain", "error"]
 
 
 class Job:
     __slots__ = (
         *("attempt", "envelope", "expires", "handler", "id", "key", "message", "process_id", "reply_to"),
-        *("rest_until", "row", "sent", "since", "tracked", "undoes"),
+        *("answers_id", "rest_until", "row", "sent", "since", "tracked", "undoes", "undoes_event", "undoes_sent"),
+        *("must_save",),
     )
 
     def __init__(self, envelope: Envelope, handler: "Handler", participant: str, reply_to: ReplyTo | None) -> None:
@@ -36,6 +39,11 @@ class Job:
         self.id = (
             check_key(id, "The TransactionId") if id else f"{participant}:{digest(envelope.topic, envelope.identity())}"
         )
+        self.answers_id = self.id
+        """The transaction that its answer closes. It runs under another only as a second saga's compensation."""
+        self.undoes_event, self.undoes_sent = "", 0
+        self.must_save = False
+        """It must be in the table before its handler is called."""
         self.tracked = id.startswith(h.TRACKED)
         """A tracker drives it, and does the retrying."""
         if handler.takes_commands:
@@ -49,6 +57,7 @@ class Job:
                 self.expires = envelope.number(h.EXPIRES)
             if h.UNDOES in headers:
                 self.undoes = check_key(envelope.text(h.UNDOES), f"Header {h.UNDOES}")
+                self.undoes_event, self.undoes_sent = envelope.text(h.UNDOES_EVENT), envelope.number(h.UNDOES_SENT)
         self.since = self.rest_until = 0
         """While the participant retries it: the time of its first call, and of its next."""
         self.row = b""

@@ -4,6 +4,7 @@ Offsets are committed without waiting for slow handlers, so a job that a commit 
 """
 
 import asyncio
+import contextvars
 import logging
 from collections import deque
 from collections.abc import Awaitable, Callable
@@ -27,6 +28,8 @@ class Lanes:
     ) -> None:
         self._batch, self._attempt, self._concurrency, self._threads = batch, attempt, concurrency, threads
         self._loop = asyncio.get_running_loop()
+        # Each call starts from this, and not from that of the call before it, whose task starts the next.
+        self._context = contextvars.copy_context()
         self._lanes: dict[str, deque[Job]] = {}
         self._ready: deque[Job] = deque()
         self._running: dict[Job, asyncio.Task[None]] = {}
@@ -99,14 +102,17 @@ class Lanes:
         if job.rest_until and (rest := job.rest_until - self._batch.now()) > 0:
             self._resting[job] = self._loop.call_later(rest / 1000, self._schedule, job)
         elif len(self._running) < self._concurrency:
-            self._running[job] = self._loop.create_task(self._run(job))
+            self._running[job] = self._loop.create_task(self._run(job), context=self._context.copy())
         else:
             self._ready.append(job)
 
     async def _run(self, job: Job) -> None:
         done = False
         try:
-            if job.handler.is_async:
+            if job.must_save:
+                self._unsaved[job], job.must_save = None, False
+                await self._batch.committed()
+            if not job.handler.needs_thread:
                 done = await self._attempt_if_ours(job)
             else:
                 # Taken first, so that expiry and ownership are checked when the thread really starts.

@@ -1,13 +1,14 @@
 """The participant that runs a saga's local steps."""
 
 from collections.abc import Sequence
+from functools import wraps
 from typing import Any
 
 from sagabus.participant.context import Context
 from sagabus.participant.participant import Participant
+from sagabus.plan.deferred import finished, is_async, is_deferred, wraps_async
 from sagabus.plan.local import local_service
 from sagabus.plan.nodes import Local, Param, Plan, RunInfo, Value
-from sagabus.plan.signatures import is_async
 from sagabus.wire.builtin import Payload
 from sagabus.wire.codec import decode
 
@@ -32,16 +33,22 @@ def _handler(local: Local) -> Any:
         }
         return given | dict.fromkeys(local.contexts, ctx)
 
+    async def finish(returned: Any) -> Any:
+        return local.wrap(await finished(returned, local.bound.name))
+
     async def awaited(command: Any, ctx: Context) -> Any:
-        return local.wrap(await function(**arguments(command, ctx)))
+        return await finish(function(**arguments(command, ctx)))
 
     def threaded(command: Any, ctx: Context) -> Any:
-        return local.wrap(function(**arguments(command, ctx)))
+        returned = function(**arguments(command, ctx))
+        return finish(returned) if is_deferred(returned) else local.wrap(returned)
 
-    handler = awaited if is_async(function) else threaded
-    handler.__name__ = local.bound.name
-    handler.__annotations__ = {"command": local.command, "ctx": Context}
-    return handler
+    for handler in awaited, threaded:
+        handler.__name__ = local.bound.name
+        handler.__annotations__ = {"command": local.command, "ctx": Context}
+    if is_async(function):
+        return awaited
+    return wraps(awaited)(threaded) if wraps_async(function) else threaded
 
 
 def _argument(param: Param, payloads: list[Payload], ctx: Context) -> Any:

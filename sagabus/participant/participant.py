@@ -1,7 +1,5 @@
 """The builder that users write a participant with."""
 
-import contextlib
-import inspect
 from collections.abc import Callable, Sequence
 from datetime import timedelta
 from typing import Any, TypedDict, TypeVar, Unpack, overload
@@ -62,7 +60,7 @@ class Participant:
         self.inbox = inbox
         self.declared: list[tuple[Callable[..., Any], bool, dict[str, Any]]] = []
         """Each handler's function, whether it takes commands, and its options."""
-        self.lifespans: list[Callable[[], contextlib.AbstractAsyncContextManager[Any]]] = []
+        self.lifespans: list[Callable[[], Any]] = []
 
     def __repr__(self) -> str:
         return f'Participant "{self.name}"'
@@ -85,9 +83,7 @@ class Participant:
 
     def lifespan(self, function: F) -> F:
         """An async generator that yields a resource, or a tuple of them, which handlers then ask for by type."""
-        self.lifespans.append(
-            contextlib.asynccontextmanager(function) if inspect.isasyncgenfunction(function) else function
-        )
+        self.lifespans.append(function)
         return function
 
     def _declare(self, function: Any, commands: bool, options: dict[str, Any]) -> Any:

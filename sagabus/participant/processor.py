@@ -9,9 +9,9 @@ from sagabus.participant.jobs import QUEUED, STATE, Job
 from sagabus.participant.lanes import Lanes
 from sagabus.wire import headers as h
 from sagabus.wire.builtin import Payload
-from sagabus.wire.codec import decode
 from sagabus.wire.envelope import Envelope
 from sagabus.wire.messages import Message, spec_of
+from sagabus.wire.readings import next_reading
 from sagabus.wire.requests import ReadState, State
 from sagabus.wire.routing import key_from
 from sagabus.worker.batch import Batch
@@ -72,16 +72,21 @@ class ParticipantProcessor(Processor):
         job = Job(envelope, handler, batch.service, batch.reply_to(envelope) if handler.takes_commands else None)
         h.propagated(envelope.headers, self._service.propagate)
         try:
-            job.message = decode(cls, envelope.payload())
+            job.message, stored = next_reading(cls, envelope.payload())
         except BadInput as error:
             if job.tracked:
                 self._answering.refuse(job, str(error))
             raise
+        if stored is not envelope.value:
+            # A default was drawn, and an attempt after a crash must see the same.
+            envelope.value, job.must_save = stored, True
         # A compensation has its command's key, whatever its own type names.
         if (field := handler.key or spec_of(cls).key) and not (job.undoes and job.tracked):
             job.key = key_from(job.message, field)
         elif job.tracked and envelope.key != envelope.headers.get(h.PROCESS_ID):
             job.key = envelope.routing_key()
+        if spellings := self._service.spellings:
+            job.key = spellings.get(job.key, job.key) if field or job.key != job.process_id else job.key
         return job if batch.admit(envelope, job.key) else None
 
     def _resume(self, key: bytes, value: bytes, unclean: bool) -> None:
@@ -104,6 +109,7 @@ class ParticipantProcessor(Processor):
 
     def _read_state(self, envelope: Envelope) -> None:
         key, to = envelope.routing_key(), self._batch.reply_to(envelope)
+        key = self._service.spellings.get(key, key)
         if to and self._batch.admit(envelope, key):
             text = self._batch.table.get(row_key(STATE, key))
             self._batch.reply_with(to, State(payload=None if text is None else Payload(text=text)))

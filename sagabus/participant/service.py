@@ -2,7 +2,9 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Iterator, Sequence
+import inspect
+import threading
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -10,27 +12,36 @@ from pydantic import BaseModel
 
 from sagabus.errors import DefinitionError
 from sagabus.log.meta import Meta
+from sagabus.participant.deploys import register_state
 from sagabus.participant.handlers import Handler, Middleware, check_original, read_handler
-from sagabus.participant.jobs import Job
+from sagabus.participant.jobs import STATE, Job
 from sagabus.participant.participant import Participant
 from sagabus.participant.processor import ParticipantProcessor
+from sagabus.participant.spellings import old_spellings
+from sagabus.participant.undoing import UNDONE_KEPT
 from sagabus.plan import retry
+from sagabus.plan.deferred import wraps_async
 from sagabus.plan.durations import milliseconds
-from sagabus.plan.signatures import Problem, is_async, name_of
+from sagabus.plan.signatures import Problem, name_of
 from sagabus.telemetry.metrics import Series
+from sagabus.wire.codec import decode
 from sagabus.wire.headers import check_policy
 from sagabus.wire.messages import BUILT_IN, NAME, RESERVED, Message, check_survives, spec_of
 from sagabus.wire.routing import home_of
 from sagabus.worker.batch import Batch
+from sagabus.worker.rows import unpack
 from sagabus.worker.service import Address, Service
 
-# For `def` handlers, over all partitions.
+# For `def` handlers, over all partitions; and as many again for plain blocks.
 _THREADS = 64
 
 
 class ParticipantService(Service):
     threads: ThreadPoolExecutor
+    block_threads: ThreadPoolExecutor
     thread_slots: asyncio.Semaphore
+    loop: tuple[asyncio.AbstractEventLoop, int]
+    spellings: dict[str, str]
 
     def __init__(self, participant: Participant, middleware: Sequence[Middleware] = ()) -> None:
         """Raises `DefinitionError` with every problem found."""
@@ -58,18 +69,24 @@ class ParticipantService(Service):
     @contextlib.asynccontextmanager
     async def running(self, meta: Meta) -> AsyncIterator[None]:
         async with contextlib.AsyncExitStack() as stack:
+            if self.state:
+                await register_state(self.name, self.state, meta)
+            self.spellings = await old_spellings(meta, self.name, self._key_fields(), self._holds_state)
             if self.inbox:
                 await stack.enter_async_context(self.inbox.running(self.name, self.retention))
             resources: list[Any] = []
             for lifespan in self._participant.lifespans:
-                yielded = await stack.enter_async_context(lifespan())
+                yielded = await self._enter(stack, lifespan)
                 resources += yielded if type(yielded) is tuple else [yielded]
             for handler in self.handlers:
                 with self._about(f"handler {handler.name}"):
                     self._supply(handler, resources)
             self._raise_problems()
             self.threads, self.thread_slots = ThreadPoolExecutor(_THREADS, self.name), asyncio.Semaphore(_THREADS)
+            self.block_threads = ThreadPoolExecutor(_THREADS, f"{self.name}-block")
+            self.loop = asyncio.get_running_loop(), threading.get_ident()
             stack.callback(self.threads.shutdown, wait=False)
+            stack.callback(self.block_threads.shutdown, wait=False)
             yield
 
     def open(self, batch: Batch, meta: Meta, unclean: bool) -> ParticipantProcessor:
@@ -90,7 +107,32 @@ class ParticipantService(Service):
 
     def keep_until(self, job: Job, now: int) -> int:
         """A record outlives every duplicate that would still be allowed to run, whichever clock is ahead."""
-        return max(now, job.sent) + self.retention
+        return max(now, job.sent) + (max(self.retention, UNDONE_KEPT) if job.undoes_event else self.retention)
+
+    def may_have_forgotten(self, job: Job, now: int) -> bool:
+        """Whether a record of this command could have expired by now."""
+        return job.handler.takes_commands and job.sent + self.retention < now
+
+    async def _enter(self, stack: contextlib.AsyncExitStack, lifespan: Callable[[], Any]) -> Any:
+        """By what the call returns, since a decorator hides what kind of function it is."""
+        made = lifespan()
+        while inspect.isawaitable(made) and not isinstance(made, contextlib.AbstractAsyncContextManager):
+            made = await made
+        if inspect.isasyncgen(generator := made):
+            made = contextlib.asynccontextmanager(lambda: generator)()
+        if not isinstance(made, contextlib.AbstractAsyncContextManager):
+            raise DefinitionError(
+                f"{self._participant!r}: lifespan {name_of(lifespan)} must be an `async def` that yields its resource."
+            )
+        return await stack.enter_async_context(made)
+
+    def _key_fields(self) -> list[tuple[type[Message], str]]:
+        return [(cls, key) for handler, cls in self.routes.values() if (key := handler.key or spec_of(cls).key)]
+
+    def _holds_state(self, key: bytes, value: bytes) -> bool:
+        if self.state is None or not key.startswith(STATE.encode()):
+            return False
+        return decode(self.state, unpack(value).encode()) != self.state()
 
     def _check_settings(self) -> None:
         participant, problems = self._participant, []
@@ -117,7 +159,7 @@ class ParticipantService(Service):
 
     def _add(self, handler: Handler) -> None:
         self.handlers.append(handler)
-        if plain := [name_of(each) for each in handler.middleware if not is_async(each)]:
+        if plain := [name_of(each) for each in handler.middleware if not wraps_async(each)]:
             raise Problem(f"has middleware, {plain[0]}, that is not `async (message, ctx, call_next)`. Make it so.")
         for cls in handler.takes:
             spec = spec_of(cls)

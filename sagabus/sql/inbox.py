@@ -16,12 +16,11 @@ from sagabus.errors import Refused
 from sagabus.participant.call import Call
 from sagabus.participant.context import Original
 from sagabus.participant.inbox import Inbox
-from sagabus.participant.jobs import Recorded
+from sagabus.participant.jobs import FORGOTTEN, Recorded
 from sagabus.plan.signatures import Problem, Wanted
 from sagabus.sql.database import Database, Transaction
 from sagabus.sql.results import SWEPT_AT_ONCE, Result, Rows, sweep, written
 from sagabus.wire.builtin import Payload
-from sagabus.wire.codec import decode
 
 _ASYNC, _PLAIN = {AsyncConnection, AsyncSession}, {Connection, Session}
 _SWEEP_EVERY = 60_000
@@ -58,7 +57,7 @@ class SqlInbox(Inbox):
                 await self._sweep(now)
             if 0 < call.job.expires <= now:
                 raise TimeoutError("It expired while it waited for a connection to the database.")
-            async with self._database.transaction() as transaction:
+            async with self._database.transaction(for_handler=True) as transaction:
                 await _Attempt(self._database, transaction, call).run()
 
     async def _sweep(self, now: int) -> None:
@@ -81,6 +80,8 @@ class _Attempt:
         call, transaction = self._call, self._transaction
         stored, original = await transaction.run(self._hold) if self._looks_first else (None, None)
         if stored is None:
+            if call.service.may_have_forgotten(call.job, call.batch.now()):
+                raise Refused(FORGOTTEN)  # Kafka's record of errors can outlive the row of a commit that seemed to fail
             self._prepare(original)
             await self._handle()
             failure = None if call.verdict == "success" else written(call)
@@ -118,8 +119,7 @@ class _Attempt:
 
     def _prepare(self, original: str | None) -> None:
         call, job = self._call, self._call.job
-        if self._state and call.service.state:
-            call.replace_state(decode(call.service.state, self._state.encode()))
+        call.stored_state = self._state
         if original and (result := Result.read(original)).verdict == "success":
             call.original = Original(job.undoes, Payload(type=result.type, text=result.text))
             if (Recorded.load(call.batch.table, job.key, job.undoes) or Recorded()).verdict != "success":

@@ -1,0 +1,141 @@
+"""A key's state while a handler has it. Fields that only a newer deploy knows are carried through, at any depth."""
+
+import dataclasses
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import orjson
+from pydantic import BaseModel, RootModel
+
+from sagabus.errors import BadInput
+from sagabus.wire.codec import PAYLOAD_LIMIT, decode, dump, encode, too_large
+from sagabus.wire.equality import are_equal
+from sagabus.wire.readings import load_verbatim
+
+Addition = tuple[dict[str, Any], str, Any]
+"""An object of the new JSON, and a key and value that it lacks."""
+
+
+class KeyedState:
+    def __init__(self, model: type[BaseModel], stored: str | None) -> None:
+        self._model, self._stored = model, stored
+        self._by_identity: dict[int, _Unknown] = {}
+        self._unknown: _Unknown | None = None
+        self.value = model() if stored is None else decode(model, stored.encode())
+        if stored is not None and (known := dump(self.value)) != stored.encode():
+            self._unknown = self._find(self.value, load_verbatim(stored.encode()), load_verbatim(known))
+
+    def replace(self, value: Any) -> None:
+        if type(value) is not self._model:
+            raise TypeError(f"`ctx.state` must be a {self._model.__name__}, not a {type(value).__name__}.")
+        self.value = value
+
+    def changed(self) -> str | None:
+        """The text to store, unless it is what is stored."""
+        body = encode(self.value)
+        if self._unknown:
+            body = self._with_unknown(body)
+        return None if (text := body.decode()) == self._stored else text
+
+    def _with_unknown(self, body: bytes) -> bytes:
+        data = load_verbatim(body)
+        additions = list(self._additions(self.value, data, self._unknown))
+        for target, key, value in additions:
+            target[key] = value
+        if not self._reads_the_same(data):
+            # Some are not unknown after all, but old names that an alias or a validator of this model still reads.
+            for target, key, _ in additions:
+                del target[key]
+            for target, key, value in additions:
+                target[key] = value
+                if not self._reads_the_same(data):
+                    del target[key]
+        if len(body := orjson.dumps(data)) > PAYLOAD_LIMIT:
+            raise too_large(self._model.__name__, len(body))
+        return body
+
+    def _reads_the_same(self, data: Any) -> bool:
+        try:
+            return are_equal(decode(self._model, orjson.dumps(data)), self.value)
+        except BadInput:
+            return False
+
+    def _find(self, value: Any, stored: Any, known: Any) -> "_Unknown | None":
+        if type(stored) is not type(known) or not isinstance(known, dict | list):
+            return None
+        found = _Unknown(value)
+        if isinstance(known, dict):
+            found.fields = {key: each for key, each in stored.items() if key not in known}
+        else:
+            stored = dict(enumerate(_in_order_of(known, stored) if isinstance(value, set | frozenset) else stored))
+        for key, part in _parts(value, known):
+            if inner := self._find(part, stored.get(key), known[key]):
+                found.within[key] = inner
+        if not found.fields and not found.within:
+            return None
+        self._by_identity[id(value)] = found
+        if isinstance(value, BaseModel):
+            value.__pydantic_fields_set__.add(_Tag.of(found))
+        return found
+
+    def _additions(self, value: Any, data: Any, in_its_place: "_Unknown | None") -> Iterator[Addition]:
+        """Unknown fields follow their object, or a copy of it. A new object inherits those of its field or key."""
+        if not isinstance(data, dict | list):
+            return
+        tags = (name for name in getattr(value, "__pydantic_fields_set__", ()) if isinstance(name, _Tag))
+        unknown = next((tag.unknown for tag in tags), None) or self._by_identity.get(id(value))
+        if unknown is None and in_its_place and type(in_its_place.value) is type(value):
+            unknown = in_its_place
+        if unknown and isinstance(data, dict):
+            yield from ((data, key, each) for key, each in unknown.fields.items() if key not in data)
+        places = unknown.within if unknown and isinstance(data, dict) else {}
+        for key, part in _parts(value, data):
+            yield from self._additions(part, data[key], places.get(key))
+
+
+class _Unknown:
+    """What was stored in one object or list, and not read."""
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+        self.fields: dict[str, Any] = {}
+        self.within: dict[Any, _Unknown] = {}
+
+
+class _Tag(str):
+    """Kept among a model's set fields, which `model_copy` hands on and `==` ignores."""
+
+    unknown: _Unknown
+
+    @classmethod
+    def of(cls, unknown: _Unknown) -> "_Tag":
+        tag = cls("<unknown fields>")
+        tag.unknown = unknown
+        return tag
+
+
+def _parts(value: Any, data: dict[str, Any] | list[Any]) -> Iterator[tuple[Any, Any]]:
+    """Each part of a value, with its key or index in the value's JSON."""
+    if isinstance(value, RootModel):
+        yield from _parts(value.root, data)
+    elif isinstance(data, list):
+        yield from zip(range(len(data)), value if hasattr(value, "__len__") else (), strict=False)
+    elif isinstance(value, Mapping):
+        yield from zip(data, value.values(), strict=False)
+    else:
+        fields = getattr(type(value), "__pydantic_fields__", {})
+        names = {name: field.serialization_alias or name for name, field in fields.items()}
+        if not names and dataclasses.is_dataclass(value):
+            names = {field.name: field.name for field in dataclasses.fields(value)}
+        yield from ((key, getattr(value, name)) for name, key in names.items() if key in data)
+
+
+def _in_order_of(known: list[Any], stored: list[Any]) -> list[Any]:
+    """A set's members come in any order, so each is looked for by the fields that are known."""
+    names = {name for each in known if isinstance(each, dict) for name in each}
+
+    def identity(member: Any) -> bytes:
+        return orjson.dumps([member.get(name) for name in names] if isinstance(member, dict) else None)
+
+    by_identity = {identity(each): each for each in stored}
+    return [by_identity.get(identity(each)) for each in known]
