@@ -15,7 +15,7 @@ from sagabus.cli.output import counted, say, say_json, warn
 from sagabus.cli.payload import read_json
 from sagabus.cli.views import say_run, say_runs
 from sagabus.client import Client
-from sagabus.client.bulk import Report, repair_all
+from sagabus.client.bulk import Report, for_many, repair_all
 from sagabus.client.runs import PATIENCE
 from sagabus.errors import BadInput, Refused, Unavailable
 from sagabus.settings import Settings
@@ -23,6 +23,8 @@ from sagabus.wire.builtin import Payload
 from sagabus.wire.requests import Action, Repair, RunStatus, RunSummary
 
 _SHOWN = 20
+_PAUSED = "It is paused, so somebody may be mending it by hand. Repair it alone, or add --include-paused."
+_GONE = "It has moved on since you looked, and no longer passes the filter. Nothing was done."
 
 
 @dataclass
@@ -34,6 +36,10 @@ class Order:
     why: Annotated[str, typer.Option("--why", "--reason", metavar="TEXT", help="Kept in the timeline.")] = ""
     who: Annotated[str | None, typer.Option(metavar="NAME", help="Kept in the timeline. Default: your login.")] = None
     every: Annotated[bool, typer.Option("--all", help="Every run that has not ended.")] = False
+    seen: Annotated[
+        str | None, typer.Option(metavar="REVISION", help="As `show` printed it. Refuse if the run has moved on.")
+    ] = None
+    include_paused: Annotated[bool, typer.Option("--include-paused", help="With a filter: paused runs too.")] = False
     dry_run: DryRun = False
     yes: Yes = False
     timeout: Timeout = PATIENCE
@@ -73,8 +79,6 @@ def resolve(
     answer_type: Annotated[str, typer.Option(metavar="TYPE", help="Needed if the step has several.")] = "",
 ) -> None:
     """Give your word for an open command, compensation or wait. Name it with --step if several are open."""
-    if order.id is None and chosen.step is None:
-        raise BadInput("Runs that pass one filter may be at different steps. Name a run, or the step with --step.")
     if answer_type and answer is None:
         raise BadInput("--answer-type needs --answer. Give {} if the answer has no fields.")
     payload = None if answer is None else Payload(type=answer_type, text=read_json(answer))
@@ -84,7 +88,7 @@ def resolve(
 
 def _request(action: Action, order: Order, **fields: Any) -> Repair:
     try:
-        return Repair(action=action, who=order.who or getpass.getuser(), why=order.why, **fields)
+        return Repair(action=action, who=order.who or getpass.getuser(), why=order.why, seen=order.seen, **fields)
     except (KeyError, OSError):
         raise BadInput("This user has no login name for the timeline. Give one with --who.") from None
     except ValidationError as error:
@@ -95,7 +99,7 @@ def _carry_out(settings: Settings, order: Order, chosen: Filter, request: Repair
     if order.id is None:
         if not chosen.fields and not order.every:
             raise BadInput("Name a run, give a filter such as --status stuck, or say --all.")
-        return _repair_many(settings, order, chosen, request)
+        return _repair_many(settings, order, chosen, for_many(request, order.include_paused))
     if order.every or chosen.fields.keys() - ({"step"} if request.step else set()):
         raise BadInput("Name one run or give a filter, not both.")
     _repair_one(settings, order, order.id, request)
@@ -118,7 +122,11 @@ def _repair_many(settings: Settings, order: Order, chosen: Filter, request: Repa
         await require_saga(client, order.saga)
         return await live_runs(client, order.saga, order.timeout, **chosen.fields)
 
-    runs = with_client(settings, find)
+    found = with_client(settings, find)
+    paused = {run.process_id for run in found if run.paused and request.skip_paused}
+    runs = [run for run in found if run.process_id not in paused]
+    if paused:
+        warn(f"Leaving out {counted(len(paused), 'paused run')}, which --include-paused would take.")
     what = f'{request.action} {counted(len(runs), "run")} of "{order.saga}"'
     if order.dry_run:
         return _say_dry_run(runs, what, order.json)
@@ -127,12 +135,21 @@ def _repair_many(settings: Settings, order: Order, chosen: Filter, request: Repa
         if len(runs) > _SHOWN:
             warn(f"... and {len(runs) - _SHOWN:,} more, which --dry-run lists.")
         confirm(f"{what[0].upper()}{what[1:]}?", order.yes)
-    ids = [run.process_id for run in runs]
-    if runs and not order.yes:
-        # The question may have stood for long. Touch only what was shown and still passes.
-        ids = sorted(set(ids) & {run.process_id for run in with_client(settings, find)})
-    report = with_client(settings, lambda client: repair_all(client, order.saga, ids, request, order.timeout))
+    seen = {run.process_id: run.revision for run in runs}
+    # The question may have stood for long. A run that has left the filter since needs no repair, which is no error.
+    gone = seen.keys() - {run.process_id for run in with_client(settings, find)} if runs and not order.yes else set()
+    ids = [id for id in seen if id not in gone]
+    report = with_client(
+        settings,
+        lambda client: repair_all(
+            client, order.saga, ids, request, order.timeout, seen=seen, include_paused=order.include_paused
+        ),
+    )
+    for left, why in (paused, _PAUSED), (gone, _GONE):
+        report.refused |= {id: f'Run {id!r} of "{order.saga}": {why}' for id in sorted(left)}
     _say_report(report, request.action, order.json)
+    if len(report.refused) > len(gone):
+        raise Refused(f"{counted(len(report.refused), 'run')} did not take the {request.action}.")
 
 
 def _say_dry_run(runs: list[RunSummary], what: str, json: bool) -> None:
@@ -151,10 +168,10 @@ def _say_report(report: Report, action: Action, json: bool) -> None:
         say(f"{counted(len(report.repaired), 'run')} took the {action}.")
         for reason in list(report.refused.values())[:_SHOWN]:
             warn(reason)
+        if len(report.refused) > _SHOWN:
+            warn(f"... and {len(report.refused) - _SHOWN:,} more were left alone.")
     if report.unanswered:
         raise Unavailable(
             f"{len(report.unanswered):,} went unanswered, so {len(report.unsent):,} more were left alone. "
             f"{next(iter(report.unanswered.values()))}"
         )
-    if report.refused:
-        raise Refused(f"{counted(len(report.refused), 'run')} refused it.")

@@ -44,6 +44,8 @@ def _facts(run: RunStatus) -> Iterator[tuple[str, str]]:
     yield "Started", moment(run.started)
     if run.ended:
         yield "Ended", moment(run.ended)
+    if run.revision:
+        yield "Revision", run.revision
     yield from _ending(run.cause, run.result)
     if run.stuck:
         yield "Stuck", run.stuck

@@ -13,14 +13,15 @@ from sagabus.wire.requests import Repair
 
 def apply(turn: Turn, repair: Repair) -> None:
     run, paused = turn.run, turn.run.paused
+    stale = repair.seen is not None and repair.seen != view.revision(run)
     if run.ending and not run.stuck and not run.active:
-        if repair.action == "cancel" and run.ending == "compensated":
+        if repair.action == "cancel" and run.ending == "compensated" and not stale:
             return
         raise Refused(f"The run has already ended, as {run.ending}.")
     if repair.skip_paused and paused:
         raise Refused("It is paused, so somebody may be mending it by hand. Repair it alone, or include paused runs.")
-    if repair.seen not in (None, view.revision(run)):
-        now = ", ".join(view.summary(turn.plan.name, run).steps) or "no step"
+    if stale:
+        now = ", ".join(view.progress(turn.plan.name, run).steps) or "no step"
         raise Refused(
             f"It has moved on or been repaired since you looked, and is now {run.status} at {now}. "
             "Nothing was done. Look at it again."

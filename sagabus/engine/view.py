@@ -16,6 +16,13 @@ _ANSWERED = ("succeeded", "failed", "late answer")
 
 
 def summary(saga: str, run: Run) -> RunSummary:
+    found = progress(saga, run)
+    found.revision = revision(run)
+    return found
+
+
+def progress(saga: str, run: Run) -> RunSummary:
+    """The summary without its revision. It needs only the run's head, which is all that the monitor reads."""
     steps = ["reactions" if step == REACTIONS else step for step in run.active]
     if run.fault and run.fault.step and run.fault.step not in steps:
         steps.append(run.fault.step)
@@ -30,17 +37,24 @@ def summary(saga: str, run: Run) -> RunSummary:
         overdue=run.overdue,
         paused=run.paused,
         stuck=run.stuck,
-        revision=revision(run),
     )
 
 
 def revision(run: Run) -> str:
     """Names all that decides what a repair would do. Attempts and their reasons are left out, as they change alone."""
     fault = run.fault and (run.fault.during, run.fault.step, run.fault.mail)
-    pending = sorted((each.step, each.index, each.kind, bool(each.stuck)) for each in run.pending.values())
+    pending = sorted(
+        # A command that was undone between two tries is not the one that the operator found to have happened.
+        (each.step, each.index, each.kind, bool(each.stuck), each.kind == "command" and _undos(run, each.step, each.index))
+        for each in run.pending.values()
+    )
     cursors = [(name, run.begun(name).cursor) for name in sorted(run.active)]
     facts = run.repairs, run.pivot, run.rollback, run.ending, fault, sorted(run.blocked or ()), cursors, pending
     return digest(run.token, repr(facts))[:12]
+
+
+def _undos(run: Run, step: str, index: int) -> int:
+    return run.item(step, index).undo_round
 
 
 def status(saga: str, run: Run, since: int | None) -> RunStatus:

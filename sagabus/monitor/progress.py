@@ -76,7 +76,7 @@ class Progress:
         if run is None or not run.token:
             self._remove(process_id)
             return None
-        summary = view.summary(self.saga, run)
+        summary = view.progress(self.saga, run)
         new = Row(partition, offset, *(getattr(summary, name) for name in _SUMMARY_FIELDS))
         if old and old[2:] == new[2:]:
             return None

@@ -2,7 +2,7 @@
 
 import contextlib
 import dataclasses
-from typing import Any
+from typing import Annotated, Any
 
 from aiohttp import web
 from pydantic import BaseModel, Field
@@ -42,6 +42,9 @@ class Asked(Repair, Strict):
 class Bulk(Strict):
     ids: list[str] = Field(min_length=1, max_length=1000)
     repair: Asked
+    seen: dict[str, Annotated[str, Field(max_length=64)]] | None = None
+    """Each run's revision, by ProcessId."""
+    include_paused: bool = False
 
 
 @routes.get("/api/runs")
@@ -93,7 +96,8 @@ async def repair(request: web.Request) -> web.Response:
 @routes.post("/api/repairs/{saga}")
 async def repair_many(request: web.Request) -> web.Response:
     saga, bulk = await inputs.deployed_saga(request), await inputs.body(request, Bulk)
-    report = await repair_all(request.app[MONITOR].bus, saga, bulk.ids, _signed(bulk.repair, request))
+    bus, signed = request.app[MONITOR].bus, _signed(bulk.repair, request)
+    report = await repair_all(bus, saga, bulk.ids, signed, seen=bulk.seen, include_paused=bulk.include_paused)
     return web.json_response(dataclasses.asdict(report))
 
 

@@ -14,17 +14,22 @@ export function ask({ title, text, fields, confirm, submit }) {
   const back = h("button", { type: "button", class: "push", click: () => dialog.close() }, "Back");
   async function send(event) {
     event.preventDefault();
+    // A disabled button takes neither the second click of a double click nor the Enter key.
     go.disabled = back.disabled = true;
+    problem.textContent = "";
     try {
       await submit(Object.fromEntries(new FormData(event.target)));
       dialog.close("confirmed");
     } catch (error) {
       problem.textContent = error.message;
+      problem.scrollIntoView({ block: "nearest" });
     }
     go.disabled = back.disabled = false;
   }
   const parts = [h("h2", {}, title), h("p", { class: "soft" }, text), fields, problem, h("div", { class: "row" }, back, go)];
   const dialog = open(h("form", { class: "stack", submit: send }, parts));
+  // What has been sent cannot be called back, so Escape must not hide what becomes of it.
+  dialog.addEventListener("keydown", (event) => event.key === "Escape" && go.disabled && event.preventDefault());
   return new Promise((resolve) => dialog.addEventListener("close", () => resolve(dialog.returnValue === "confirmed")));
 }
 

@@ -52,6 +52,7 @@ export const facts = (pairs) =>
   h("dl", { class: "facts" }, Object.entries(pairs).map(([name, value]) => value && [h("dt", {}, name), h("dd", {}, value)]));
 
 export const field = (label, control) => h("label", {}, label, control);
+export const checkbox = (name, label) => h("label", { class: "check" }, h("input", { name, type: "checkbox" }), label);
 
 // `options` holds pairs of value and label.
 export const select = (name, options, chosen) =>

@@ -50,7 +50,12 @@ function form(asked, sagas) {
 }
 
 function bulkButtons(asked) {
-  const open = (action) => repairAll(filtersOf(asked), action).catch((error) => tell("Nothing was sent", error.message));
+  // The dialog opens only once the runs are listed. Until then a second click would open a second one behind it.
+  let asking;
+  const open = (action) =>
+    (asking ??= repairAll(filtersOf(asked), action)
+      .catch((error) => tell("Nothing was sent", h("p", { role: "alert" }, error.message)))
+      .finally(() => (asking = undefined)));
   return h("div", { class: "row push" }, actionButtons(" all", open));
 }
 
