@@ -34,7 +34,10 @@ def for_many(repair: Repair, include_paused: bool) -> Repair:
             "Name it with --step, or as `step` in a request."
         )
     if repair.seen is not None:
-        raise BadInput("`seen` in a repair is one run's revision. Leave it out, or name that run alone.")
+        raise BadInput(
+            "--seen, like `seen` inside `repair`, is one run's revision. Name that run alone. For many, the command "
+            "line finds the revisions itself, and a request gives them as `seen` beside `ids`."
+        )
     return repair if include_paused or repair.action == "pause" else repair.model_copy(update={"skip_paused": True})
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from sagabus.engine import outbox
+from sagabus.engine import outbox, state
 from sagabus.engine.state import PAGE, REACTIONS, Item, Run
 from sagabus.engine.turn import PAGE_ENTRIES
 from sagabus.wire.builtin import Payload
@@ -44,17 +44,16 @@ def revision(run: Run) -> str:
     """Names all that decides what a repair would do. Attempts and their reasons are left out, as they change alone."""
     fault = run.fault and (run.fault.during, run.fault.step, run.fault.mail)
     pending = sorted(
-        # A command that was undone between two tries is not the one that the operator found to have happened.
-        (each.step, each.index, each.kind, bool(each.stuck), each.kind == "command" and _undos(run, each.step, each.index))
-        for each in run.pending.values()
+        (each.step, each.index, each.kind, bool(each.stuck), _times_undone(run, each)) for each in run.pending.values()
     )
     cursors = [(name, run.begun(name).cursor) for name in sorted(run.active)]
     facts = run.repairs, run.pivot, run.rollback, run.ending, fault, sorted(run.blocked or ()), cursors, pending
     return digest(run.token, repr(facts))[:12]
 
 
-def _undos(run: Run, step: str, index: int) -> int:
-    return run.item(step, index).undo_round
+def _times_undone(run: Run, pending: state.Pending) -> int:
+    """A command that was undone between two tries is not the one that the operator found to have happened."""
+    return run.item(pending.step, pending.index).undo_round if pending.kind == "command" else 0
 
 
 def status(saga: str, run: Run, since: int | None) -> RunStatus:

@@ -5,7 +5,7 @@ import pytest
 from sagabus import Refused, Retry, Unavailable
 from sagabus.client.bulk import repair_all
 from sagabus.wire.requests import Repair
-from tests.cases.kit import DAY, ERR, HOUR, NO, OK, Approved, Do, Go, Poked, Undo, chain, job, step, undoing
+from tests.cases.kit import DAY, ERR, HOUR, NO, OK, Approved, Denied, Do, Go, Poked, Undo, chain, job, step, undoing
 
 MOVED = "has moved on or been repaired"
 
@@ -56,7 +56,7 @@ def test_a_word_about_a_command_that_has_timed_out_is_not_taken_for_its_compensa
 
 def test_a_word_about_a_try_that_has_been_undone_is_not_taken_for_the_next(play):
     saga = job()
-    step(saga, "a", retry=Retry.constant(5, 10, on=[NO.__class__]), compensate_on_failure=True)
+    step(saga, "a", retry=Retry.constant(5, 10, on=[Denied]), compensate_on_failure=True)
     scene = play(saga, a=(5, NO))
     seen = scene.status.revision
     assert ([each.kind for each in scene.after(16).pending], scene.calls) == (["command"], "a undo_a a")

@@ -134,6 +134,8 @@ def test_list_filters_and_pages(desk):
         (["cancel", "job", "id", "--step", "work"], "not both"),
         (["cancel", "job", "id", "--why", "x" * 1001], "--why"),
         (["resolve", "job", "--all", "--as", "done"], "--step"),
+        (["retry", "job", "--all", "--seen", "0123"], "one run's revision"),
+        (["retry", "job", "id", "--seen", ""], "--seen"),
     ],
 )
 def test_an_unclear_repair_is_refused(desk, arguments, saying):

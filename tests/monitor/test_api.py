@@ -53,7 +53,8 @@ def test_runs_are_paged_and_repaired_in_bulk(monitor):
     assert [run["process_id"] for run in first["runs"] + second["runs"]] == ids
     assert (len(first["runs"]), second["after"]) == (3, None)
 
-    asked = {"ids": [*ids[:4], "bulk-unknown"], "repair": {"action": "resolve", "why": "paid by hand"}}
+    repair = {"action": "resolve", "step": "charge", "why": "paid by hand"}
+    asked = {"ids": [*ids[:4], "bulk-unknown"], "repair": repair}
     report = monitor.request("POST", "/api/repairs/checkout", asked).json
     assert (sorted(report["repaired"]), list(report["refused"])) == (ids[:4], ["bulk-unknown"])
     timeline = monitor.reaches("checkout", ids[0], "compensated")["timeline"]
@@ -85,6 +86,13 @@ def test_progress_is_streamed_for_the_chosen_run(monitor):
         )
         monitor.request("POST", run_path("loan", "followed") + "/repair", {"action": "cancel"})
         assert next(run for _, run in events if run["ended"])["status"] == "compensated"
+
+
+def test_a_run_too_long_for_one_row_is_followed(monitor):
+    with monitor.events("/api/progress?saga=checkout&run=long&status=stuck") as events:
+        note = "".join(map(str, range(3000)))
+        monitor.begin("checkout", "long", {"fate": "refund fails", "note": note})
+        assert next(events)[1]["steps"] == ["charge"]
 
 
 def test_chosen_events_are_streamed_by_saga_and_run(monitor):
@@ -166,6 +174,10 @@ def test_streams_are_limited_and_a_closed_one_frees_its_place(monitor):
         ("POST", "/api/runs/loan/x/repair", {"action": "delete"}, 400, "action"),
         ("POST", "/api/runs/loan/x/repair", {"action": "resolve", "stpe": "approval"}, 400, "stpe"),
         ("POST", "/api/repairs/loan", {"ids": [], "repair": {"action": "retry"}}, 400, "ids"),
+        ("POST", "/api/runs/loan/x/repair", {"action": "retry", "seen": ""}, 400, "seen"),
+        ("POST", "/api/repairs/loan", {"ids": ["x"], "repair": {"action": "resolve", "step": ""}}, 400, "a step"),
+        ("POST", "/api/repairs/loan", {"ids": ["x"], "repair": {"action": "retry", "seen": "1"}}, 400, "one run's"),
+        ("POST", "/api/repairs/loan", {"ids": ["x"], "seen": {}, "repair": {"action": "retry"}}, 400, "run 'x'"),
     ],
 )
 def test_a_bad_request_is_told_its_cause(monitor, method, path, body, status, cause):

@@ -7,6 +7,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.monitor.browser import chromium, tab
+from tests.monitor.operators import press
 from tests.monitor.stage import MARKUP, TOKEN, run_path
 
 
@@ -20,10 +21,6 @@ def browser():
 def page(browser):
     with tab(browser) as page:
         yield page
-
-
-def press(page, name):
-    page.get_by_role("button", name=name, exact=True).click()
 
 
 def test_from_a_stuck_refund_to_its_cause_to_its_end(monitor, page):

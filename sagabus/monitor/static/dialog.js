@@ -29,7 +29,7 @@ export function ask({ title, text, fields, confirm, submit }) {
   const parts = [h("h2", {}, title), h("p", { class: "soft" }, text), fields, problem, h("div", { class: "row" }, back, go)];
   const dialog = open(h("form", { class: "stack", submit: send }, parts));
   // What has been sent cannot be called back, so Escape must not hide what becomes of it.
-  dialog.addEventListener("keydown", (event) => event.key === "Escape" && go.disabled && event.preventDefault());
+  dialog.addEventListener("cancel", (event) => go.disabled && event.preventDefault());
   return new Promise((resolve) => dialog.addEventListener("close", () => resolve(dialog.returnValue === "confirmed")));
 }
 
