@@ -26,6 +26,8 @@ DEPTH = "ce_depth"
 REPLY_TO = "ce_replyto"
 UNDOES = "ce_undoes"
 UNDOES_TYPE = "ce_undoestype"
+UNDOES_SENT = "ce_undoessent"
+UNDOES_EVENT = "ce_undoesevent"
 ORIGINAL_TYPE = "ce_originaltype"
 ORIGINAL = "ce_original"
 
@@ -38,6 +40,7 @@ STREAM = "ce_stream"
 # Where a forwarded record or a dead letter was first read: topic, partition, offset and timestamp.
 ORIGIN = "sagabus_origin"
 REASON = "sagabus_reason"
+UNREADABLE = "sagabus_unreadable"
 
 TRACE_CONTEXT = ("traceparent", "tracestate")
 USER_LIMIT = 16 * 1024

@@ -3,7 +3,8 @@
 from collections.abc import Collection
 from typing import Any
 
-from sagabus.log.kafka.cluster import NOT_ALLOWED, Cluster
+from sagabus.log.kafka.cluster import Cluster
+from sagabus.log.kafka.codes import NOT_ALLOWED
 from sagabus.log.kafka.metadata import MetadataRequest
 
 _WRITE = 1 << 4
@@ -17,7 +18,7 @@ class _OperationsRequest(MetadataRequest):
 
 
 async def forbidden(cluster: Cluster, topics: Collection[str]) -> set[str]:
-    response = await cluster.send_to_any(_OperationsRequest(topics))
+    response = await cluster.directory.ask(_OperationsRequest(topics))
     return {
         name
         for code, name, _, _, _, operations, *_ in response.topics
