@@ -20,6 +20,15 @@ class OutOfRange(Unavailable):
     """A reader's position is not in the partition any more, or not yet."""
 
 
+class Unfit(Unavailable):
+    """A topic does not take a record or a batch as it is, such as one that is too large."""
+
+    def __init__(self, message: str, unwritten: Collection[TopicPartition]) -> None:
+        super().__init__(message)
+        self.unwritten = unwritten
+        """The partitions that refused the first batch that this write sent them, and so have nothing of it."""
+
+
 def misplaced(partition: TopicPartition, expected: int, actual: int) -> Unavailable:
     return Unavailable(
         f"Partition {partition[1]} of {partition[0]} was read up to offset {expected}, but its leader has it end at "
@@ -144,6 +153,9 @@ class Log(Protocol):
 
     async def describe(self, topics: Collection[str]) -> dict[str, TopicInfo]:
         """Those of the topics that exist."""
+
+    async def forbidden(self, topics: Collection[str]) -> set[str]:
+        """Those of the topics that this user may not write to."""
 
     async def create(self, topics: Collection[TopicSpec]) -> None:
         """Create those that do not exist."""

@@ -6,7 +6,7 @@ from aiokafka import AIOKafkaConsumer, TopicPartition
 from aiokafka.admin import AIOKafkaAdminClient, NewPartitions, NewTopic, RecordsToDelete
 from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
 from aiokafka.conn import create_conn
-from aiokafka.protocol.admin import CreateAclsRequest, DeleteGroupsRequest
+from aiokafka.protocol.admin import CreateAclsRequest, DeleteAclsRequest, DeleteGroupsRequest
 from aiokafka.protocol.fetch import FetchRequest
 from aiokafka.protocol.produce import ProduceRequest
 from aiokafka.record.memory_records import MemoryRecords
@@ -21,12 +21,12 @@ class Outside:
     def __init__(self, address: str) -> None:
         self.address = address
 
-    async def read(self, topic: str) -> list:
+    async def read(self, topic: str, isolation: str = "read_committed") -> list:
         """Every committed record. Waits for open transactions to end."""
         ends, records = await self.ends(topic), []
         async with AIOKafkaConsumer(
             bootstrap_servers=self.address,
-            isolation_level="read_committed",
+            isolation_level=isolation,
             auto_offset_reset="earliest",
             fetch_max_wait_ms=50,
         ) as consumer:
@@ -129,8 +129,12 @@ class Outside:
     async def deny_writes(self, topic: str) -> None:
         for operation, permission in (_ALL, _ALLOW), (_WRITE, _DENY):
             request = CreateAclsRequest(_TOPIC, topic, _LITERAL, "User:*", "*", operation, permission)
-            response = await self._send(self.address.split(",")[0], request)
+            response = await self._send(request)
             assert not response.creation_responses[0][0], response
+
+    async def allow_writes(self, topic: str) -> None:
+        response = await self._send(DeleteAclsRequest(_TOPIC, topic, _LITERAL, "User:*", "*", _WRITE, _DENY))
+        assert not response.filter_responses[0][0], response
 
     async def _to_leader(self, request):
         """A follower refuses a write, and answers a fetch with what it has so far."""
@@ -138,10 +142,10 @@ class Outside:
         return max(served, key=lambda response: len(response.encode()))
 
     async def _to_all(self, request):
-        return [await self._send(address, request) for address in self.address.split(",")]
+        return [await self._send(request, address) for address in self.address.split(",")]
 
-    async def _send(self, address, request):
-        host, port = address.split(":")
+    async def _send(self, request, address=""):
+        host, port = (address or self.address.split(",")[0]).split(":")
         with contextlib.closing(await create_conn(host, int(port))) as connection:
             return await connection.send(request)
 

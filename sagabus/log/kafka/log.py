@@ -9,6 +9,7 @@ from weakref import WeakValueDictionary
 from aiokafka.protocol.admin import DescribeConfigsRequest
 
 from sagabus.log.base import TopicInfo, TopicPartition, TopicSpec
+from sagabus.log.kafka.access import forbidden
 from sagabus.log.kafka.cluster import Cluster
 from sagabus.log.kafka.codes import Passing, check
 from sagabus.log.kafka.creation import create_topics
@@ -44,6 +45,9 @@ class KafkaLog:
 
     async def describe(self, topics: Collection[str]) -> dict[str, TopicInfo]:
         return await self._cluster.insist(partial(self._describe, topics))
+
+    async def forbidden(self, topics: Collection[str]) -> set[str]:
+        return await forbidden(self._cluster, topics)
 
     async def create(self, topics: Collection[TopicSpec]) -> None:
         await self._cluster.insist(partial(self._create, topics))

@@ -13,6 +13,7 @@ from sagabus.log.base import (
     TopicInfo,
     TopicPartition,
     TopicSpec,
+    Unfit,
     misplaced,
 )
 from sagabus.log.memory.cluster import MemoryCluster, Partition, Transaction
@@ -43,6 +44,9 @@ class MemoryLog:
 
     async def describe(self, topics: Collection[str]) -> dict[str, TopicInfo]:
         return {name: self.cluster.topics[name] for name in topics if name in self.cluster.topics}
+
+    async def forbidden(self, topics: Collection[str]) -> set[str]:
+        return set()
 
     async def create(self, topics: Collection[TopicSpec]) -> None:
         for topic in topics:
@@ -134,14 +138,14 @@ class MemoryWriter:
     def _append(self, name: TopicPartition, records: Sequence[Outgoing], transaction: Transaction | None) -> int:
         cluster = self._log.cluster
         partition, now = cluster.partition(name), self._log.now()
+        if any(len(value or b"") > cluster.topics[name[0]].max_bytes for _, value, _ in records):
+            raise Unfit(f"A record is too large for topic {name[0]}.", [name])
         self._sequences[name] = sequence = self._sequences.get(name, 0) + len(records)
         if sequence <= partition.sequences.get(self._producer, 0):
             return partition.end - 1
         if (expected := self._expected.pop(name, partition.end)) != partition.end:
             raise misplaced(name, expected, partition.end)
         for record in records:
-            if len(record[1] or b"") > cluster.topics[name[0]].max_bytes:
-                raise Unavailable(f"A record is too large for topic {name[0]}.")
             partition.append(record, next(cluster.serials), now, transaction)
         partition.sequences[self._producer] = sequence
         if transaction is None:
