@@ -141,7 +141,7 @@ async def pause_broker(role: str, rig: Rig, chance: Random) -> str:
 
 
 async def depose_broker(role: str, rig: Rig, chance: Random) -> str | None:
-    """It goes on answering clients from what it last knew. The faults beside it bring new owners."""
+    """It goes on answering clients from what it last knew."""
     broker, what = await _holder(role, rig, chance)
     (node,) = (node for node, each in rig.cluster.brokers.items() if each is broker)
     with rig.cluster.switchboard.cutting_off(node):
