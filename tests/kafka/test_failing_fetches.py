@@ -4,10 +4,12 @@ import os
 import signal
 import subprocess
 import sys
+import time
 
 import pytest
 
 from sagabus.log.kafka import KafkaLog, health
+from sagabus.log.kafka.cluster import Cluster
 from tests.log.test_conformance import take_until
 from tests.support import until_async
 from tests.support.logs import Bench, rows
@@ -54,6 +56,19 @@ async def test_a_broker_that_does_not_answer_is_reported_once_until_it_does(benc
     assert f"Partition 0 of {partition[0]} cannot be fetched" in trouble and own_broker.address in trouble
     await until_async(lambda: not reader.trouble())
     assert [record.levelname for record in caplog.records if "cannot be fetched" in record.message] == ["WARNING"]
+
+
+async def test_a_blocked_event_loop_is_not_taken_for_a_silent_broker(bench, monkeypatch, caplog):
+    monkeypatch.setattr(health, "PATIENCE", 2)
+    partition, writer = await bench.partition(), await bench.writer()
+    monkeypatch.setattr(bench.log, "_connections", lambda: Cluster(bench.log._settings, 2, bench.log._directory))
+    reader = bench.reader({partition: 0})
+    await writer.write({partition: rows(b"before")})
+    await take_until(reader, partition, 1)
+    time.sleep(2.5)
+    await writer.write({partition: rows(b"after")})
+    assert await take_until(reader, partition, 2) == [b"after"]
+    assert "cannot be fetched" not in caplog.text
 
 
 async def test_only_the_reader_whose_fetches_fail_is_in_trouble(bench, monkeypatch):

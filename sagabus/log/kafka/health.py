@@ -8,6 +8,8 @@ logger = logging.getLogger("sagabus")
 
 # Longer than Kafka takes to replace a leader that has died.
 PATIENCE = 10.0
+# One timeout is not yet trouble, since a blocked event loop causes one too: the next attempt has this long to succeed.
+_SECOND_CHANCE = 2.0
 
 
 class Health:
@@ -17,6 +19,7 @@ class Health:
         self._reported = False
 
     def failed(self, what: Hashable, since: float, cause: str) -> None:
+        since = max(since, time.monotonic() - max(0, PATIENCE - _SECOND_CHANCE))
         self.failing[what] = self.failing.get(what, (since,))[0], cause
         self.trouble()
 
