@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import contextvars
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Self
@@ -12,12 +13,14 @@ from sagabus.log.memory import MemoryLog
 from sagabus.log.topics import Topics
 from sagabus.participant import Middleware, Participant
 from sagabus.participant.local import local_participant
+from sagabus.participant.quarantine import Quarantine, of_this_process
 from sagabus.participant.service import ParticipantService
 from sagabus.plan.nodes import Plan
 from sagabus.plan.saga import Saga
 from sagabus.settings import Settings
 from sagabus.telemetry import tracing
 from sagabus.telemetry.metrics import Metrics
+from sagabus.telemetry.watchdog import Watchdog
 from sagabus.tracker import Tracker
 from sagabus.tracker.processor import Trace
 from sagabus.worker.service import Service
@@ -73,9 +76,10 @@ def _collecting(problems: list[str]) -> Iterator[None]:
 
 
 def _kafka(settings: Settings) -> Log:
+    from sagabus.log.background import BackgroundLog
     from sagabus.log.kafka import KafkaLog  # slow to import, as RocksDB is, and checks and sandboxes need neither
 
-    return KafkaLog(settings)
+    return BackgroundLog(lambda: KafkaLog(settings))
 
 
 def _rocks(settings: Settings) -> Stores:
@@ -102,7 +106,8 @@ class App:
             middleware = [spans.around_handler, *middleware]
         self.services = build_services(definitions, middleware, spans.run_ended if spans else None)
         self.settings = settings = settings or Settings.load()
-        self.metrics = Metrics()
+        self.metrics, self.watchdog = Metrics(), Watchdog()
+        self.metrics.gauges.append(lambda: [(("loop_blocked_seconds",), 0)])
         named = settings.of_service(min(service.name for service in self.services))
         self._log, self._stores = log or _kafka(named), stores or _rocks(settings)
         # Only a real cluster is changed under a process, and a virtual clock should not have to tick.
@@ -112,9 +117,17 @@ class App:
         self._task: asyncio.Task[None] | None = None
 
     @property
+    def names(self) -> list[str]:
+        return [service.name for service in self.services]
+
+    @property
     def ready(self) -> bool:
-        """Every service is in its group, and has restored all its partitions."""
-        return all(worker.ready for worker in self.workers)
+        """Every service is in its group, and all its partitions make progress."""
+        return not self.troubles()
+
+    def troubles(self) -> list[str]:
+        """Why it is not ready."""
+        return [trouble for worker in self.workers for trouble in worker.troubles()]
 
     def stop(self) -> None:
         """Let running handlers finish, commit, and hand the partitions over; then `run` returns."""
@@ -123,7 +136,14 @@ class App:
 
     async def run(self) -> None:
         """Until `stop`, or until one service meets an error that waiting cannot mend; that stops the others too."""
-        tasks = [asyncio.create_task(worker.run()) for worker in self.workers]
+        # As with `recheck`, only real time needs watching.
+        with self.watchdog.watching() if self._recheck_every else contextlib.nullcontext():
+            await self._run()
+
+    async def _run(self) -> None:
+        context = contextvars.copy_context()
+        context.run(of_this_process.set, Quarantine())
+        tasks = [asyncio.create_task(worker.run(), context=context.copy()) for worker in self.workers]
         try:
             while not (await asyncio.wait(tasks, timeout=self._recheck_every, return_when=asyncio.FIRST_COMPLETED))[0]:
                 await asyncio.gather(*(worker.recheck() for worker in self.workers))

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextvars import copy_context
 from dataclasses import dataclass
+from enum import Enum
 from typing import Any, get_args
 
 from sagabus.bridge.records import Mapped, Record
@@ -11,6 +12,7 @@ from sagabus.plan.deferred import immediate, wraps_async
 from sagabus.plan.signatures import Problem, Wanted, name_of, signature
 from sagabus.wire.builtin import Done, describe
 from sagabus.wire.messages import BUILT_IN, Command, Message, is_message, spec_of
+from sagabus.wire.routing import key_of
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,18 @@ class Sink:
     reference: str | None
     answers: list[str]
     """The types of the replies that answer it. With none, it is done once it is written."""
+
+    @property
+    def failures(self) -> list[str]:
+        return [spec.type for spec in map(spec_of, spec_of(self.takes).answers) if spec.is_failure]
+
+    def reference_of(self, command: Message) -> str:
+        """Empty if it has no such field. A number or a time keeps its spelling, since the reply repeats that."""
+        if self.reference is None:
+            return ""
+        value = getattr(command, self.reference)
+        spelt = value if value is None or isinstance(value, Enum) else str(value)
+        return key_of(spelt, f'Field "{self.reference}" of {type(command).__name__}, its reference,')
 
     def map(self, command: Message) -> Record:
         if not isinstance(record := _call(self.function, command), Record):
@@ -81,5 +95,7 @@ def _messages_in(annotation: Any) -> Iterator[type[Message]]:
 def _call(function: Callable[[Any], Any], argument: Any) -> Any:
     try:
         return immediate(copy_context().run(function, argument), "It")
-    except Exception as error:
+    except KeyboardInterrupt:
+        raise
+    except BaseException as error:
         raise BadInput(f"{name_of(function)} raised {describe(error)}") from None

@@ -11,11 +11,13 @@ from sagabus.bridge.parcels import Parcel, Parcels
 from sagabus.bridge.records import Mapped, Record
 from sagabus.bridge.transactions import Asked, Transactions
 from sagabus.errors import BadInput
+from sagabus.participant.refusals import refuse
 from sagabus.wire import headers as h
+from sagabus.wire.builtin import NO_HANDLER
 from sagabus.wire.codec import decode, encode
 from sagabus.wire.envelope import Envelope
 from sagabus.wire.messages import Message, spec_of
-from sagabus.wire.routing import check_key, digest, home_of, key_from, routing_key
+from sagabus.wire.routing import check_key, digest, home_of, routing_key
 from sagabus.worker.batch import Batch
 from sagabus.worker.service import Processor
 
@@ -52,7 +54,8 @@ class BridgeProcessor(Processor):
         else:
             envelope.payload()
             known = ", ".join(sorted(self._sinks)) or "none"
-            raise BadInput(f'"{self._batch.service}" has no sink for {envelope.type[:200]!r}. Its commands: {known}.')
+            why = f'"{self._batch.service}" has no sink for {envelope.type[:200]!r}. Its commands: {known}.'
+            refuse(self._batch, envelope, BadInput(why), [NO_HANDLER])
 
     def wake(self, key: bytes, until: int) -> None:
         # A row that was put again in this batch has a later time.
@@ -114,22 +117,22 @@ class BridgeProcessor(Processor):
         batch, asked = self._batch, Asked.of(envelope, self._batch, sink.answers)
         try:
             command = decode(sink.takes, envelope.payload())
-            reference = key_from(command, sink.reference) if sink.reference else envelope.routing_key()
+            reference = sink.reference_of(command) or envelope.routing_key()
             if batch.admit(envelope, reference):
                 self._accept(reference, asked, envelope, sink, command)
         except BadInput as error:
-            if asked.id.startswith(h.TRACKED):
-                self._transactions.refuse([asked], str(error))
-            raise
+            refuse(batch, envelope, error)
 
     def _accept(self, reference: str, asked: Asked, envelope: Envelope, sink: Sink, command: Message) -> None:
         if parcel := self._parcels.get(reference, asked.id):
             self._parcels.ask_again(parcel, asked)
             self._transactions.ask_again(reference, asked)
+        elif self._transactions.is_undone_by_another(reference, asked, envelope, sink):
+            return
         elif self._transactions.may_write(reference, asked, envelope):
             made = sink.map(command)
             record = made.key, made.value, list(made.headers.items())
             target_of(self._batch, sink.topic, record)
             self._parcels.add(Parcel(reference, [asked], envelope, sink.topic, record))
-            self._transactions.accept(reference, asked)
+            self._transactions.accept(reference, asked, envelope)
             self._courier.stir()

@@ -2,8 +2,10 @@
 
 from typing import Any, NamedTuple, Self
 
+from sagabus.bridge.mappings import Sink
 from sagabus.errors import BadInput
 from sagabus.participant.jobs import ANSWER, Recorded
+from sagabus.participant.undoing import UNDONE_KEPT, undoing_name
 from sagabus.wire import headers as h
 from sagabus.wire.builtin import Errored, clip
 from sagabus.wire.codec import encode
@@ -12,7 +14,7 @@ from sagabus.wire.messages import BUILT_IN
 from sagabus.wire.requests import ReplyTo
 from sagabus.wire.routing import check_key, digest
 from sagabus.worker.batch import Batch
-from sagabus.worker.rows import expiry, row_key
+from sagabus.worker.rows import WAKE, expiry, row_key
 
 _OPEN = "w"
 _DONE = "sagabus.done"
@@ -65,9 +67,29 @@ class Transactions:
             return True
         return False
 
-    def accept(self, reference: str, asked: Asked) -> None:
+    def is_undone_by_another(self, reference: str, asked: Asked, envelope: Envelope, sink: Sink) -> bool:
+        """Whether another saga has sent the same compensation for the same event. Its answer is then this one's too.
+
+        While that is still open nothing is sent, and the tracker asks again.
+        """
+        event, table = envelope.text(h.UNDOES_EVENT), self._table
+        if not event or Recorded.load(table, reference, asked.id):
+            return False
+        first = Recorded.load(table, reference, undoing_name(envelope.type, event))
+        theirs = first and Recorded.load(table, reference, first.text)
+        if not theirs or theirs.type in sink.failures:
+            return False
+        if theirs.type:
+            self._send([asked], asked.id, theirs.type, theirs.text)
+        return True
+
+    def accept(self, reference: str, asked: Asked, envelope: Envelope) -> None:
         """It is open from now, since its reply can come before the write is known to have been made."""
-        Recorded().save(self._table, reference, asked.id, self._keep_until(asked))
+        until = self._keep_until(asked)
+        if event := envelope.text(h.UNDOES_EVENT):
+            until = max(until, self._batch.now() + UNDONE_KEPT)
+            Recorded(text=asked.id).save(self._table, reference, undoing_name(envelope.type, event), until)
+        Recorded().save(self._table, reference, asked.id, until)
         if asked.answers:
             self._keep_open(reference, [*self._open(reference), asked])
 
@@ -105,7 +127,7 @@ class Transactions:
             Recorded().save(self._table, reference, reply.identity(), self._keep_until(asked))
             self._keep_open(reference, [each for each in waiting if each is not asked])
             text = reply.payload().decode()
-            Recorded(type=reply.type, text=text).save(self._table, reference, asked.id, self._keep_until(asked))
+            self._replace(reference, asked, Recorded(type=reply.type, text=text))
             self._send([asked], asked.id, reply.type, text)
         return asked is not None
 
@@ -115,7 +137,14 @@ class Transactions:
 
     def _record(self, reference: str, asked: Asked, recorded: Recorded) -> None:
         if not self._is_undone(reference, asked):
-            recorded.save(self._table, reference, asked.id, self._keep_until(asked))
+            self._replace(reference, asked, recorded)
+
+    def _replace(self, reference: str, asked: Asked, recorded: Recorded) -> None:
+        """It is kept no shorter than the record before it."""
+        before = self._table.raw(row_key(ANSWER, reference, asked.id))
+        recorded.save(
+            self._table, reference, asked.id, max(self._keep_until(asked), int(before[WAKE]) if before else 0)
+        )
 
     def _is_undone(self, reference: str, asked: Asked) -> bool:
         recorded = Recorded.load(self._table, reference, asked.id)

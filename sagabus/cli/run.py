@@ -54,7 +54,7 @@ def run(
 
 async def _serve(app: App, grace: float) -> None:
     _stop_on_signal(app, grace)
-    with serving(app.metrics, lambda: app.ready, app.settings.metrics_host, app.settings.metrics_port):
+    with serving(app, app.settings.metrics_host, app.settings.metrics_port):
         announcing = asyncio.create_task(_announce(app))
         try:
             await app.run()
@@ -68,7 +68,7 @@ async def _serve(app: App, grace: float) -> None:
 async def _announce(app: App) -> None:
     while not app.ready:
         await asyncio.sleep(0.05)
-    names = ", ".join(service.name for service in app.services)
+    names = ", ".join(app.names)
     logger.info("Ready: %s, in namespace %s at %s.", names, app.settings.namespace, app.settings.brokers)
 
 

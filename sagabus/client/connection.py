@@ -72,7 +72,7 @@ class Connection:
             ) from None
         finally:
             if slot:
-                del self.replies.slots[slot.key]
+                self.replies.drop(slot)
         return slot.read(expected)
 
     async def close(self) -> None:

@@ -29,8 +29,7 @@ class DeadLetter:
 
     @classmethod
     def of(cls, service: str, partition: TopicPartition, record: Record) -> Self:
-        headers = dict(record.headers)
-        return cls(service, Envelope(*partition, record.offset, record.timestamp, record.key, record.value, headers))
+        return cls(service, Envelope.of(*partition, record))
 
     @property
     def id(self) -> str:
@@ -130,7 +129,7 @@ async def replay(client: Client, letter: DeadLetter) -> None:
     if letter.obstacle:
         raise Refused(f'Dead letter {letter.id} of "{letter.service}" cannot be replayed. {letter.obstacle}')
     record = letter.record
-    headers = [header for header in record.headers.items() if header[0] != h.REASON]
+    headers = [header for header in record.all_headers() if header[0] != h.REASON]
     draft = Draft(letter.service, "forwarded", record.key, record.value, headers)  # type: ignore[arg-type]
     await client.connection.sender.send(draft, record.partition)
 

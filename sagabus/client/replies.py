@@ -6,7 +6,7 @@ from contextlib import aclosing
 
 from sagabus.client.records import check_name
 from sagabus.errors import BadInput, Conflict, HandlerError, NotFound, Refused, Unavailable
-from sagabus.log.base import OutOfRange, TopicPartition
+from sagabus.log.base import OutOfRange, Record, TopicPartition
 from sagabus.log.reading import read
 from sagabus.log.topics import Topics
 from sagabus.wire import headers as h
@@ -22,13 +22,15 @@ _REJECTIONS = {"not-found": NotFound, "conflict": Conflict, "refused": Refused, 
 class Slot:
     """Where the replies to one request arrive. A later one replaces an earlier, until it is settled."""
 
-    __slots__ = ("arrived", "body", "error", "key", "reply_to", "type")
+    __slots__ = ("arrived", "body", "ending_key", "error", "key", "reply_to", "type")
 
     def __init__(self, key: bytes, reply_to: bytes) -> None:
         self.key, self.reply_to = key, reply_to
         self.arrived = asyncio.Event()
         self.type, self.body = "", b""
         self.error: Exception | None = None
+        self.ending_key = b""
+        """Once the tracker has said that it waits, the outcome comes under this key."""
 
     def is_settled(self) -> bool:
         """Whether it holds a last word. A conflict is one: what follows it is about somebody else's run."""
@@ -52,6 +54,7 @@ class Slot:
 class Replies:
     def __init__(self, topics: Topics, id: str) -> None:
         self.slots: dict[bytes, Slot] = {}
+        self._waiting: dict[bytes, set[Slot]] = {}
         self._topics, self._id = topics, id
         self._count = 0
         self._addresses: dict[str, bytes] = {}
@@ -59,7 +62,7 @@ class Replies:
         self._opening = asyncio.Lock()
 
     async def slot(self, service: str) -> Slot:
-        """The caller removes it from `slots` when done."""
+        """The caller drops it when done."""
         if service not in self._addresses:
             async with self._opening:
                 if service not in self._addresses:
@@ -68,6 +71,13 @@ class Replies:
         key = b"%b-%d" % (self._id.encode(), self._count)
         slot = self.slots[key] = Slot(key, self._addresses[service] + key)
         return slot
+
+    def drop(self, slot: Slot) -> None:
+        self.slots.pop(slot.key, None)
+        if slot.ending_key and (others := self._waiting.get(slot.ending_key)):
+            others.discard(slot)
+            if not others:
+                self._waiting.pop(slot.ending_key, None)
 
     async def close(self) -> None:
         for task in self._tasks:
@@ -91,16 +101,25 @@ class Replies:
             async with aclosing(read(self._topics.log, starts)) as fetches:
                 async for _, records in fetches:
                     for record in records:
-                        slot = self.slots.get(record.key or b"")
-                        if slot and not slot.is_settled():
-                            slot.type = (dict(record.headers).get(h.TYPE) or b"").decode(errors="replace")
-                            slot.body = record.value or b""
-                            slot.arrived.set()
+                        if slot := self.slots.get(record.key or b""):
+                            self._deliver(slot, record)
+                        elif self._waiting:
+                            for slot in list(self._waiting.pop(record.key or b"", ())):
+                                self._deliver(slot, record)
         except Exception as error:
             self._fail(
                 Unavailable(f"{error} Ask again.") if isinstance(error, OutOfRange) else error,
                 self._addresses.pop(service),
             )
+
+    def _deliver(self, slot: Slot, record: Record) -> None:
+        if not slot.is_settled():
+            slot.type = (dict(record.headers).get(h.TYPE) or b"").decode(errors="replace")
+            slot.body = record.value or b""
+            slot.arrived.set()
+            # Not before: until then its start may yet be refused, and the outcome be that of somebody else's run.
+            if slot.type == "sagabus.waiting" and slot.ending_key:
+                self._waiting.setdefault(slot.ending_key, set()).add(slot)
 
     def _fail(self, error: Exception, address: bytes) -> None:
         for slot in list(self.slots.values()):

@@ -12,7 +12,7 @@ from sagabus.wire import headers as h
 from sagabus.wire.builtin import Payload
 from sagabus.wire.codec import encode
 from sagabus.wire.messages import Event, spec_of
-from sagabus.wire.requests import AwaitEnd, Outcome, Repair, RunStatus, Show
+from sagabus.wire.requests import AwaitEnd, Outcome, Repair, RunStatus, Show, ending_key
 
 PATIENCE = 15.0
 """Seconds to wait for a tracker's reply: longer than it takes another process to replace one that died."""
@@ -34,7 +34,7 @@ class Run:
 
     def __del__(self) -> None:
         if self._start_slot:
-            self._origin.replies.slots.pop(self._start_slot.key, None)
+            self._origin.replies.drop(self._start_slot)
 
     @property
     def _connection(self) -> Connection:
@@ -143,7 +143,7 @@ class Run:
             await self._ask(slot)
             return await self._await_end(slot)
         finally:
-            del replies.slots[slot.key]
+            replies.drop(slot)
 
     async def _await_end(self, slot: Slot) -> Outcome:
         # To ask before the start is due could fetch the outcome of a run with which it is going to conflict.
@@ -173,13 +173,14 @@ class Run:
                 raise
 
     async def _ask_again(self, slot: Slot, quiet: float) -> float:
-        """A tracker remembers only so many waiters for one run."""
+        """A tracker remembers only so many starts' waiters for one run, and the question may have been lost."""
         slot.arrived.clear()
         with contextlib.suppress(Unavailable):
             await self._ask(slot)
         return min(4 * quiet, _LONGEST_QUIET)
 
     async def _ask(self, slot: Slot) -> None:
-        record = self._connection.request(self.saga, self.process_id, AwaitEnd())
+        record = self._connection.request(self.saga, self.process_id, AwaitEnd(shared=True))
+        slot.ending_key = ending_key(self.saga, self.process_id).encode()
         record.headers.append((h.REPLY_TO, slot.reply_to))
         await self._connection.sender.send(record)

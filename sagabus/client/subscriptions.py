@@ -74,9 +74,7 @@ async def envelopes(topics: Topics, starts: Mapping[TopicPartition, int]) -> Asy
     async with contextlib.aclosing(read(topics.log, starts)) as fetches:
         async for (topic, number), records in fetches:
             for record in records:
-                envelope = Envelope(
-                    topic, number, record.offset, record.timestamp, record.key, record.value, dict(record.headers)
-                )
+                envelope = Envelope.of(topic, number, record)
                 if (identity := envelope.identity()) not in recent and identity not in older:
                     if len(recent) >= _REMEMBERED:
                         older, recent = recent, set()

@@ -6,7 +6,7 @@ from sagabus.engine.state import Item, Pending
 from sagabus.engine.turn import SLOW_RETRY, Faulted, Turn, cause_of
 from sagabus.plan.nodes import Node
 from sagabus.plan.retry import Retry
-from sagabus.wire.builtin import Errored, describe
+from sagabus.wire.builtin import NO_HANDLER, Errored, describe
 from sagabus.wire.messages import Event, spec_of
 
 _UNKNOWN = (
@@ -26,6 +26,13 @@ def undone(turn: Turn, id: str, pending: Pending, item: Item, type_name: str) ->
 
 def erred(turn: Turn, id: str, pending: Pending, item: Item, error: Errored, text: str) -> None:
     node = turn.node(pending.step, item)
+    if error.kinds == [NO_HANDLER]:
+        # A deploy that is on its way will mend it, so it spends no retry and rolls nothing back.
+        tx.await_deploy(turn, pending, item, error.message)
+        pending.resting, pending.silences = True, 0
+        pending.due = turn.now + min(turn.plan.overdue_after, SLOW_RETRY)
+        pending.retries -= 1
+        return
     delay = _delay(turn, id, pending, node, error)
     pending.erred = True
     if pending.kind == "command" and node.undoes_unknown and not turn.goes_only_forward(node):
@@ -77,10 +84,14 @@ def describe_failure(failure: Event, text: str) -> str:
 
 def _delay(turn: Turn, id: str, pending: Pending, node: Node, trouble: Event) -> int | None:
     policy: Retry = node.compensation_retry if pending.kind == "compensation" else node.retry
+    if pending.awaits_deploy:
+        pending.stuck, pending.awaits_deploy = "", False
     try:
         if pending.stuck or not policy.covers(trouble):
             return None
-    except Exception as error:
+    except KeyboardInterrupt:
+        raise
+    except BaseException as error:
         raise Faulted(node.name, f"The retry policy's `when` raised {describe(error)}", error) from None
     delay = policy.delay(pending.retries, turn.now - pending.since, id)
     return None if delay is None or 0 < pending.expires <= turn.now + delay else delay

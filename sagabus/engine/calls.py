@@ -41,7 +41,9 @@ def call(turn: Turn, bound: Bound, step: str, event: Message | None = None, undo
     try:
         # In a context of its own, so that no variable which it sets is seen by another run.
         returned = copy_context().run(bound.function, **arguments)
-    except Exception as error:
+    except KeyboardInterrupt:
+        raise
+    except BaseException as error:
         raise Faulted(step, f"{bound.name} raised {describe(error)}", error) from None
     try:
         return immediate(returned, bound.name)

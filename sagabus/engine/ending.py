@@ -12,11 +12,12 @@ from sagabus.errors import BadInput
 from sagabus.wire import headers as h
 from sagabus.wire.codec import PAYLOAD_LIMIT
 from sagabus.wire.messages import spec_of
-from sagabus.wire.requests import Ending, ReplyTo
+from sagabus.wire.requests import Ending, ReplyTo, ending_key
 from sagabus.wire.results import encode_result
 
-# A client whose place is taken asks again.
+# Of those with a key of their own. A client whose place is taken asks again, for a shared one: those are never taken.
 _MOST_WAITERS = 64
+_MOST_PARTITIONS = 1024
 
 
 def end(turn: Turn) -> None:
@@ -53,7 +54,11 @@ def await_end(turn: Turn, to: ReplyTo) -> None:
     elif run.waiters is None:
         run.waiters = [list(to)]
     elif list(to) not in run.waiters:
-        run.waiters = [*run.waiters[1 - _MOST_WAITERS :], list(to)]
+        run.waiters.append(list(to))
+        shared_key = ending_key(turn.plan.name, run._process_id)
+        if len(private := [each for each in run.waiters if each[2] != shared_key]) > _MOST_WAITERS:
+            run.waiters.remove(private[0])
+        del run.waiters[: -_MOST_WAITERS - _MOST_PARTITIONS]
 
 
 def answer_start(turn: Turn) -> None:

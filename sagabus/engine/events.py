@@ -3,6 +3,7 @@
 from sagabus.engine import answers, mailbox, outbox, reactions, rollback, transactions, waits
 from sagabus.engine.state import SEEN, Item, Pending
 from sagabus.engine.turn import Faulted, Turn
+from sagabus.errors import BadInput
 from sagabus.plan.nodes import Node
 from sagabus.wire import headers as h
 from sagabus.wire.builtin import ANSWERS, STANDS_IN, Errored, clip
@@ -45,7 +46,16 @@ def apply(turn: Turn, envelope: Envelope) -> None:
 def _answer(
     turn: Turn, envelope: Envelope, id: str, pending: Pending, item: Item, node: Node, cls: type[Event]
 ) -> None:
-    plan, type_name, (event, text) = turn.plan, envelope.type, _read(cls, envelope)
+    plan, type_name = turn.plan, envelope.type
+    try:
+        event, text = _read(cls, envelope)
+    except BadInput as error:
+        # The command is still sent again, and a deploy that can read its recorded answer goes on from there.
+        before = pending.stuck
+        transactions.await_deploy(turn, pending, item, f"Its answer cannot be read. {error}")
+        if pending.stuck != before:
+            turn.effects.dead.append((envelope, str(error)))
+        return
     if type_name == "sagabus.error" and isinstance(event, Errored):
         if not pending.resting and envelope.number(h.ATTEMPT) in (0, pending.attempt):
             answers.erred(turn, id, pending, item, event, text)

@@ -109,6 +109,8 @@ class Pending:
     expires: int = 0
     erred: bool = False
     stuck: str = ""
+    awaits_deploy: bool = False
+    """It is stuck only because its command or its answer is not understood."""
     resume: list[int] | None = None
     """On a compensation that clears the way for a retry: the command's delay, retries, since and expires."""
 

@@ -78,12 +78,21 @@ def rest(turn: Turn, pending: Pending, item: Item, delay: int | None, type_name:
     pending.resting, pending.silences = True, 0
     pending.due = turn.now + (SLOW_RETRY if delay is None else delay)
     if delay is None:
-        name = item.reaction or pending.step
-        pending.stuck = clip(
-            f'The compensation of "{name}": {why}' if pending.kind == "compensation" else f'Step "{name}": {why}'
-        )
-        turn.troubled = True
+        _get_stuck(turn, pending, item, why)
     turn.note("retrying", pending.step, pending.index, "", type_name, clip(why))
+
+
+def await_deploy(turn: Turn, pending: Pending, item: Item, why: str) -> None:
+    pending.awaits_deploy = pending.awaits_deploy or not pending.stuck
+    _get_stuck(turn, pending, item, why)
+
+
+def _get_stuck(turn: Turn, pending: Pending, item: Item, why: str) -> None:
+    name = item.reaction or pending.step
+    pending.stuck = clip(
+        f'The compensation of "{name}": {why}' if pending.kind == "compensation" else f'Step "{name}": {why}'
+    )
+    turn.troubled = True
 
 
 def next_round(turn: Turn, id: str, pending: Pending, item: Item) -> None:

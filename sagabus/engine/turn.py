@@ -20,7 +20,7 @@ SLOW_RETRY = 300_000
 class Faulted(Exception):
     """Raised before a run is changed, when it cannot go on without a deploy or a person."""
 
-    def __init__(self, step: str, reason: str, error: Exception | None = None) -> None:
+    def __init__(self, step: str, reason: str, error: BaseException | None = None) -> None:
         self.step, self.reason, self.error = step, clip(reason), error
         self.during: During = "begin"
         self.mail = 0
@@ -40,7 +40,7 @@ class Effects:
         """Keys, values and headers: by service, channel, and whether the key is the run's own ProcessId."""
         self.replies: list[tuple[ReplyTo, str, bytes]] = []
         self.dead: list[tuple[Envelope, str]] = []
-        self.stuck: list[tuple[str, str, Exception | None]] = []
+        self.stuck: list[tuple[str, str, BaseException | None]] = []
         """ProcessId, reason and error, for the log."""
         self.traced = False
         """Whether each run is a span, and so is listed in `ended`."""
@@ -60,7 +60,7 @@ class Turn:
         self.plan, self.run, self.now, self.effects = plan, run, now, effects
         self.troubled = False
         """Something became stuck."""
-        self.error: Exception | None = None
+        self.error: BaseException | None = None
 
     def node(self, step: str, item: Item) -> Node:
         return self.plan.nodes[item.reaction or step]

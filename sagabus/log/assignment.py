@@ -3,11 +3,13 @@
 from collections.abc import Collection, Mapping
 
 
-def assign(partitions: int, held: Mapping[str, Collection[int]]) -> dict[str, list[int]]:
+def assign(
+    partitions: int, held: Mapping[str, Collection[int]], retiring: Collection[str] = ()
+) -> dict[str, list[int]]:
     """A partition that must move is given to nobody until its holder has released it and asks again."""
-    members = sorted(held, key=lambda member: (-len(held[member]), member))
-    share, extra = divmod(partitions, len(members))
-    quotas = {member: share + (rank < extra) for rank, member in enumerate(members)}
+    members = sorted(held, key=lambda member: (member in retiring, -len(held[member]), member))
+    share, extra = divmod(partitions, len(members) - len(retiring) or 1)
+    quotas = {member: 0 if member in retiring else share + (rank < extra) for rank, member in enumerate(members)}
     free = set(range(partitions))
     assigned = {}
     for member in members:

@@ -89,6 +89,9 @@ class Writer(Protocol):
     def expect(self, partition: TopicPartition, offset: int) -> None:
         """The next write to the partition fails, and does not commit, unless it begins there. Only with an id."""
 
+    def is_held_back(self) -> bool:
+        """Whether a broker may be keeping it waiting, because of a quota."""
+
     async def wait_for_quota(self) -> None:
         """Until no broker holds this writer back. A write waits too, but by then its transaction is open."""
 
@@ -125,15 +128,23 @@ class Reader(Protocol):
 class Membership(Protocol):
     """A place in a group that shares one topic's partitions. A partition moves only after its holder releases it."""
 
-    assigned: frozenset[int]
-    term: int
-    """Rises when the group has dropped this member: others may have owned its partitions since."""
-    error: Exception | None
+    @property
+    def assigned(self) -> frozenset[int]: ...
+
+    @property
+    def term(self) -> int:
+        """Rises when the group has dropped this member: others may have owned its partitions since."""
+
+    @property
+    def error(self) -> Exception | None: ...
 
     def alive(self) -> bool:
         """Whether the group cannot yet have given this member's partitions to another."""
 
     def release(self, partition: int) -> None: ...
+
+    def retire(self) -> None:
+        """Be assigned nothing from now on, so that each partition moves as soon as it is released."""
 
     def report(self, offsets: Mapping[TopicPartition, int]) -> None:
         """Offsets for lag tools. Nothing reads them back."""

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from sagabus.participant.call import Call
 from sagabus.participant.context import Original
 from sagabus.participant.jobs import FORGOTTEN, STATE, Job, Recorded, Verdict
+from sagabus.participant.quarantine import ProcessDied
 from sagabus.participant.undoing import shared_id
 from sagabus.wire import headers as h
 from sagabus.wire.builtin import Errored, Payload, clip, describe, kinds_of
@@ -33,9 +34,7 @@ class Answering:
     async def attempt(self, job: Job) -> bool:
         """Returns False if the job is to be tried again, at its `rest_until`."""
         batch = self._batch
-        if job.undoes_event:
-            job.id = shared_id(batch.table, job.key, job.answers_id, job.envelope.type, self._undone(job), batch.now())
-        recorded = Recorded.load(batch.table, job.key, job.id)
+        recorded = self._recorded(job)
         if not self._may_run(job, recorded):
             return True
         recorded = recorded or Recorded()
@@ -62,10 +61,31 @@ class Answering:
         self._answered(job, call)
         return True
 
+    def killed(self, job: Job) -> bool:
+        """As `attempt`, for one that its process did not survive."""
+        job.standing = "free"
+        recorded = self._recorded(job) or Recorded()
+        if recorded.undone or recorded.verdict in _OUTCOMES:
+            return False
+        recorded.trials = job.trials
+        self._count(job, "error", perf_counter())
+        error = ProcessDied("The process died while this ran alone. Look for a segfault or the OOM killer.")
+        return self._erred(job, Call(self._service, self._batch, job, recorded), error)
+
+    def earlier_trials(self, job: Job) -> int:
+        recorded = self._recorded(job)
+        return recorded.trials if recorded else 0
+
     def refuse(self, job: Job, why: str) -> None:
         """Say that the outcome is unknown, without running anything."""
         if job.handler.takes_commands:
             self._send(job, "error", job.attempt, "sagabus.error", encode(Errored(message=clip(why))).decode(), {})
+
+    def _recorded(self, job: Job) -> Recorded | None:
+        batch = self._batch
+        if job.undoes_event:
+            job.id = shared_id(batch.table, job.key, job.answers_id, job.envelope.type, self._undone(job), batch.now())
+        return Recorded.load(batch.table, job.key, job.id)
 
     def _may_run(self, job: Job, recorded: Recorded | None) -> bool:
         now = self._batch.now()
@@ -150,7 +170,9 @@ class Answering:
         job.since = job.since or now
         try:
             covered = job.handler.retry.covers(event)
-        except Exception:
+        except KeyboardInterrupt:
+            raise
+        except BaseException:
             logger.exception("The `when` of the retry policy of %s raised, so there is no retry.", job.handler.name)
             return None
         return job.handler.retry.delay(job.attempt - 1, now - job.since, job.id) if covered else None

@@ -9,6 +9,7 @@ from sagabus.participant.participant import HandleOptions, OnOptions, Participan
 from sagabus.plan import retry
 from sagabus.plan.deferred import is_async, wraps_async
 from sagabus.plan.signatures import UNSAID, Problem, Wanted, name_of, signature
+from sagabus.telemetry.watchdog import HANDLER_TASK
 from sagabus.wire.messages import BUILT_IN, Command, Event, Message, is_message, spec_of
 
 Middleware = Callable[[Any, Context, Callable[[], Awaitable[Any]]], Awaitable[Any]]
@@ -18,6 +19,7 @@ Middleware = Callable[[Any, Context, Callable[[], Awaitable[Any]]], Awaitable[An
 class Handler:
     function: Callable[..., Any]
     name: str
+    task_name: str
     takes_commands: bool
     takes: tuple[type[Message], ...]
     is_async: bool
@@ -65,6 +67,7 @@ def read_handler(
     handler = Handler(
         function,
         name_of(function),
+        f"{HANDLER_TASK}{participant.name}.{name_of(function)}",
         commands,
         takes,
         is_async(function),

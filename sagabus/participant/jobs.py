@@ -15,18 +15,20 @@ if TYPE_CHECKING:
     from sagabus.participant.handlers import Handler
 
 # The kinds of a participant's rows.
-ANSWER, QUEUED, STATE = "a", "q", "s"
+ANSWER, QUEUED, STATE, SUSPECT = "a", "q", "s", "u"
 
 FORGOTTEN = "It was first sent longer ago than answers are kept, so it may have run already."
 
 Verdict = Literal["", "success", "failure", "uncertain", "error"]
+Standing = Literal["free", "on trial", "killed"]
+"""See `quarantine`. "killed": its process died during its trial, which has yet to be answered as an error."""
 
 
 class Job:
     __slots__ = (
         *("attempt", "envelope", "expires", "handler", "id", "key", "message", "process_id", "reply_to"),
         *("answers_id", "rest_until", "row", "sent", "since", "tracked", "undoes", "undoes_event", "undoes_sent"),
-        *("must_save",),
+        *("began", "must_save", "size", "standing", "trials", "was_suspect"),
     )
 
     def __init__(self, envelope: Envelope, handler: "Handler", participant: str, reply_to: ReplyTo | None) -> None:
@@ -42,8 +44,13 @@ class Job:
         self.answers_id = self.id
         """The transaction that its answer closes. It runs under another only as a second saga's compensation."""
         self.undoes_event, self.undoes_sent = "", 0
-        self.must_save = False
-        """It must be in the table before its handler is called."""
+        self.must_save = envelope.suspect
+        """Its row must commit before its handler is called: a suspect's is what counts a second crash."""
+        self.was_suspect = False
+        """Its row said so before this owner read it."""
+        self.trials = 0
+        self.standing: Standing = "free"
+        self.size, self.began = len(envelope.value or b""), 0
         self.tracked = id.startswith(h.TRACKED)
         """A tracker drives it, and does the retrying."""
         if handler.takes_commands:
@@ -64,7 +71,20 @@ class Job:
         """Its key in the table, once a commit has had to pass it."""
 
     def to_row(self) -> list[Any]:
-        return [self.envelope.to_row(), self.envelope.suspect, self.attempt, self.since, self.rest_until]
+        row = [self.envelope.to_row(), self.envelope.suspect, self.attempt, self.since, self.rest_until]
+        return [*row, self.trials, self.standing] if self.trials else row
+
+    def restore(self, key: bytes, row: list[Any]) -> None:
+        self.row, (self.was_suspect, self.attempt, self.since, self.rest_until) = key, row[1:5]
+        self.trials, self.standing = row[5:] or (0, "free")
+        self.must_save = self.to_row() != row
+
+    def note_crash(self) -> None:
+        """It was at the head of its queue when a process died."""
+        if self.standing != "free":
+            self.standing = "killed"
+        elif self.was_suspect or self.trials:
+            self.trials += 1
 
 
 @dataclass(slots=True)
@@ -76,6 +96,8 @@ class Recorded:
     undone: bool = False
     """Its compensation has been seen, so it must never run."""
     blocks: dict[str, list[str]] | None = None
+    trials: int = 0
+    """It has killed a process, so the attempts that a tracker sends next run alone as well."""
 
     @classmethod
     def load(cls, table: Table, key: str, id: str) -> Self | None:
@@ -84,4 +106,4 @@ class Recorded:
 
     def save(self, table: Table, key: str, id: str, keep_until: int) -> None:
         row = self.verdict, self.attempt, self.type, self.text, self.undone, self.blocks
-        table.put(row_key(ANSWER, key, id), row, expiry(keep_until))
+        table.put(row_key(ANSWER, key, id), (*row, self.trials) if self.trials else row, expiry(keep_until))

@@ -1,59 +1,75 @@
-"""One lane for each routing key: its jobs run in order, and lanes run side by side.
-
-Offsets are committed without waiting for slow handlers, so a job that a commit passes is put in the table until done.
-"""
+"""One lane for each routing key: its jobs run in order, and lanes run side by side."""
 
 import asyncio
+import contextlib
 import contextvars
 import logging
-from collections import deque
-from collections.abc import Awaitable, Callable
+from collections import Counter, deque
+from collections.abc import Iterator
+from functools import partial
+from typing import TYPE_CHECKING
 
-from sagabus.participant.jobs import QUEUED, Job
+from sagabus.errors import Refused, SagabusError, Unavailable
+from sagabus.participant.answering import Answering
+from sagabus.participant.backlog import Backlog, Revive
+from sagabus.participant.jobs import Job
+from sagabus.participant.quarantine import trial_seconds
+from sagabus.telemetry.metrics import Series
+from sagabus.wire.builtin import describe
 from sagabus.worker.batch import Batch
-from sagabus.worker.rows import row_key
+
+if TYPE_CHECKING:
+    from sagabus.participant.service import ParticipantService
 
 logger = logging.getLogger("sagabus")
 
-# No more is read while this much waits, so a backlog stays in Kafka. A key that is slow and hot can fill it.
-_MOST_JOBS = 4000
-_MOST_BYTES = 16 * 1024 * 1024
 _SETTLE_ROUNDS, _SETTLE_MS = 2000, 50
 _LEASE_POLL = 0.05
+# A backlog that is full for this long, while handlers are idle, is waiting on a few slow keys.
+_SPILL_AFTER = 0.25
+# Handlers that block the loop begin for this long in one turn of it. Then commits and probes have theirs.
+_TURN_MS = 100
+SLOW_MS = 30_000
+# For a cancelled handler to end. A thread cannot be made to.
+_CANCEL_PATIENCE = 1
 
 
 class Lanes:
-    def __init__(
-        self, batch: Batch, attempt: Callable[[Job], Awaitable[bool]], concurrency: int, threads: asyncio.Semaphore
-    ) -> None:
-        self._batch, self._attempt, self._concurrency, self._threads = batch, attempt, concurrency, threads
+    def __init__(self, service: "ParticipantService", batch: Batch, answering: Answering, revive: Revive) -> None:
+        self._service, self._batch, self._answering = service, batch, answering
+        self._concurrency, self._quarantine = service.concurrency, service.quarantine
         self._loop = asyncio.get_running_loop()
         # Each call starts from this, and not from that of the call before it, whose task starts the next.
         self._context = contextvars.copy_context()
-        self._lanes: dict[str, deque[Job]] = {}
+        self.backlog = Backlog(batch, revive, self._schedule)
         self._ready: deque[Job] = deque()
         self._running: dict[Job, asyncio.Task[None]] = {}
         self._resting: dict[Job, asyncio.TimerHandle] = {}
-        self._unsaved: dict[Job, None] = {}
-        self._jobs = self._bytes = self._finished = self._sequence = 0
+        self._trial_ends: set[asyncio.Task[None]] = set()
+        self._spill_timer: asyncio.TimerHandle | None = None
+        self._slow_timer: asyncio.TimerHandle | None = None
+        self._finished = self._turn_began = self._slow_seen_until = 0
         self._stopped = False
         self._error: Exception | None = None
 
-    def add(self, job: Job) -> None:
-        self._jobs += 1
-        self._bytes += len(job.envelope.value or b"")
-        if job.row:
-            self._sequence = max(self._sequence, int(job.row[-16:], 16))
-        else:
-            self._unsaved[job] = None
-        if lane := self._lanes.get(job.key):
-            lane.append(job)
-        else:
-            self._lanes[job.key] = deque((job,))
+    def resume(self, unclean: bool) -> None:
+        for job in self.backlog.resume(unclean):
+            if self._batch.follows_crash and job.rest_until <= self._batch.now():
+                job.note_crash()
+            elif job.standing == "on trial":
+                job.standing = "free"
+            if job.trials:
+                self.backlog.changed(job)
             self._schedule(job)
 
     def has_room(self) -> bool:
-        return self._jobs < _MOST_JOBS and self._bytes < _MOST_BYTES
+        if has_room := self.backlog.has_room():
+            if self._spill_timer:
+                self._spill_timer.cancel()
+                self._spill_timer = None
+        elif self._spill_timer is None:
+            self._spill_timer = self._loop.call_later(_SPILL_AFTER, self._spill)
+        return has_room
 
     def is_busy(self) -> bool:
         return bool(self._running)
@@ -62,13 +78,10 @@ class Lanes:
         if self._error:
             raise self._error
 
-    def save(self) -> None:
-        for job in self._unsaved:
-            if not job.row:
-                self._sequence += 1
-                job.row = row_key(QUEUED, job.key, f"{self._sequence:016x}")
-            self._batch.table.put(job.row, job.to_row())
-        self._unsaved = {}
+    def gauges(self) -> Iterator[tuple[Series, float]]:
+        since = self._batch.now() - SLOW_MS
+        slow = Counter(job.handler.name for job in self._running if 0 < job.began <= since)
+        return ((("handlers_slow", self._batch.service, name), count) for name, count in slow.items())
 
     async def settle(self) -> None:
         until = self._batch.now() + _SETTLE_MS
@@ -80,8 +93,9 @@ class Lanes:
 
     def stop(self) -> None:
         self._stopped = True
-        for timer in self._resting.values():
-            timer.cancel()
+        for timer in (*self._resting.values(), self._spill_timer, self._slow_timer):
+            if timer:
+                timer.cancel()
 
     async def abandon(self, patience: float) -> None:
         """A handler that went on while its partition restarted could run beside its own compensation."""
@@ -92,7 +106,12 @@ class Lanes:
             logger.warning("Cancelling %d handlers of %s. They will be run again.", len(tasks), self._batch.service)
             for task in tasks:
                 task.cancel()
-            await asyncio.wait(tasks)
+            await asyncio.wait(tasks, timeout=_CANCEL_PATIENCE)
+        strays = self._service.strays
+        for job, task in [(job, task) for job, task in self._running.items() if not task.done()]:
+            self._warn(job, "cannot be stopped, and is left behind. This process will not serve its key meanwhile")
+            strays[job.key] = task
+            task.add_done_callback(partial(strays.pop, job.key))
 
     def _schedule(self, job: Job) -> None:
         if self._resting:
@@ -101,51 +120,125 @@ class Lanes:
             return
         if job.rest_until and (rest := job.rest_until - self._batch.now()) > 0:
             self._resting[job] = self._loop.call_later(rest / 1000, self._schedule, job)
-        elif len(self._running) < self._concurrency:
-            self._running[job] = self._loop.create_task(self._run(job), context=self._context.copy())
-        else:
+        elif self._ready or len(self._running) >= self._concurrency:
             self._ready.append(job)
+        else:
+            self._start(job)
+
+    def _start(self, job: Job) -> None:
+        self._running[job] = self._loop.create_task(
+            self._run(job), name=job.handler.task_name, context=self._context.copy()
+        )
 
     async def _run(self, job: Job) -> None:
         done = False
         try:
-            if job.must_save:
-                self._unsaved[job], job.must_save = None, False
-                await self._batch.committed()
-            if not job.handler.needs_thread:
-                done = await self._attempt_if_ours(job)
-            else:
+            if job.must_save or self._service.strays:
+                await self._await_turn(job)
+            if job.handler.needs_thread:
                 # Taken first, so that expiry and ownership are checked when the thread really starts.
-                async with self._threads:
-                    done = await self._attempt_if_ours(job)
+                async with self._service.thread_slots:
+                    done = await self._attempt(job)
+            else:
+                done = await self._attempt(job)
         except Exception as error:
-            self._error, self._stopped = error, True
+            self._error, self._stopped = self._fatal(job, error), True
         finally:
-            del self._running[job]
+            self._quarantine.begun.discard(self._running.pop(job))
             self._batch.notify()
         self._finished += 1
-        following = self._finish(job) if done else job
+        if self._ready and not self._stopped:
+            self._start(self._ready.popleft())
         if not done:
-            self._unsaved[job] = None
-        if self._ready:
-            self._schedule(self._ready.popleft())
-        if following:
-            self._schedule(following)
+            job.began = 0
+            self.backlog.changed(job)
+            return self._schedule(job)
+        try:
+            self.backlog.finish(job)
+        except Exception as error:  # it may read the key's next jobs from the table
+            self._error, self._stopped = self._fatal(job, error), True
 
-    async def _attempt_if_ours(self, job: Job) -> bool:
-        while not self._stopped and not self._batch.alive():
+    async def _await_turn(self, job: Job) -> None:
+        while job.must_save and not self._stopped:
+            await self._batch.committed()
+        if stray := self._service.strays.get(job.key):
+            self._time(job, self._batch.now())
+            await asyncio.wait([stray])
+
+    async def _attempt(self, job: Job) -> bool:
+        """Returns whether the job is finished."""
+        batch, quarantine = self._batch, self._quarantine
+        if job.attempt > 1 and not job.trials:
+            job.trials = self._answering.earlier_trials(job)
+        if job.standing == "killed":
+            return self._answering.killed(job)
+        if job.trials:
+            await self._begin_trial(job)
+        else:
+            if quarantine.trial:
+                await quarantine.trial.wait()
+            quarantine.begun.add(self._running[job])
+        while (now := batch.now()) > self._turn_began + _TURN_MS and self._turn_began:
+            await asyncio.sleep(0)
+        if not self._turn_began:
+            self._turn_began = now
+            self._loop.call_soon(setattr, self, "_turn_began", 0)
+        while not self._stopped and not batch.alive():
             await asyncio.sleep(_LEASE_POLL)
-        return not self._stopped and await self._attempt(job)
+        if self._stopped:
+            return False
+        self._time(job, now)
+        return await self._answering.attempt(job)
 
-    def _finish(self, job: Job) -> Job | None:
-        self._jobs -= 1
-        self._bytes -= len(job.envelope.value or b"")
-        self._unsaved.pop(job, None)
-        if job.row:
-            self._batch.table.delete(job.row)
-        lane = self._lanes[job.key]
-        lane.popleft()
-        if lane:
-            return lane[0]
-        del self._lanes[job.key]
-        return None
+    async def _begin_trial(self, job: Job) -> None:
+        await self._quarantine.enter(seconds := trial_seconds(job.trials))
+        ending = self._loop.create_task(self._end_trial(job, self._running[job], seconds))
+        self._trial_ends.add(ending)
+        ending.add_done_callback(self._trial_ends.discard)
+        if not self._stopped:
+            self._warn(job, "was at work when its process died, more than once, so it now runs alone")
+            job.standing = "on trial"
+            self.backlog.changed(job)
+            await self._batch.committed()
+
+    async def _end_trial(self, job: Job, task: asyncio.Task[None], seconds: float) -> None:
+        """No other handler begins until the table says that the trial is over, or its crash would be this job's."""
+        try:
+            await asyncio.wait([task], timeout=seconds)
+            job.standing = "free"
+            self.backlog.changed(job)
+            with contextlib.suppress(Unavailable):
+                await self._batch.committed()
+        finally:
+            self._quarantine.leave()
+
+    def _spill(self) -> None:
+        self._spill_timer = None
+        # With every handler busy, to read on would only move the backlog from Kafka into the table.
+        if not self._ready and not self._service.thread_slots.locked():
+            self.backlog.spill()
+            self._batch.notify()
+
+    def _time(self, job: Job, now: int) -> None:
+        job.began = now
+        if self._slow_timer is None:
+            self._slow_timer = self._loop.call_later(SLOW_MS / 1000, self._report_slow)
+
+    def _report_slow(self) -> None:
+        seen, now = self._slow_seen_until, self._batch.now()
+        self._slow_seen_until, self._slow_timer = now - SLOW_MS, None
+        for job in self._running:
+            if seen < job.began <= self._slow_seen_until:
+                self._warn(job, f"has been at work for {(now - job.began) // 1000} s. Its key waits")
+        if later := [job.began for job in self._running if job.began > self._slow_seen_until]:
+            self._slow_timer = self._loop.call_later(max(1, (min(later) + SLOW_MS - now) / 1000), self._report_slow)
+
+    def _warn(self, job: Job, what: str) -> None:
+        fields = {"process_id": job.process_id, "transaction_id": job.id}
+        logger.warning("%s.%s, for %r, %s.", self._batch.service, job.handler.name, job.process_id, what, extra=fields)
+
+    def _fatal(self, job: Job, error: Exception) -> Exception:
+        if isinstance(error, SagabusError):
+            return error
+        logger.error("%s crashed on %s.", self._batch.service, job.envelope.origin(), exc_info=error)
+        return Refused(f"sagabus crashed beside {job.handler.name}, which is a fault to report: {describe(error)}")

@@ -1,5 +1,6 @@
 """Turning a partition's records into jobs."""
 
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from sagabus.errors import BadInput
@@ -7,8 +8,10 @@ from sagabus.participant.answering import Answering
 from sagabus.participant.handlers import Handler
 from sagabus.participant.jobs import QUEUED, STATE, Job
 from sagabus.participant.lanes import Lanes
+from sagabus.participant.refusals import refuse
+from sagabus.telemetry.metrics import Series
 from sagabus.wire import headers as h
-from sagabus.wire.builtin import Payload
+from sagabus.wire.builtin import NO_HANDLER, Payload
 from sagabus.wire.envelope import Envelope
 from sagabus.wire.messages import Message, spec_of
 from sagabus.wire.readings import next_reading
@@ -27,18 +30,18 @@ class ParticipantProcessor(Processor):
         self._service, self._batch = service, batch
         self._routes = {(batch.topics.name(*address), name): route for (address, name), route in service.routes.items()}
         self._answering = Answering(service, batch)
-        self._lanes = Lanes(batch, self._answering.attempt, service.concurrency, service.thread_slots)
-        for key, value in batch.table.committed.scan(QUEUED.encode()):
-            self._resume(key, value, unclean)
+        self._rekeyed_at = 0
+        self._lanes = Lanes(service, batch, self._answering, self._revive)
+        self._lanes.resume(unclean)
 
     def receive(self, envelope: Envelope) -> None:
         if route := self._routes.get((envelope.topic, envelope.type)):
             if job := self._job(envelope, *route):
-                self._lanes.add(job)
+                self._lanes.backlog.add(job)
         elif envelope.type == spec_of(ReadState).type and envelope.topic.endswith(".queries"):
             self._read_state(envelope)
         elif not envelope.type or not envelope.topic.endswith(".events"):
-            raise self._unknown(envelope)
+            self._unknown(envelope)
 
     def wake(self, key: bytes, until: int) -> None:
         # A record that was put again in this batch has a later time.
@@ -49,13 +52,16 @@ class ParticipantProcessor(Processor):
         self._lanes.flush()
 
     def before_commit(self) -> None:
-        self._lanes.save()
+        self._lanes.backlog.save()
 
     def has_room(self) -> bool:
         return self._lanes.has_room()
 
     def is_busy(self) -> bool:
         return self._lanes.is_busy()
+
+    def gauges(self) -> Iterator[tuple[Series, float]]:
+        return self._lanes.gauges()
 
     async def settle(self) -> None:
         await self._lanes.settle()
@@ -74,9 +80,8 @@ class ParticipantProcessor(Processor):
         try:
             job.message, stored = next_reading(cls, envelope.payload())
         except BadInput as error:
-            if job.tracked:
-                self._answering.refuse(job, str(error))
-            raise
+            refuse(batch, envelope, error)
+            return None
         if stored is not envelope.value:
             # A default was drawn, and an attempt after a crash must see the same.
             envelope.value, job.must_save = stored, True
@@ -89,23 +94,25 @@ class ParticipantProcessor(Processor):
             job.key = spellings.get(job.key, job.key) if field or job.key != job.process_id else job.key
         return job if batch.admit(envelope, job.key) else None
 
-    def _resume(self, key: bytes, value: bytes, unclean: bool) -> None:
-        row, suspect, *retrying = unpack(value)
-        envelope = Envelope.from_row(row)
-        envelope.suspect = suspect or unclean
+    def _revive(self, key: bytes, value: bytes, last_suspect: bytes) -> Job | None:
+        row = unpack(value)
+        envelope, job = Envelope.from_row(row[0]), None
+        envelope.suspect = row[1] or key <= last_suspect
         try:
-            if (route := self._routes.get((envelope.topic, envelope.type))) is None:
-                raise self._unknown(envelope)
-            job = self._job(envelope, *route)
+            if route := self._routes.get((envelope.topic, envelope.type)):
+                job = self._job(envelope, *route)
+            else:
+                self._unknown(envelope)
         except BadInput as error:
-            job = None
             self._batch.dead_letter(envelope, str(error))
-        if job is None:
-            return self._batch.table.delete(key)
-        job.row, (job.attempt, job.since, job.rest_until) = key, retrying
-        if envelope.suspect != suspect:
-            self._batch.table.put(key, job.to_row())
-        self._lanes.add(job)
+        if job and row_key(QUEUED, job.key, "") != key[:-16]:
+            # This deploy keys it otherwise, so it joins the end of that key's queue. The times keep the order.
+            self._rekeyed_at = max(self._rekeyed_at + 1, self._batch.now())
+            self._batch.put_by(envelope, job.key, self._rekeyed_at)
+            return None
+        if job:
+            job.restore(key, row)
+        return job
 
     def _read_state(self, envelope: Envelope) -> None:
         key, to = envelope.routing_key(), self._batch.reply_to(envelope)
@@ -114,11 +121,10 @@ class ParticipantProcessor(Processor):
             text = self._batch.table.get(row_key(STATE, key))
             self._batch.reply_with(to, State(payload=None if text is None else Payload(text=text)))
 
-    def _unknown(self, envelope: Envelope) -> BadInput:
+    def _unknown(self, envelope: Envelope) -> None:
         envelope.payload()
         known = (
             ", ".join(sorted(name for (_, channel), name in self._service.routes if channel == "commands")) or "none"
         )
-        return BadInput(
-            f'"{self._batch.service}" has no handler for the type {envelope.type[:200]!r}. Its commands: {known}.'
-        )
+        why = f'"{self._batch.service}" has no handler for the type {envelope.type[:200]!r}. Its commands: {known}.'
+        refuse(self._batch, envelope, BadInput(why), [NO_HANDLER])

@@ -17,6 +17,7 @@ from sagabus.participant.handlers import Handler, Middleware, check_original, re
 from sagabus.participant.jobs import STATE, Job
 from sagabus.participant.participant import Participant
 from sagabus.participant.processor import ParticipantProcessor
+from sagabus.participant.quarantine import Quarantine, of_this_process
 from sagabus.participant.spellings import old_spellings
 from sagabus.participant.undoing import UNDONE_KEPT
 from sagabus.plan import retry
@@ -42,6 +43,9 @@ class ParticipantService(Service):
     thread_slots: asyncio.Semaphore
     loop: tuple[asyncio.AbstractEventLoop, int]
     spellings: dict[str, str]
+    quarantine: Quarantine
+    strays: dict[str, asyncio.Task[None]]
+    """By key: the handlers of ended sessions that could not be stopped."""
 
     def __init__(self, participant: Participant, middleware: Sequence[Middleware] = ()) -> None:
         """Raises `DefinitionError` with every problem found."""
@@ -84,6 +88,7 @@ class ParticipantService(Service):
             self._raise_problems()
             self.threads, self.thread_slots = ThreadPoolExecutor(_THREADS, self.name), asyncio.Semaphore(_THREADS)
             self.block_threads = ThreadPoolExecutor(_THREADS, f"{self.name}-block")
+            self.quarantine, self.strays = of_this_process.get() or Quarantine(), {}
             self.loop = asyncio.get_running_loop(), threading.get_ident()
             stack.callback(self.threads.shutdown, wait=False)
             stack.callback(self.block_threads.shutdown, wait=False)

@@ -10,13 +10,18 @@ UNDONE_KEPT = 366 * 86_400_000
 _FAILED = ("failure", "uncertain")
 
 
+def undoing_name(type_name: str, event: str) -> str:
+    """Of the record whose text is the TransactionId of the first such compensation."""
+    return digest("undo", type_name, event)
+
+
 def shared_id(table: Table, key: str, own_id: str, type_name: str, event: str, now: int) -> str:
     """The TransactionId under which a compensation runs: that of the first of its type for that event.
 
     So a second gets the first's answer, or tries again with the first's idempotency key. A failure closes an id for
     good, and the next to come then takes its place.
     """
-    name = digest("undo", type_name, event)
+    name = undoing_name(type_name, event)
     first = Recorded.load(table, key, name)
     if _has_failed(table, key, own_id):
         return own_id

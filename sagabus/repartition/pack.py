@@ -115,7 +115,7 @@ class Packer:
 
     async def _carry(self, topic: str, number: int, record: Record) -> None:
         key, value, headers = record.key, record.value, list(record.headers)
-        envelope = Envelope(topic, number, record.offset, record.timestamp, key, value, dict(headers))
+        envelope = Envelope.of(topic, number, record)
         if topic != self._forwarded:
             headers = [header for header in headers if header[0] != h.ORIGIN] + [(h.ORIGIN, envelope.origin().encode())]
         if record_size(key, value, headers) > _FORWARDED_BYTES:

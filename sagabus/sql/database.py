@@ -11,7 +11,6 @@ from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine
 from sqlalchemy.util import greenlet_spawn
 
 from sagabus.errors import DefinitionError
-from sagabus.sql.sqlite import make_transactional
 from sagabus.sql.tables import metadata
 
 P = ParamSpec("P")
@@ -61,7 +60,7 @@ class Database:
         return (self._engine.pool.size() if isinstance(self._engine.pool, QueuePool) else 0) or _WITHOUT_A_POOL
 
     @contextlib.asynccontextmanager
-    async def transaction(self, for_handler: bool = False) -> AsyncIterator[Transaction]:
+    async def transaction(self, prepare: Callable[[Connection], None] | None = None) -> AsyncIterator[Transaction]:
         """It is rolled back unless it is committed. The first creates the tables that are missing."""
         with self._place() as elsewhere:
             connection = await elsewhere(self._engine.connect)
@@ -69,8 +68,8 @@ class Database:
                 if not self._prepared:
                     await elsewhere(lambda: self._prepare(connection))
                 connection.commit = _refuse_commit
-                if for_handler and self.dialect == "sqlite":
-                    make_transactional(connection)
+                if prepare:
+                    prepare(connection)
                 yield Transaction(connection, elsewhere)
             finally:
                 await elsewhere(connection.close)

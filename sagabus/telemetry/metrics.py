@@ -31,6 +31,9 @@ GAUGES = {
     "partitions_owned": ("Partitions that this process serves.", "service"),
     "outbox_held_rows": ("Outbox rows that cannot be sent, and those that wait behind them.", "service"),
     "outbox_unread_seconds": ("Since the outbox's relay last read its table.", "service"),
+    "partition_stalled": ("1 for a partition that makes no progress.", "service", "partition", "reason"),
+    "handlers_slow": ("Calls of a handler that have been at work for over 30 s.", "participant", "handler"),
+    "loop_blocked_seconds": ("How long the event loop has been held without a break.",),
     "ready": ("1 while the service is in its group and serves all its partitions.", "service"),
 }
 HISTOGRAMS = {

@@ -4,48 +4,72 @@ import asyncio
 import contextlib
 import logging
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from typing import Any
+from typing import Any, Protocol
 
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, CollectorRegistry, ProcessCollector, generate_latest
 
 from sagabus.errors import Refused
-from sagabus.telemetry.metrics import Metrics
+from sagabus.telemetry.metrics import Metrics, Series
+from sagabus.telemetry.watchdog import Watchdog
 
 logger = logging.getLogger("sagabus")
 
 DEFAULT_PORT = 9464
-_PATIENCE = 5
+_PATIENCE = 3
+# A handler that blocks is slow and right, and to be killed in the middle of it would only make it run again.
+_LONGEST_BLOCK = 300
+
+
+class Watched(Protocol):
+    metrics: Metrics
+    watchdog: Watchdog
+
+    @property
+    def names(self) -> list[str]: ...
+
+    def troubles(self) -> list[str]: ...
 
 
 @contextlib.contextmanager
-def serving(metrics: Metrics, ready: Callable[[], bool], host: str, port: int | None) -> Iterator[int]:
-    """Serve from a thread, but answer from the event loop: a loop that is blocked is not healthy."""
+def serving(app: Watched, host: str, port: int | None) -> Iterator[int]:
+    """Serve from a thread, but answer from the event loop. While that is blocked, the thread says so itself."""
     loop = asyncio.get_running_loop()
-    registry = CollectorRegistry()
-    registry.register(metrics)
-    ProcessCollector(registry=registry)
 
     async def answer(path: str) -> tuple[int, bytes]:
         if path == "/metrics":
             return 200, generate_latest(registry)
-        if path == "/healthz" or (path == "/readyz" and ready()):
-            return 200, b"ok\n"
-        if path == "/readyz":
-            return 503, b"joining, restoring, or cut off from Kafka\n"
-        return 404, b"try /metrics, /healthz or /readyz\n"
+        if path == "/readyz" and (troubles := app.troubles()):
+            return 503, "".join(f"{trouble}\n" for trouble in troubles).encode(errors="replace")
+        return (200, b"ok\n") if path in ("/healthz", "/readyz") else (404, b"try /metrics, /healthz or /readyz\n")
+
+    def answer_while_blocked(path: str) -> tuple[int, bytes]:
+        if path == "/metrics":
+            return 200, generate_latest(blocked_registry)
+        seconds = app.watchdog.blocked_for()
+        status = 200 if path == "/healthz" and seconds < _LONGEST_BLOCK else 503
+        return status, b"the event loop has been blocked for %d s\n" % seconds
+
+    def blocked_gauges() -> Iterator[tuple[Series, float]]:
+        yield ("loop_blocked_seconds",), app.watchdog.blocked_for()
+        yield from ((("ready", name), 0) for name in app.names)
+
+    while_blocked = Metrics()
+    while_blocked.gauges.append(blocked_gauges)
+    registry, blocked_registry = _registry(app.metrics), _registry(while_blocked)
 
     class Handler(BaseHTTPRequestHandler):
-        timeout = _PATIENCE
+        timeout = 5
 
         def do_GET(self) -> None:
+            path = self.path.partition("?")[0]
             try:
-                status, body = asyncio.run_coroutine_threadsafe(answer(self.path.partition("?")[0]), loop).result(
-                    _PATIENCE
-                )
+                if app.watchdog.blocked_for() > _PATIENCE:
+                    raise TimeoutError
+                status, body = asyncio.run_coroutine_threadsafe(answer(path), loop).result(_PATIENCE)
             except TimeoutError:
-                status, body = 503, b"the event loop is blocked\n"
+                status, body = answer_while_blocked(path)
             self.send_response(status)
             self.send_header("Content-Type", CONTENT_TYPE_PLAIN_0_0_4)
             self.send_header("Content-Length", str(len(body)))
@@ -62,6 +86,13 @@ def serving(metrics: Metrics, ready: Callable[[], bool], host: str, port: int | 
             yield server.server_port
         finally:
             server.shutdown()
+
+
+def _registry(metrics: Metrics) -> CollectorRegistry:
+    registry = CollectorRegistry()
+    registry.register(metrics)
+    ProcessCollector(registry=registry)
+    return registry
 
 
 def _bind(host: str, port: int | None, handler: type[BaseHTTPRequestHandler]) -> ThreadingHTTPServer:

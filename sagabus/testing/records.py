@@ -7,10 +7,7 @@ from sagabus.wire.envelope import Envelope
 def committed(cluster: MemoryCluster, *channels: str) -> list[Envelope]:
     """From every topic of these kinds, in the order that they were written."""
     found = [
-        (
-            record.serial,
-            Envelope(topic, number, record.offset, record.timestamp, record.key, record.value, dict(record.headers)),
-        )
+        (record.serial, Envelope.of(topic, number, record))
         for (topic, number), partition in cluster.partitions.items()
         if topic.rpartition(".")[2] in channels
         for record in partition.committed(0, partition.stable_end())

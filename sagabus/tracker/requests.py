@@ -22,6 +22,7 @@ from sagabus.wire.requests import (
     RunSummary,
     Show,
     Waiting,
+    ending_key,
 )
 from sagabus.worker.batch import Batch
 from sagabus.worker.rows import row_key
@@ -70,6 +71,8 @@ class Requests:
             except Refused as refusal:
                 return Rejected(kind="refused", message=f'Run {process_id!r} of "{batch.service}": {refusal}')
             return view.status(batch.service, run, None)
+        if to and isinstance(request, AwaitEnd) and request.shared and not run.ending:
+            to = ReplyTo(to.service, to.partition % batch.topics.partitions, ending_key(batch.service, process_id))
         if to:
             self._engine.await_end(run, to, batch.now())
         return None if run.ending else Waiting()

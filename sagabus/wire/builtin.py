@@ -107,6 +107,8 @@ class Fail(Exception):
 
 ANSWERS: dict[str, type[Event]] = {"sagabus.done": Done, "sagabus.failed": Failed, "sagabus.error": Errored}
 
+NO_HANDLER = "sagabus.no-handler"
+"""As an error's only kind: nothing ran, because the service does not know the command."""
 
 STANDS_IN = ("sagabus.failed", "sagabus.error")
 """The types that a handler's exception takes, in place of any of its `answers`."""

@@ -110,7 +110,9 @@ def _read(form: Form, body: bytes, annotation: Any) -> Any:
         if form.has_decimals and _FRACTION.search(body):
             return form.validator.validate_python(_load_exactly(body), strict=False, by_name=True)
         return form.validator.validate_json(body, by_name=True)
-    except Exception as error:  # a user's validator may raise anything
+    except KeyboardInterrupt:
+        raise
+    except BaseException as error:  # a user's validator may raise anything
         raise _unreadable(getattr(annotation, "__name__", str(annotation)), error) from None
 
 
@@ -137,7 +139,7 @@ def _explained(difference: Difference) -> str:
     return f"{where} is a {sent.__name__}, and would be read as a {arrived.__name__}. {remedy}"
 
 
-def _unreadable(name: str, error: Exception) -> BadInput:
+def _unreadable(name: str, error: BaseException) -> BadInput:
     if not isinstance(error, ValidationError):
         return BadInput(f"The payload is not a valid {name}: {type(error).__name__}: {error}")
     problems = error.errors(include_input=False, include_url=False)

@@ -15,7 +15,7 @@ _MOST_HEADERS = 1000
 
 
 class Envelope:
-    __slots__ = ("headers", "key", "offset", "partition", "suspect", "timestamp", "topic", "type", "value")
+    __slots__ = ("headers", "key", "offset", "partition", "repeated", "suspect", "timestamp", "topic", "type", "value")
 
     def __init__(
         self,
@@ -37,6 +37,26 @@ class Envelope:
         self.type = (headers.get(h.TYPE) or b"").decode(errors="replace")
         # An earlier owner of the partition may have begun to handle it.
         self.suspect = False
+        # The headers as they came, if a name is repeated among them. `headers` has the last value of each.
+        self.repeated: h.Headers | None = None
+
+    @classmethod
+    def of(cls, topic: str, partition: int, record: Any) -> Self:
+        """From a `log.base.Record`."""
+        listed = record.headers
+        envelope = cls(topic, partition, record.offset, record.timestamp, record.key, record.value, dict(listed))
+        if len(listed) != len(envelope.headers):
+            envelope.repeated = list(listed)
+        return envelope
+
+    def all_headers(self) -> h.Headers:
+        """For a record that is sent on whole: `headers` as they are now, each with the earlier values of its name."""
+        if self.repeated is None:
+            return list(self.headers.items())
+        came = dict(self.repeated)
+        unchanged = {name for name, value in self.headers.items() if name in came and came[name] == value}
+        kept = [header for header in self.repeated if header[0] in unchanged]
+        return kept + [header for header in self.headers.items() if header[0] not in unchanged]
 
     @property
     def reason(self) -> str:
@@ -74,9 +94,12 @@ class Envelope:
         """Before a record is stored or sent on whole: what fitted its topic may not fit the next."""
         self.payload()
         size = len("".join(self.headers)) + len(b"".join(filter(None, self.headers.values()))) + len(self.key or b"")
-        if size > _HEADERS_LIMIT or len(self.headers) > _MOST_HEADERS:
+        count = len(self.repeated or self.headers)
+        if self.repeated:
+            size = record_size(self.key, None, self.repeated)
+        if size > _HEADERS_LIMIT or count > _MOST_HEADERS:
             raise TooLarge(
-                f"The record has {len(self.headers):,} headers of {size:,} bytes, over the limit of {_MOST_HEADERS:,} "
+                f"The record has {count:,} headers of {size:,} bytes, over the limit of {_MOST_HEADERS:,} "
                 f"or {_HEADERS_LIMIT:,} bytes. Send fewer."
             )
 
@@ -105,13 +128,17 @@ class Envelope:
     def to_row(self) -> list[Any]:
         headers = {name: _to_text(value) for name, value in self.headers.items()}
         position = [self.topic, self.partition, self.offset, self.timestamp]
-        return [*position, _to_text(self.key), _to_text(self.value), headers]
+        row = [*position, _to_text(self.key), _to_text(self.value), headers]
+        return [*row, [[name, _to_text(value)] for name, value in self.all_headers()]] if self.repeated else row
 
     @classmethod
     def from_row(cls, row: list[Any]) -> Self:
-        topic, partition, offset, timestamp, key, value, headers = row
+        topic, partition, offset, timestamp, key, value, headers, *more = row
         headers = {name: _to_bytes(text) for name, text in headers.items()}
-        return cls(topic, partition, offset, timestamp, _to_bytes(key), _to_bytes(value), headers)
+        envelope = cls(topic, partition, offset, timestamp, _to_bytes(key), _to_bytes(value), headers)
+        if more:
+            envelope.repeated = [(name, _to_bytes(text)) for name, text in more[0]]
+        return envelope
 
 
 def _key_text(key: bytes | None) -> str:

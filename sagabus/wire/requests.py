@@ -7,6 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from sagabus.errors import BadInput
 from sagabus.wire.builtin import REASON_LIMIT, Cause, Payload
 from sagabus.wire.messages import Command, Event
+from sagabus.wire.routing import digest
 
 T = TypeVar("T")
 
@@ -25,13 +26,20 @@ class ReplyTo(NamedTuple):
     @classmethod
     def parse(cls, text: str) -> Self:
         parts = text.split(" ")
-        if len(parts) != 3 or not parts[1].isdecimal() or len(text) > 200:
+        if len(parts) != 3 or not parts[1].isdecimal() or len(parts[1]) > 9 or len(text) > 200:
             raise BadInput(f'Header ce_replyto must be "SERVICE PARTITION KEY", not {text[:40]!r}.')
         return cls(parts[0], int(parts[1]), parts[2])
 
 
 class AwaitEnd(Command, type="sagabus.await"):
     """Reply with the outcome once there is one, and meanwhile with `Waiting`."""
+
+    shared: bool = False
+    """An outcome that comes later goes under `ending_key`, once for all who wait on that partition."""
+
+
+def ending_key(saga: str, process_id: str) -> str:
+    return f"end-of-{digest(saga, process_id)}"
 
 
 class Show(Command, type="sagabus.show"):

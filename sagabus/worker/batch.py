@@ -43,6 +43,8 @@ class Batch:
         """Whether the partition is certain to be still ours. No outside effect may begin otherwise."""
         self.notify = notify
         """Call it after adding to the batch from a task."""
+        self.follows_crash = False
+        """The last owner was another process, and it did not let go."""
         self.records: defaultdict[TopicPartition, list[Outgoing]] = defaultdict(list)
         self.tally = Tally()
         self.after_commit: list[Callable[[], object]] = []
@@ -73,9 +75,11 @@ class Batch:
         key = routing_key.encode()
         if key_hash(key) % self._partitions != self.partition:
             envelope.check_size()
-            headers = {**envelope.headers, h.ORIGIN: envelope.origin().encode()}
-            headers[h.PROCESS_ID] = envelope.process_id().encode()
-            self.send(self.topics.name(self.service, "forwarded"), key, envelope.payload(), list(headers.items()))
+            set_here = {h.ORIGIN: envelope.origin().encode(), h.PROCESS_ID: envelope.process_id().encode()}
+            headers = [header for header in envelope.all_headers() if header[0] not in set_here]
+            self.send(
+                self.topics.name(self.service, "forwarded"), key, envelope.payload(), [*headers, *set_here.items()]
+            )
             return False
         if h.NOT_BEFORE in envelope.headers and (time := envelope.number(h.NOT_BEFORE)) > self.now():
             self.put_by(envelope, routing_key, time)
@@ -98,7 +102,7 @@ class Batch:
 
     def dead_letter(self, envelope: Envelope, reason: str) -> None:
         topic = self.topics.name(self.service, "dead")
-        key, value, headers = envelope.key, envelope.value, list(envelope.headers.items())
+        key, value, headers = envelope.key, envelope.value, envelope.all_headers()
         size = record_size(key, value, headers)
         if size + 8192 > self.topics.known[topic].max_bytes:
             key, value, headers = key and key[:1024], value and value[:65536], []

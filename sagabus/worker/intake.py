@@ -21,8 +21,15 @@ _POISON_PAUSE = 300_000
 # Deleting the rows of a long run takes little time, and much memory.
 _MOST_ROWS = 10_000
 
-Poison = dict[str | bytes, str]
-"""Records, by origin, and rows, by key, on which a processor has crashed; with the error."""
+
+class Poison:
+    """What a partition's sessions have learnt, each for the next, about input on which its processor crashes."""
+
+    def __init__(self) -> None:
+        self.found: dict[str | bytes, str] = {}
+        """Records, by origin, and rows, by key; with the error."""
+        self.singly = 0
+        """After a crash in a flush, which shows no culprit: how many more inputs get a commit of their own."""
 
 
 class Intake:
@@ -31,6 +38,8 @@ class Intake:
     ) -> None:
         self._batch, self._processor, self._checkpoint, self._poison = batch, processor, checkpoint, poison
         self._reader = reader
+        self._unflushed = 0
+        self._latest: bytes | Envelope = b""
         self._backlog: list[tuple[TopicPartition, Sequence[Record]]] = []
         self._forwarded = batch.topics.name(batch.service, "forwarded")
 
@@ -56,9 +65,12 @@ class Intake:
     def timers(self, keys: list[bytes], until: int, stop_at: int) -> None:
         table = self._batch.table
         for key in keys:
+            if self._poison.singly and self._unflushed:
+                break
             if table.changed.get(key, True) is None:
                 continue
-            if self._poison.pop(key, None) and (value := table.raw(key)):
+            self._unflushed, self._latest = self._unflushed + 1, key
+            if self._poison.found.pop(key, None) and (value := table.raw(key)):
                 table.changed[key] = rows.pack(
                     value[rows.HEAD : -1], self._batch.now() + _POISON_PAUSE, value[rows.TAG]
                 )
@@ -70,23 +82,41 @@ class Intake:
             else:
                 try:
                     self._processor.wake(key, until)
-                except Exception as error:
+                except (Exception, SystemExit) as error:
                     raise self._crashed(key, error) from None
             if self._is_enough(stop_at):
                 break
 
+    def flush(self) -> None:
+        """The processor's. What a record has put into a run may fail only here, when the run is written."""
+        delivered, self._unflushed = self._unflushed, 0
+        poison, what = self._poison, self._latest
+        try:
+            self._processor.flush()
+        except SagabusError:
+            raise
+        except Exception as error:
+            if delivered == 1:
+                raise self._crashed(what.origin() if isinstance(what, Envelope) else what, error) from None
+            if not delivered:
+                raise
+            poison.singly = 2 * delivered  # the topics may come in another order
+            raise Unavailable(f"{describe(error)} Its input is now taken one by one, to find the cause.") from None
+        if poison.singly:
+            poison.singly = max(0, poison.singly - delivered)
+
     def _is_enough(self, stop_at: int) -> bool:
-        return self._batch.now() > stop_at or len(self._batch.table.changed) > _MOST_ROWS
+        return self._batch.now() > stop_at or len(self._batch.table.changed) > _MOST_ROWS or self._poison.singly > 0
 
     def _deliver_some(self, partition: TopicPartition, records: Sequence[Record], stop_at: int) -> Sequence[Record]:
         topic, number = partition
         suspect_before = self._checkpoint.suspect_offsets.get(offset_key(partition), 0)
         forwarded, deliver, is_enough = topic == self._forwarded, self._deliver, self._is_enough
         for count, record in enumerate(records, 1):
-            offset = record.offset
-            envelope = Envelope(topic, number, offset, record.timestamp, record.key, record.value, dict(record.headers))
-            if offset < suspect_before:
+            envelope = Envelope.of(topic, number, record)
+            if envelope.offset < suspect_before:
                 envelope.suspect = True
+            self._unflushed, self._latest = self._unflushed + 1, envelope
             deliver(envelope, forwarded)
             if is_enough(stop_at):
                 return records[count:]
@@ -98,12 +128,12 @@ class Intake:
                 raise BadInput(envelope.text(UNREADABLE))
             if forwarded:
                 envelope.restore_origin()
-            if self._poison and (error := self._poison.get(envelope.origin())):
+            if self._poison.found and (error := self._poison.found.get(envelope.origin())):
                 raise BadInput(f"sagabus crashed on this record, which is a fault to report: {error}")
             self._processor.receive(envelope)
         except BadInput as bad:
             self._reject(envelope, str(bad))
-        except Exception as unexpected:
+        except (Exception, SystemExit) as unexpected:
             raise self._crashed(envelope.origin(), unexpected) from None
 
     def _reject(self, envelope: Envelope, reason: str) -> None:
@@ -115,10 +145,10 @@ class Intake:
         if to:
             self._batch.reply_with(to, Rejected(kind="bad-input", message=reason))
 
-    def _crashed(self, what: str | bytes, error: Exception) -> Exception:
+    def _crashed(self, what: str | bytes, error: BaseException) -> Exception:
         """The processor may be half-changed, so the batch is dropped, and the next one sets the culprit aside."""
         if isinstance(error, SagabusError) and not isinstance(error, BadInput):
             return error
         logger.error("%s crashed on %r, and will set it aside.", self._batch.service, what, exc_info=error)
-        self._poison[what] = describe(error)
+        self._poison.found[what] = describe(error)
         return Unavailable(describe(error))

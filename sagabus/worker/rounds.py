@@ -22,11 +22,25 @@ _LEAST_WORK_MS, _MOST_WORK_MS = 60, 500
 
 async def commit(writer: Writer, records: Records) -> Offsets:
     await writer.wait_for_quota()
+    loop = asyncio.get_running_loop()
+    timer: asyncio.TimerHandle
+
+    def tick(left: int) -> None:
+        # Second by second: while a handler blocks the loop the commit goes on, and that time must not count against it.
+        nonlocal timer
+        if left:
+            timer = loop.call_later(1, tick, left - 1)
+        else:
+            timeout.reschedule(0)
+
+    timer = loop.call_later(1, tick, COMMIT_TIMEOUT - 1)
     try:
-        async with asyncio.timeout(COMMIT_TIMEOUT):
+        async with asyncio.timeout(None) as timeout:
             return await writer.write(records)
     except TimeoutError:
         raise Unavailable(f"A commit took more than {COMMIT_TIMEOUT} s.") from None
+    finally:
+        timer.cancel()
 
 
 class _Round:

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 from collections.abc import Iterator
 from functools import partial
+from typing import Literal, NamedTuple
 
 from sagabus.errors import Unavailable
 from sagabus.log.base import Reader, TopicPartition
@@ -29,6 +30,13 @@ _IDLE_COMMIT_MS = 5000
 _MARKER_POLL = 0.005
 
 
+class Stall(NamedTuple):
+    """Why a partition that is this process's makes no progress."""
+
+    reason: Literal["starting", "restarting", "fetching", "draining"]
+    detail: str
+
+
 class Session:
     _rounds: Rounds
     _reader: Reader
@@ -42,6 +50,7 @@ class Session:
 
     def __init__(self, site: Site, partition: int, poison: Poison) -> None:
         self.serving = self._taking = False
+        self.serving_since = FAR
         self._site, self._log, self.partition, self._poison = site, site.topics.log, partition, poison
         self._state = site.topics.name(site.service.name, "state"), partition
         self.term = site.membership.term
@@ -71,7 +80,7 @@ class Session:
                 self._opening = None
             self._begin(taken)
             stack.push_async_callback(self._abandon)
-            self.serving = True
+            self.serving, self.serving_since = True, self._log.now()
             stack.callback(self._close)
             await self._serve()
 
@@ -82,6 +91,13 @@ class Session:
             yield ("partitions_owned", name), 1
             yield ("input_lag", name), self._reader.lag()
             yield from self._processor.gauges()
+
+    def stall(self) -> Stall | None:
+        if not self.serving:
+            return Stall("starting", "It is being taken over or restored.")
+        if self._stop_by != FAR:
+            return Stall("draining", "It reads nothing more, and waits for its handlers to end.")
+        return Stall("fetching", trouble) if (trouble := self._reader.trouble()) else None
 
     def is_ours(self) -> bool:
         return self._site.membership.alive() and self._site.membership.term == self.term
@@ -132,7 +148,7 @@ class Session:
             self._taking = processor.has_room() and self.is_ours()
             if self._taking:
                 await self._take(share)
-        processor.flush()
+        self._intake.flush()
         if last:
             # One that the group has dropped may have fenced the real owner in the middle of its work.
             self._checkpoint.clean, self._checkpoint.writer = not processor.is_busy() and self.is_ours(), ""

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import logging
 import time
-from collections import Counter, defaultdict
+from collections import Counter, defaultdict, deque
 from collections.abc import AsyncIterator
 
 from sagabus.errors import Refused
@@ -24,6 +24,7 @@ logger = logging.getLogger("sagabus")
 # Kafka forgets a transactional id that is idle, by default for 7 days. The writer would learn of that only from its
 # next commit, whose handlers have run by then.
 _LONGEST_IDLE = 300
+_WRITERS_KEPT = 10_000
 
 
 class Site:
@@ -42,6 +43,8 @@ class Site:
         self._read = list(dict.fromkeys(topics.name(*address) for address in addresses))
         self._checking: asyncio.Task[None] | None = None
         self._rounds: Rounds | None = None
+        self.writers: deque[str] = deque(maxlen=_WRITERS_KEPT)
+        """The names of those that it has started."""
         self._term = 0
         self._sharing = Counter[Rounds]()
         self._starting = asyncio.Lock()
@@ -75,6 +78,7 @@ class Site:
             if not rounds or not self._sharing[rounds] or rounds.failed.done() or term != self._term:
                 name = self.topics.log.unique()
                 writer = await self.topics.log.writer(transactional_id(self._state, name))
+                self.writers.append(name)
                 rounds = Rounds(name, writer, self._time_commit)
                 self._rounds, self._term, self._committed_at = rounds, term, time.monotonic()
         self._sharing[rounds] += 1

@@ -64,6 +64,7 @@ async def take_over(site: Site, taker: Taker, stack: contextlib.AsyncExitStack) 
         checkpoint = last or Checkpoint(log.unique(), site.topics.partitions)
         checkpoint.topic_ids[state[0]] = state_id
         batch = Batch(site.topics, name, partition, Table(copy), taker.is_ours, taker.stir)
+        batch.follows_crash = bool(checkpoint.writer) and checkpoint.writer not in site.writers
         for key, _ in () if last else copy.scan(b""):
             batch.table.delete(key)
         positions = await _positions(site, batch, checkpoint)

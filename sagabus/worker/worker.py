@@ -10,13 +10,15 @@ from sagabus.telemetry.metrics import Metrics, Series
 from sagabus.worker.files import is_out_of_files, out_of_files
 from sagabus.worker.intake import Poison
 from sagabus.worker.service import Service
-from sagabus.worker.session import Session
+from sagabus.worker.session import Session, Stall
 from sagabus.worker.site import Site
 from sagabus.worker.store import StoreFailed, Stores
 
 logger = logging.getLogger("sagabus")
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 2.0
+# A partition that keeps failing counts as served again only once it has lasted this long.
+_PROBATION_MS = 5000
 
 
 class Worker:
@@ -25,6 +27,8 @@ class Worker:
         self._site = Site(service, topics, stores, metrics)
         self._owners: dict[int, asyncio.Task[None]] = {}
         self._sessions: dict[int, Session] = {}
+        self._failures: dict[int, tuple[int, str]] = {}
+        """How often in a row each partition was interrupted, and the last cause."""
         self._changed = asyncio.Event()
         self._joined = self._stopping = False
         self._error: BaseException | None = None
@@ -37,9 +41,16 @@ class Worker:
 
     @property
     def ready(self) -> bool:
-        if not self._joined or self._stopping or not self._site.membership.alive():
-            return False
-        return all(p in self._sessions and self._sessions[p].serving for p in self._site.membership.assigned)
+        return not self.troubles()
+
+    def troubles(self) -> list[str]:
+        """Why it is not ready."""
+        if self._stopping:
+            return [f"{self.name} is stopping."]
+        if not self._joined or not self._site.membership.alive():
+            return [f"{self.name} is not in its group: it is starting, or cut off from Kafka."]
+        stalls = ((partition, self._stall(partition)) for partition in sorted(self._site.membership.assigned))
+        return [f"{self.name}, partition {partition}: {stall.detail}" for partition, stall in stalls if stall]
 
     def stop(self) -> None:
         """Finish what is under way, commit, and leave the group; then `run` returns."""
@@ -97,6 +108,15 @@ class Worker:
                 await asyncio.sleep(_LONGEST_PAUSE)
         return False
 
+    def _stall(self, partition: int) -> Stall | None:
+        session, (failures, cause) = self._sessions.get(partition), self._failures.get(partition, (0, ""))
+        if failures > 1 and not self._has_lasted(session):
+            return Stall("restarting", f"It was interrupted {failures} times in a row. {cause}")
+        return session.stall() if session else Stall("starting", cause or "It is about to be taken over.")
+
+    def _has_lasted(self, session: Session | None) -> bool:
+        return session is not None and self._site.topics.log.now() > session.serving_since + _PROBATION_MS
+
     def _wants(self, partition: int) -> bool:
         return not self._stopping and partition in self._site.membership.assigned
 
@@ -104,6 +124,8 @@ class Worker:
         membership = self._site.membership
         if membership.error and not self._error:
             self._fail(membership.error)
+        if self._stopping:
+            membership.retire()
         for partition in range(self._site.topics.partitions):
             if partition in self._owners and self._owners[partition].done():
                 del self._owners[partition]
@@ -117,7 +139,8 @@ class Worker:
 
     async def _own(self, partition: int) -> None:
         site, loop = self._site, asyncio.get_running_loop()
-        poison: Poison = {}
+        poison = Poison()
+        self._failures.pop(partition, None)
         pause = _FIRST_PAUSE
         while self._wants(partition):
             began = loop.time()
@@ -143,6 +166,10 @@ class Worker:
         session = self._sessions[partition] = Session(self._site, partition, poison)
         try:
             await session.run()
+        except Unavailable as error:
+            before = 0 if self._has_lasted(session) else self._failures.get(partition, (0, ""))[0]
+            self._failures[partition] = before + 1, str(error)
+            raise
         finally:
             del self._sessions[partition]
 
@@ -155,6 +182,9 @@ class Worker:
         yield ("partitions_owned", self.name), 0
         for session in self._sessions.values():
             yield from session.gauges()
+        for partition in {*self._owners, *(self._site.membership.assigned if self._joined else ())}:
+            if stall := self._stall(partition):
+                yield ("partition_stalled", self.name, str(partition), stall.reason), 1
 
 
 def _unreadable(topic: str, partition: int, error: Exception) -> Refused:

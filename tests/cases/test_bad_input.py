@@ -52,7 +52,7 @@ def test_an_unreadable_answer_is_a_dead_letter_and_the_run_takes_a_good_one(sand
     run = box.start(Go(), "p")
     headers = [("ce_type", b"desk.did"), ("ce_transactionid", box.expect(Do).transaction_id.encode())]
     box.write("sagabus.desk.events", b"p", b'{"name": 1}', headers)
-    assert (box.status(run).status, len(box.dead_letters())) == ("running", 1)
+    assert (box.status(run).status, len(box.dead_letters())) == ("stuck", 1)
     box.write("sagabus.desk.events", b"p", b"{}", headers)
     assert box.status(run).status == "completed"
 

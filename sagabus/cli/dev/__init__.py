@@ -114,7 +114,7 @@ async def _in_memory(package: Package, settings: Settings, work: Work, json: boo
     cluster, found = MemoryCluster(), package.found
     log, stores = MemoryLog(cluster), MemoryStores()
     app = App(*found.definitions, settings=settings, middleware=found.middleware, log=log, stores=stores)
-    with serving(app.metrics, lambda: app.ready, settings.metrics_host, settings.metrics_port) as port:
+    with serving(app, settings.metrics_host, settings.metrics_port) as port:
         metrics = f"http://{settings.metrics_host}:{port}/metrics"
         say_json({"brokers": None, "metrics": metrics}) if json else say(f"Metrics  {metrics}")
         async with Client(settings, log=MemoryLog(cluster)) as client:

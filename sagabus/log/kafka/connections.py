@@ -63,6 +63,9 @@ class Connections:
         task.add_done_callback(self._forget)
         return task
 
+    def has_muted(self) -> bool:
+        return bool(self._muted)
+
     def is_muted(self, address: Address) -> bool:
         return address in self._muted and self._muted[address] > time.monotonic()
 

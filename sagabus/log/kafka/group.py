@@ -26,6 +26,8 @@ _OLD_GENERATION, _UNKNOWN_MEMBER, _BAD_TIMEOUT, _REBALANCING, _ID_REQUIRED = 22,
 # Members hear of a rebalance at their next heartbeat, and a handover takes two rebalances.
 _HEARTBEAT = 0.4
 _REPORT_EVERY = 5
+# Among a member's partitions. A leader that does not know of retiring passes over it.
+_RETIRING = -1
 
 
 class KafkaMembership:
@@ -42,7 +44,7 @@ class KafkaMembership:
         self._notify = notify
         self._member, self._generation = "", -1
         self._held: set[int] = set()
-        self._must_join = True
+        self._must_join, self._retiring = True, False
         self._released = asyncio.Event()
         self._lease = 0.0
         self._offsets: dict[TopicPartition, int] = {}
@@ -58,8 +60,11 @@ class KafkaMembership:
             self._must_join = True
             self._released.set()
 
+    def retire(self) -> None:
+        self._retiring, self.assigned = True, frozenset()
+
     def report(self, offsets: Mapping[TopicPartition, int]) -> None:
-        self._offsets.update(offsets)
+        self._offsets = {**self._offsets, **offsets}  # not in place, since another thread calls it
 
     async def leave(self) -> None:
         self._task.cancel()
@@ -103,7 +108,8 @@ class KafkaMembership:
 
     async def _join(self) -> None:
         self._released.clear()
-        holding = ConsumerProtocolMemberMetadata(0, [self._topic], orjson.dumps(sorted(self._held))).encode()
+        held = sorted(self._held) + [_RETIRING] * self._retiring
+        holding = ConsumerProtocolMemberMetadata(0, [self._topic], orjson.dumps(held)).encode()
         ms = int(1000 * self._timeout)
         request = JoinGroupRequest(self._group, ms, ms, self._member, None, "consumer", [(_PROTOCOL, holding)])
         joined = await self._send(self._joins, request)
@@ -120,8 +126,9 @@ class KafkaMembership:
         )
         if self._accepted(synced.error_code):
             share = ConsumerProtocolMemberAssignment.decode(synced.member_assignment)
-            self.assigned = frozenset(each.partition for each in share.partitions())
-            self._held |= self.assigned
+            given = frozenset(each.partition for each in share.partitions())
+            self.assigned = frozenset() if self._retiring else given
+            self._held |= given
             self._must_join = self._released.is_set()
             self._renew(sent)
             self._notify()
@@ -132,7 +139,9 @@ class KafkaMembership:
         }
         return [
             (member, ConsumerProtocolMemberAssignment(0, [(self._topic, share)], b"").encode())
-            for member, share in assign(self._partitions, held).items()
+            for member, share in assign(
+                self._partitions, held, [each for each in held if _RETIRING in held[each]]
+            ).items()
         ]
 
     def _accepted(self, code: int) -> bool:

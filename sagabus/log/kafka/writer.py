@@ -88,6 +88,9 @@ class KafkaWriter:
     def expect(self, partition: TopicPartition, offset: int) -> None:
         self._expected[partition] = offset
 
+    def is_held_back(self) -> bool:
+        return self._cluster.connections.has_muted()
+
     async def wait_for_quota(self) -> None:
         await self._cluster.connections.wait_for_quota()
 

@@ -113,5 +113,6 @@ class MemoryCluster:
     def rebalance(self, group: str) -> None:
         if members := {member.id: member for member in self.groups[group]}:
             held = {id: member.held for id, member in members.items()}
-            for id, share in assign(self.groups[group][0].partitions, held).items():
+            retiring = [id for id, member in members.items() if member.retiring]
+            for id, share in assign(self.groups[group][0].partitions, held, retiring).items():
                 members[id].receive(frozenset(share))

@@ -120,6 +120,9 @@ class MemoryWriter:
     def expect(self, partition: TopicPartition, offset: int) -> None:
         self._expected[partition] = offset
 
+    def is_held_back(self) -> bool:
+        return False
+
     async def wait_for_quota(self) -> None:
         pass
 
@@ -208,6 +211,7 @@ class MemoryMembership:
         self.partitions = partitions
         self.assigned: frozenset[int] = frozenset()
         self.held: set[int] = set()
+        self.retiring = False
         self.term = 0
         self.error: Exception | None = None
         self._cluster, self._group, self._notify = cluster, group, notify
@@ -225,6 +229,10 @@ class MemoryMembership:
         if partition in self.held and partition not in self.assigned:
             self.held.remove(partition)
             self._cluster.rebalance(self._group)
+
+    def retire(self) -> None:
+        if not self.retiring:
+            self.retiring, self.assigned = True, frozenset()
 
     def report(self, offsets: Mapping[TopicPartition, int]) -> None:
         pass

@@ -1,0 +1,166 @@
+"""The jobs of one partition that are not finished, in a queue for each routing key.
+
+Offsets are committed without waiting for slow handlers, so a job that a commit passes is put in the table until done.
+A queue that would fill the partition's memory is spilled: its later jobs are then in the table alone.
+"""
+
+from collections import deque
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from itertools import islice
+
+from sagabus.participant.jobs import QUEUED, SUSPECT, Job
+from sagabus.worker.batch import Batch
+from sagabus.worker.rows import routing_key_of, row_key
+
+# No more is read while this much is in memory, so a backlog stays in Kafka.
+MOST_JOBS = 4000
+_MOST_BYTES = 16 * 1024 * 1024
+_REFILL = 32
+
+Revive = Callable[[bytes, bytes, bytes], Job | None]
+"""Given a row's key and value, and the key's last row that an earlier owner may have begun. None drops the row."""
+
+
+@dataclass(slots=True)
+class _Spill:
+    """The rows after `loaded`, up to `last`, are not in memory."""
+
+    loaded: bytes
+    last: bytes
+
+
+class Backlog:
+    def __init__(self, batch: Batch, revive: Revive, reached_head: Callable[[Job], None]) -> None:
+        """`reached_head` is called with each job when all before it in its queue are finished."""
+        self._batch, self._table, self._revive, self._reached_head = batch, batch.table, revive, reached_head
+        self._queues: dict[str, deque[Job]] = {}
+        self._spills: dict[str, _Spill] = {}
+        self._unsaved: dict[Job, None] = {}
+        self._tracked: dict[tuple[str, int], Job] = {}
+        self._jobs = self._bytes = self._sequence = 0
+
+    def resume(self, unclean: bool) -> Iterator[Job]:
+        """Take up the rows that the last owner left, and give the head of each queue."""
+        for row, value in self._table.committed.scan(QUEUED.encode()):
+            self._sequence = max(self._sequence, int(row[-16:], 16))
+            key = routing_key_of(row).decode()
+            if spill := self._spills.get(key):
+                spill.last = row
+            elif key in self._queues and not self.has_room():
+                self._spills[key] = _Spill(self._queues[key][-1].row, row)
+            elif job := self._load(row, value, row if unclean else self._last_suspect(key)):
+                self._append(job)
+        for row, _ in self._table.committed.scan(SUSPECT.encode()):
+            if routing_key_of(row).decode() not in self._spills:
+                self._table.delete(row)
+        for key, spill in self._spills.items() if unclean else ():
+            self._table.put(row_key(SUSPECT, key), spill.last.decode())
+        return (queue[0] for queue in list(self._queues.values()))
+
+    def add(self, job: Job) -> None:
+        if job.tracked and (queued := self._tracked.get((job.answers_id, job.attempt))):
+            # The tracker has only sent it again, and is given the answer to the first.
+            queued.sent = max(queued.sent, job.sent)
+        elif self._spills and (spill := self._spills.get(job.key)):
+            spill.last = self._write(job)
+        else:
+            self._unsaved[job] = None
+            if self._append(job):
+                self._reached_head(job)
+
+    def changed(self, job: Job) -> None:
+        """Its row is to be written again, unless it is finished."""
+        if (queue := self._queues.get(job.key)) and queue[0] is job:
+            self._unsaved[job] = None
+
+    def finish(self, job: Job) -> None:
+        queue = self._queues[job.key]
+        self._forget(queue.popleft())
+        self._unsaved.pop(job, None)
+        if job.row:
+            self._table.delete(job.row)
+        if queue:
+            return self._reached_head(queue[0])
+        del self._queues[job.key]
+        if job.key in self._spills:
+            self._refill(job.key)
+
+    def save(self) -> None:
+        """Call it before each commit."""
+        for job in self._unsaved:
+            self._write(job)
+            if job.must_save:
+                self._batch.after_commit.append(partial(setattr, job, "must_save", False))
+        self._unsaved = {}
+
+    def has_room(self) -> bool:
+        return self._jobs < MOST_JOBS and self._bytes < _MOST_BYTES
+
+    def spill(self) -> None:
+        """Make room for other keys: of each queue, only the head stays in memory."""
+        self.save()
+        for key, queue in self._queues.items():
+            if len(queue) > 1:
+                self._spills.setdefault(key, _Spill(b"", queue[-1].row)).loaded = queue[0].row
+                while len(queue) > 1:
+                    self._forget(queue.pop())
+
+    def _append(self, job: Job) -> bool:
+        """Returns whether it is the head."""
+        self._jobs += 1
+        self._bytes += job.size
+        if job.tracked:
+            self._tracked[job.answers_id, job.attempt] = job
+        if queue := self._queues.get(job.key):
+            queue.append(job)
+            return False
+        self._queues[job.key] = deque((job,))
+        return True
+
+    def _forget(self, job: Job) -> None:
+        self._jobs -= 1
+        self._bytes -= job.size
+        if job.tracked:
+            self._tracked.pop((job.answers_id, job.attempt), None)
+
+    def _write(self, job: Job) -> bytes:
+        if not job.row:
+            self._sequence += 1
+            job.row = row_key(QUEUED, job.key, f"{self._sequence:016x}")
+        self._table.put(job.row, job.to_row())
+        return job.row
+
+    def _refill(self, key: str) -> None:
+        """The key's queue in memory is empty."""
+        spill, suspect = self._spills[key], self._last_suspect(key)
+        for row, value in list(islice(self._table.committed.scan(row_key(QUEUED, key, ""), spill.loaded), _REFILL)):
+            # A job that was changed while it was in memory has a newer row than the committed one.
+            if job := self._load(row, self._table.raw(row) or value, suspect):
+                self._append(job)
+            spill.loaded = row
+            if key in self._queues and not self.has_room():
+                break
+        if spill.loaded == spill.last:
+            del self._spills[key]
+            if suspect:
+                self._table.delete(row_key(SUSPECT, key))
+        if queue := self._queues.get(key):
+            self._reached_head(queue[0])
+        elif key in self._spills:
+            # A scan sees only what has committed.
+            self._batch.after_commit.append(partial(self._refill, key))
+        self._batch.notify()
+
+    def _load(self, row: bytes, value: bytes, last_suspect: bytes) -> Job | None:
+        job = self._revive(row, value, last_suspect)
+        if job is None:
+            self._table.delete(row)
+        elif job.must_save:
+            self._unsaved[job] = None
+        return job
+
+    def _last_suspect(self, key: str) -> bytes:
+        row: str = self._table.get(row_key(SUSPECT, key)) or ""
+        return row.encode()
