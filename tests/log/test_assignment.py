@@ -37,3 +37,8 @@ def test_a_partition_that_two_claim_goes_to_one():
 
 def test_a_claim_on_a_partition_that_does_not_exist_is_ignored():
     assert sorted(assign(2, {"a": [1, 5]})["a"]) == [0, 1]
+
+
+def test_a_retiring_member_is_given_nothing_and_what_it_holds_is_given_to_nobody():
+    assert assign(4, {"old": [0], "a": [1], "b": []}, retiring=["old"]) == {"old": [], "a": [1, 2], "b": [3]}
+    assert assign(2, {"old": [0]}, retiring=["old"]) == {"old": []}
