@@ -115,6 +115,8 @@ class Answering:
         """From here on the original cannot run, even if it has yet to arrive."""
         table, envelope = self._batch.table, job.envelope
         original = Recorded.load(table, job.key, job.undoes) or Recorded()
+        if original.attempt and not self._service.inbox:
+            job.undoes_sent = 0  # however old, it is on record, and a success would have replaced that
         original.undone = True
         original.save(table, job.key, job.undoes, self._service.keep_until(job, self._batch.now()))
         if h.ORIGINAL in envelope.headers:

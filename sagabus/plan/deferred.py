@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable
+from functools import lru_cache
 from types import AsyncGeneratorType, CoroutineType, GeneratorType
 from typing import Any
 
@@ -16,7 +17,12 @@ def wraps_async(function: Callable[..., Any]) -> bool:
 
 
 def is_deferred(value: Any) -> bool:
-    return hasattr(type(value), "__await__") or isinstance(value, GeneratorType | AsyncGeneratorType)
+    return _defers(type(value))
+
+
+@lru_cache(maxsize=1024)  # a pydantic class is slow to say that it lacks an attribute
+def _defers(cls: type) -> bool:
+    return hasattr(cls, "__await__") or cls in (GeneratorType, AsyncGeneratorType)
 
 
 async def finished(value: Any, name: str) -> Any:

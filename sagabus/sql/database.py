@@ -11,6 +11,8 @@ from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine
 from sqlalchemy.util import greenlet_spawn
 
 from sagabus.errors import DefinitionError
+from sagabus.sql.postgresql import limit_idle_time
+from sagabus.sql.sqlite import make_transactional
 from sagabus.sql.tables import metadata
 
 P = ParamSpec("P")
@@ -60,16 +62,18 @@ class Database:
         return (self._engine.pool.size() if isinstance(self._engine.pool, QueuePool) else 0) or _WITHOUT_A_POOL
 
     @contextlib.asynccontextmanager
-    async def transaction(self, prepare: Callable[[Connection], None] | None = None) -> AsyncIterator[Transaction]:
+    async def transaction(self, for_handler: bool = False) -> AsyncIterator[Transaction]:
         """It is rolled back unless it is committed. The first creates the tables that are missing."""
         with self._place() as elsewhere:
             connection = await elsewhere(self._engine.connect)
             try:
+                if self.dialect == "postgresql":
+                    limit_idle_time(connection)
                 if not self._prepared:
                     await elsewhere(lambda: self._prepare(connection))
                 connection.commit = _refuse_commit
-                if prepare:
-                    prepare(connection)
+                if for_handler and self.dialect == "sqlite":
+                    make_transactional(connection)
                 yield Transaction(connection, elsewhere)
             finally:
                 await elsewhere(connection.close)

@@ -19,9 +19,7 @@ from sagabus.participant.inbox import Inbox
 from sagabus.participant.jobs import FORGOTTEN, Recorded
 from sagabus.plan.signatures import Problem, Wanted
 from sagabus.sql.database import Database, Transaction
-from sagabus.sql.postgresql import limit_idle_time
 from sagabus.sql.results import SWEPT_AT_ONCE, Result, Rows, sweep, written
-from sagabus.sql.sqlite import make_transactional
 from sagabus.wire.builtin import Payload
 
 _ASYNC, _PLAIN = {AsyncConnection, AsyncSession}, {Connection, Session}
@@ -37,7 +35,6 @@ class SqlInbox(Inbox):
 
     def __init__(self, engine: Engine | AsyncEngine) -> None:
         self._database = Database(engine)
-        self._prepare = make_transactional if self._database.dialect == "sqlite" else limit_idle_time
         self._next_sweep = 0
 
     def provides(self, wanted: Wanted) -> bool:
@@ -60,12 +57,12 @@ class SqlInbox(Inbox):
                 await self._sweep(now)
             if 0 < call.job.expires <= now:
                 raise TimeoutError("It expired while it waited for a connection to the database.")
-            async with self._database.transaction(self._prepare) as transaction:
+            async with self._database.transaction(for_handler=True) as transaction:
                 await _Attempt(self._database, transaction, call).run()
 
     async def _sweep(self, now: int) -> None:
         self._next_sweep = now + _SWEEP_EVERY
-        async with self._database.transaction(self._prepare) as transaction:
+        async with self._database.transaction() as transaction:
             if await transaction.run(sweep, now) == SWEPT_AT_ONCE:
                 self._next_sweep = now
             await transaction.commit()
