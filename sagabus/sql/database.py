@@ -11,6 +11,7 @@ from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine
 from sqlalchemy.util import greenlet_spawn
 
 from sagabus.errors import DefinitionError
+from sagabus.sql.postgresql import limit_idle_time
 from sagabus.sql.sqlite import make_transactional
 from sagabus.sql.tables import metadata
 
@@ -66,6 +67,8 @@ class Database:
         with self._place() as elsewhere:
             connection = await elsewhere(self._engine.connect)
             try:
+                if self.dialect == "postgresql":
+                    limit_idle_time(connection)
                 if not self._prepared:
                     await elsewhere(lambda: self._prepare(connection))
                 connection.commit = _refuse_commit
