@@ -81,7 +81,8 @@ def vault_balances(trial):
 class Maker:
     def __init__(self, rng):
         self.rng, self.slot, self.sagas = rng, 0, {}
-        self.vault, self.relay = Participant("vault", state=Held), Participant("relay")
+        self.vault = Participant("vault", state=Held, retention=self.retention())
+        self.relay = Participant("relay", retention=self.retention())
 
     def definitions(self):
         self.saga(0)
@@ -89,6 +90,10 @@ class Maker:
 
     def chance(self, probability):
         return self.rng.random() < probability
+
+    def retention(self):
+        """Either a saga or its participant may be the first to forget."""
+        return self.rng.choice([1800, 7200, 7 * 86400])
 
     def saga(self, depth):
         partial = depth == 0 and self.chance(0.08)
@@ -101,6 +106,7 @@ class Maker:
             on_failure="compensate-failed" if partial else "compensate",
             go_ahead=self.chance(0.2),
             deadline=self.rng.choice([None, None, None, 50, 300]),
+            retention=self.retention(),
         )
         steps, count = [], self.rng.randint(1, 2 if depth else 5)
         pivot_at = self.rng.randrange(count) if depth == 0 and not partial and self.chance(0.3) else count
@@ -143,7 +149,7 @@ class Maker:
                 sends(start_of(depth + 1), self.rng.choice([None, None, 2])), **options, **self.trying(None, True)
             )
         if kind == "keyed":
-            return saga.step(sends(m.take), compensate=sends(m.give), **options, **self.keyed(m))
+            return saga.step(sends(m.take), compensate=self.giving(m), **options, **self.keyed(m))
         if kind == "local":
             return saga.local(
                 typed(self.nothing(), None),
@@ -152,6 +158,8 @@ class Maker:
                 **self.trying(None, True),
             )
         options |= self.undoing(m, undoable)
+        if options.get("pivot") and self.chance(0.6):
+            options["retry"] = Retry.constant(3, self.rng.choice([1, 30, 200]), on=[m.no])
         if kind == "reaction":
             options = {name: value for name, value in options.items() if name != "after"}
             return saga.on(
@@ -196,7 +204,21 @@ class Maker:
         options.pop("when", None)
         saga.step(sends(m.do), compensate=sends(m.undo), **options)
         undo = typed(lambda relayed: m.unrelay(), m.unrelay, relayed=m.relayed | None)
+        if "twin" not in self.sagas and self.chance(0.5):
+            self.twin(m, undo)
         return saga.wait(m.relayed, fails_on=m.blocked, compensate=undo, timeout=self.rng.choice([None, 30]))
+
+    def twin(self, m, undo):
+        """A second saga with the same ProcessId, which follows the same event and may compensate it too."""
+        twin = self.sagas["twin"] = Saga("twin", version="1.0.0", start=m.did, deadline=self.rng.choice([None, 50, 50]))
+        twin.wait(m.relayed, fails_on=m.blocked, compensate=undo, name="follow")
+        twin.sleep(120)
+
+    def giving(self, m):
+        """An atomic success is always answered, so its compensation may do nothing until the answer comes."""
+        if self.chance(0.6):
+            return sends(m.give)
+        return typed(lambda took: m.give() if took else None, m.give | None, took=m.took | None)
 
     def keyed(self, m):
         async def take(command, ctx):

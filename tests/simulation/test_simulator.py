@@ -2,11 +2,13 @@
 
 import pytest
 
-from sagabus.engine import answers, transactions
-from sagabus.engine.turn import cause_of
+from sagabus.engine import answers, rollback, transactions, view
+from sagabus.engine.turn import Turn, cause_of
+from sagabus.participant import answering
 from sagabus.participant.answering import Answering
 from sagabus.participant.call import Call
 from sagabus.participant.lanes import Lanes
+from sagabus.tracker.barrier import Barrier
 from sagabus.worker import fencing, takeover
 from sagabus.worker.deadlines import Deadlines
 from tests.simulation.sweep import try_plan
@@ -76,6 +78,35 @@ def forget_the_original_answer(patch):
     patch.setattr(
         Answering, "_mark_undone", lambda self, job: type(found := mark_undone(self, job))(found.transaction_id, None)
     )
+
+
+def retry_a_declined_pivot_regardless(patch):
+    patch.setattr(Turn, "_is_pivot_declined", lambda self: False)
+
+
+def take_no_record_for_no_effect(patch):
+    patch.setattr(rollback, "succeeded_late", lambda *_: None)
+    patch.setattr(Call, "_check_remembered", lambda self: None)
+
+
+def drop_late_successes(patch):
+    patch.setattr(rollback, "succeeded_late", lambda *_: None)
+
+
+def time_out_without_the_barrier(patch):
+    def holds_back(self, time, read_until):
+        self.passed = read_until
+        return False
+
+    patch.setattr(Barrier, "holds_back", holds_back)
+
+
+def undo_an_event_for_each_saga(patch):
+    patch.setattr(answering, "shared_id", lambda table, key, own_id, *_: own_id)
+
+
+def repair_whatever_is_there(patch):
+    patch.setattr(view, "revision", lambda run: "any")
 
 
 @pytest.mark.parametrize(

@@ -41,6 +41,16 @@ class Cast:
         }
         self.produced = {cls for handler in handlers if not handler.takes_commands for cls in handler.returns}
         """What a real participant publishes by itself. Any other event that is awaited comes from outside."""
+        self.retentions = {
+            each.name: each.retention if isinstance(each, ParticipantService) else self.plans[each.name].retention
+            for each in self.services
+            if isinstance(each, ParticipantService | Tracker)
+        }
+        """In milliseconds."""
+        triggers = [cls for handler in handlers if not handler.takes_commands for cls in handler.takes]
+        triggers += [plan.start for plan in self.plans.values() if not plan.starts_with_command]
+        self.triggers = {spec_of(cls).type for cls in triggers}
+        """Events that start a run or a handler. An event bears no age, so a copy after `retention` counts as new."""
         self.roots = [plan for plan in self.plans.values() if plan.start not in sent] or list(self.plans.values())
         self.starts = [(plan, start) for plan in self.roots for start in self.examples.all_of(plan.start)]
 

@@ -39,6 +39,10 @@ class Choices:
             return self.random.choice(options[1:])
         return options[0]
 
+    def pick(self, options: Sequence[T]) -> T:
+        """Among the forms of a trouble that has been chosen, or of a setting. At random, each is as likely."""
+        return self.random.choice(options) if self.random else self.choose(options)
+
     def with_one_more_trouble(self) -> Iterator[str]:
         """The seeds that repeat this schedule, and then depart from it once more."""
         start = self.seed + "-" if self._scripted else self.seed

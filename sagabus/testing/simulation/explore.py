@@ -11,7 +11,7 @@ from sagabus.participant import Middleware
 from sagabus.testing.simulation.cast import Cast
 from sagabus.testing.simulation.choices import Choices
 from sagabus.testing.simulation.handlers import meddle
-from sagabus.testing.simulation.trial import Invariant, play
+from sagabus.testing.simulation.trial import Invariant, outcome_of, play
 from sagabus.wire.messages import Message
 
 
@@ -62,14 +62,14 @@ def simulate(
     Args:
         examples: Starts to try, and answers or events to use instead of made-up ones.
         setup: Called before each schedule, to reset whatever the handlers change.
-        invariant: Called when every run of a schedule has ended. It asserts, or returns False.
+        invariant: Called when every run of a schedule has ended. It asserts, or returns False. Either may be async.
         seed: Try only this schedule, or these.
     """
     cast, report = Cast(definitions, examples, [meddle, *middleware]), Report()
 
     def attempt(choices: Choices) -> bool:
         if setup:
-            setup()
+            outcome_of(setup(), "`setup`")
         played = play(cast, choices, invariant)
         report.schedules += 1
         report.statuses.update(played.statuses)

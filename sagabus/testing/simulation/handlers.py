@@ -6,8 +6,8 @@ from typing import Any
 
 from sagabus.participant import Context
 from sagabus.plan.nodes import Node
-from sagabus.testing.simulation.processes import LONG, current
-from sagabus.testing.simulation.world import Effect, World
+from sagabus.testing.simulation.processes import current
+from sagabus.testing.simulation.world import LONG, Effect, World, item_of
 from sagabus.wire import headers as h
 from sagabus.wire.builtin import Fail
 from sagabus.wire.messages import Failure, Message, spec_of
@@ -35,9 +35,11 @@ async def meddle(message: Message, ctx: Context, call_next: Callable[[], Awaitab
     world, type_name = process.world, spec_of(type(message)).type
     effect = _effect(world, ctx, type_name)
     world.violations += _should_not_run(world, ctx, effect)
-    if world.loop.time() < effect.outage_until:
+    if world.loop.time() < effect.outage_until or item_of(effect.id) in world.held_off:
         raise Injected("down")
     trouble = world.choices.choose(["", *_TROUBLES, *_other_answers(world, message, ctx, effect)])
+    if trouble == "errs" or (not isinstance(trouble, str) and issubclass(trouble, Failure | Fail)):
+        await _put_deadline_in_backoff(world, ctx, type_name)
     if not isinstance(trouble, str):
         world.trouble(f"{type_name} answers {trouble.__name__}")
         if trouble is Fail:
@@ -80,12 +82,25 @@ async def _run(
     return answer
 
 
+async def _put_deadline_in_backoff(world: World, ctx: Context, type_name: str) -> None:
+    """By holding back an error or a failure until just before the run's deadline."""
+    saga = ctx.transaction_id.split(":")[1] if ctx.transaction_id.startswith(h.TRACKED) else ""
+    left = (world.deadlines.get((saga, ctx.process_id), 0) - world.cluster.now() - 1) / 1000
+    if left > 0 and world.choices.pick((False, True)):
+        world.trouble(f"{type_name} takes until just before the deadline", left)
+        await asyncio.sleep(left)
+        await current.get().travel("answer")
+
+
 def _should_not_run(world: World, ctx: Context, effect: Effect) -> Iterator[str]:
     if 0 < effect.expires <= world.cluster.now():
         yield f"{effect.type} was started after it had expired."
+    if effect.atomic and effect.answered and effect.id.startswith(h.TRACKED):
+        yield f"{effect.type} is atomic, and was run again after it had answered."
     if ctx.is_compensation and ctx.original.answer is None:
         original = world.effects.get(ctx.original.transaction_id)
-        if original and original.answered:
+        # Past its retention, only an effect outside can still be looked up.
+        if original and original.answered and (original.atomic or not world.may_have_forgotten(original)):
             yield f"{effect.type} was not given the answer of {original.type}, although that had succeeded."
         if world.cast.handlers[ctx.participant, effect.type].needs_original:
             yield f"{effect.type} counts on its original's success, and was run without one."
@@ -97,7 +112,7 @@ def _acted(world: World, ctx: Context, effect: Effect, answer: Any, on_time: boo
         return answer
     if effect.undone_by and on_time:
         world.violations.append(f"{effect.type} ran after its compensation.")
-    effect.promised, effect.acted = True, effect.acted or world.next_act()
+    effect.promised, effect.acted, effect.answer = True, effect.acted or world.next_act(), answer
     if ctx.is_compensation:
         original = world.effects.setdefault(
             ctx.original.transaction_id, Effect(ctx.original.transaction_id, ctx.process_id, "The command")
@@ -110,6 +125,7 @@ def _effect(world: World, ctx: Context, type_name: str) -> Effect:
     handler = world.cast.handlers[ctx.participant, type_name]
     effect = world.effects.setdefault(ctx.transaction_id, Effect(ctx.transaction_id, ctx.process_id, type_name))
     effect.type, effect.atomic, effect.expires = type_name, handler.atomic, ctx._call.job.expires
+    effect.remembered_until = effect.remembered_until or ctx._call.job.sent + world.cast.retentions[ctx.participant]
     if not handler.takes_commands:
         effect.waits = [(plan.name, node.name) for plan, node in world.cast.waits_for(handler.returns)]
     return effect

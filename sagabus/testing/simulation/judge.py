@@ -1,7 +1,7 @@
 """What must hold when a schedule has played out. It compares what handlers did with how runs say they ended."""
 
 import itertools
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 
 from sagabus.engine import view
@@ -9,8 +9,10 @@ from sagabus.engine.state import START
 from sagabus.engine.timers import is_over
 from sagabus.plan.nodes import Node, Plan
 from sagabus.testing.records import committed
-from sagabus.testing.simulation.world import Effect, World
+from sagabus.testing.simulation import restraint
+from sagabus.testing.simulation.world import EPOCH, Effect, World, is_forgotten, item_of
 from sagabus.wire import headers as h
+from sagabus.wire.envelope import Envelope
 from sagabus.wire.requests import RunStatus
 
 _ENDINGS = ("sagabus.completed", "sagabus.compensated", "sagabus.partial")
@@ -21,6 +23,13 @@ class Judge:
         self._world = world
         self.statuses = {name: view.whole_status(name[0], run) for name, run in world.runs.items()}
         self._events = committed(world.cluster, "events")
+        self._commands = committed(world.cluster, "commands")
+        self._told: defaultdict[str, list[Envelope]] = defaultdict(list)
+        """Answers, events and signals, by TransactionId."""
+        for each in (*self._events, *(signal for signal in self._commands if h.ATTEMPT not in signal.headers)):
+            self._told[each.text(h.TRANSACTION_ID)].append(each)
+        self.beyond_retention = False
+        """Something came after its reader's retention, where the guarantees end. `violations` sets it."""
 
     def violations(self) -> Iterator[str]:
         yield from self._world.violations
@@ -28,7 +37,9 @@ class Judge:
         yield from self._endings()
         for name, status in self.statuses.items():
             plan = self._world.cast.plans[name[0]]
-            yield from self._timeouts(status)
+            yield from restraint.false_timeouts(self._world, name, status, self._told)
+            yield from restraint.sent_after_stop(self._world, name, status, self._commands)
+            yield from restraint.stale_repairs(self._world, name, status)
             if is_over(self._world.runs[name]):
                 yield from self._effects(plan, status)
                 yield from self._children(plan, status)
@@ -36,7 +47,11 @@ class Judge:
 
     def _dead_letters(self) -> Iterator[str]:
         for letter in committed(self._world.cluster, "dead"):
-            if "Injected" not in (reason := letter.text(h.REASON)):
+            if is_forgotten(reason := letter.text(h.REASON)) and self._has_outlived_a_retention(
+                letter.number(h.SENT) or 1000 * EPOCH
+            ):
+                self.beyond_retention = True
+            elif "Injected" not in reason:
                 yield f"{letter.type} became a dead letter: {reason}"
 
     def _endings(self) -> Iterator[str]:
@@ -50,34 +65,45 @@ class Judge:
                 yield f"{status.process_id} announced its end {sum(counts)} times."
             # A wait that is stuck, or a child that cannot be undone, rightly needs a person.
             if status.stuck and (run.fault or any(each.stuck and each.kind != "wait" for each in status.pending)):
-                if "past its pivot" not in status.stuck:
+                if "past its pivot" not in status.stuck and not self._cannot_know(status):
                     yield f"{status.process_id} stays stuck after all trouble has stopped. {status.stuck}"
             elif not is_over(run) and not anyone_stuck:
                 yield f"{status.process_id} never ends: it is {status.status} at {status.steps}."
 
-    def _timeouts(self, status: RunStatus) -> Iterator[str]:
-        for entry in status.timeline:
-            effect = self._world.effects.get(entry.transaction_id)
-            if effect and entry.kind == "unknown" and entry.detail.startswith("No outcome within"):
-                answers = (e for e in self._events if e.text(h.TRANSACTION_ID) == effect.id and h.OUTCOME in e.headers)
-                if any(e.timestamp < effect.expires and e.headers[h.OUTCOME] != h.INTERIM for e in answers):
-                    yield f'"{entry.step}" timed out although it had been answered in time.'
+    def _cannot_know(self, status: RunStatus) -> bool:
+        """A participant's record may have expired, and what it would have shown is for a person to undo."""
+        forgotten = all(is_forgotten(each.stuck) for each in status.pending if each.stuck)
+        return forgotten and is_forgotten(status.stuck) and self._has_outlived_a_retention(status.started)
+
+    def _has_outlived_a_retention(self, since: int) -> bool:
+        return self._world.cluster.now() - since > min(self._world.cast.retentions.values())
+
+    def _came_after_expiry(self, effect: Effect, plan: Plan) -> bool:
+        """The run had ended and was forgotten before word of this effect was written."""
+        told = self._told[effect.id]
+        words = [each for each in told if each.headers.get(h.OUTCOME) == h.SUCCESS] or told
+        expired = self._world.runs[plan.name, effect.process_id].expires
+        return bool(words) and all(word.timestamp >= expired for word in words)
 
     def _effects(self, plan: Plan, status: RunStatus) -> Iterator[str]:
         for effect, node, known in self._effects_of(plan, status):
             effects = self._world.effects
-            undone = [id for id in effect.undone_by if effects[id].answered or not effects[id].atomic]
-            acted = effect.answered if effect.atomic else bool(effect.acted)
+            undone = [id for id in effect.undone_by if effects[id].happened]
+            # Another saga may undo an event that both have followed, but not with the same command again.
+            own = [id for id in undone if id.startswith(plan.id_prefix)]
+            times = max([len(own), *Counter(effects[id].type for id in undone).values()])
             stands = known and _stands(plan, status, node)
             what = f'The effect of "{node.name}" in {status.process_id}, which ended {status.status},'
-            if len(undone) > 1:
-                yield f"{what} was undone {len(undone)} times."
-            elif stands and undone:
+            if times > 1:
+                yield f"{what} was undone {times} times."
+            elif stands and own:
                 yield f"{what} was undone although the step counts as done."
-            elif acted and not stands and not undone and not node.read_only:
+            elif effect.happened and not stands and not undone and not node.read_only:
                 if node.compensate is None:
                     if not known or node.pivot:
                         yield f"{what} cannot be undone, and yet the run took it for not having happened."
+                elif (effect.waits or _had_nothing_to_undo(status, node)) and self._came_after_expiry(effect, plan):
+                    self.beyond_retention = True
                 elif not _had_nothing_to_undo(status, node):
                     yield f"{what} was never undone."
                 elif not known and any(param.source == "answer" for param in node.compensate.params):
@@ -86,7 +112,7 @@ class Judge:
     def _effects_of(self, plan: Plan, status: RunStatus) -> Iterator[tuple[Effect, Node, bool]]:
         """Each effect, its step, and whether the tracker took it as that step's success."""
         succeeded = [entry for entry in status.timeline if entry.kind == "succeeded"]
-        steps = {_item_of(e.transaction_id): e.step for e in status.timeline if e.kind == "began" and e.transaction_id}
+        steps = {item_of(e.transaction_id): e.step for e in status.timeline if e.kind == "began" and e.transaction_id}
         for effect in self._world.effects.values():
             if effect.process_id != status.process_id:
                 continue
@@ -102,10 +128,11 @@ class Judge:
                     yield effect, node, any(entry.step == node.name for entry in succeeded)
 
     def _children(self, plan: Plan, status: RunStatus) -> Iterator[str]:
-        items = {_item_of(e.transaction_id): e for e in status.timeline if e.kind == "began" and e.transaction_id}
+        items = {item_of(e.transaction_id): e for e in status.timeline if e.kind == "began" and e.transaction_id}
         for child in self.statuses.values():
-            began = items.get(_item_of(child.process_id))
-            if began and not plan.nodes[began.step].compensate:
+            began = items.get(item_of(child.process_id))
+            is_child = began and self._world.runs[child.saga, child.process_id].parent
+            if began and is_child and not plan.nodes[began.step].compensate:
                 known = any(e.kind == "succeeded" and e.transaction_id == child.process_id for e in status.timeline)
                 expected = "completed" if known and _stands(plan, status, plan.nodes[began.step]) else "compensated"
                 if child.status != expected and not child.stuck:
@@ -115,21 +142,14 @@ class Judge:
         if plan.go_ahead or status.status != "compensated":
             return
         undone = [
-            (node, effect) for effect, node, known in self._effects_of(plan, status) if known and effect.undone_by
+            (node, min(acts))
+            for effect, node, known in self._effects_of(plan, status)
+            if known and (acts := [act for id, act in effect.undone_by.items() if id.startswith(plan.id_prefix)])
         ]
         failed = {entry.step for entry in status.timeline if entry.kind in ("failed", "unknown")}
         for (first, early), (then, late) in itertools.permutations(undone, 2):
-            if (
-                first.name not in failed
-                and _leads_to(plan, first, then.name)
-                and min(early.undone_by.values()) < min(late.undone_by.values())
-            ):
+            if first.name not in failed and _leads_to(plan, first, then.name) and early < late:
                 yield f'"{first.name}" was undone before "{then.name}", which came after it.'
-
-
-def _item_of(transaction_id: str) -> str:
-    """What all rounds of one command have in common."""
-    return transaction_id.rpartition(":")[0]
 
 
 def _stands(plan: Plan, status: RunStatus, node: Node) -> bool:

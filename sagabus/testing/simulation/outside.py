@@ -1,6 +1,5 @@
-"""Everyone who is no participant: callers who start and cancel runs, and senders of the events that runs wait for."""
+"""Everyone who is no participant: callers who start runs, and senders of the events that runs wait for."""
 
-import contextlib
 from functools import partial
 from typing import Any
 
@@ -9,15 +8,14 @@ import orjson
 from sagabus.client import Client
 from sagabus.client.records import Draft
 from sagabus.engine.state import START, Run
-from sagabus.errors import Refused, Unavailable
 from sagabus.log.memory import MemoryLog
 from sagabus.plan.nodes import Node, Plan
 from sagabus.settings import Settings
-from sagabus.testing.simulation.processes import LONG
-from sagabus.testing.simulation.world import NAMESPACE, Effect, World
+from sagabus.testing.simulation.world import LONG, NAMESPACE, Effect, World
 from sagabus.wire import headers as h
 from sagabus.wire.codec import encode
 from sagabus.wire.messages import Message, spec_of
+from sagabus.wire.routing import key_hash
 
 _SETTINGS = {count: Settings.model_construct(namespace=NAMESPACE, partitions=count) for count in (1, 2)}
 
@@ -26,21 +24,17 @@ class Outside:
     def __init__(self, world: World) -> None:
         self.started: list[tuple[Plan, str, Message]] = []
         self._world = world
-        self._client = Client(_SETTINGS[world.partitions], log=MemoryLog(world.cluster))
-        self._roots: set[tuple[str, str]] = set()
+        self.client = Client(_SETTINGS[world.partitions], log=MemoryLog(world.cluster))
         self._seen: set[tuple[str, ...]] = set()
         world.run_changed.append(self._look_at)
 
     def start_runs(self) -> None:
         world, choices = self._world, self._world.choices
         for number in range(choices.random.choice((1, 1, 1, 2)) if choices.random else 1):
-            plan, start = (
-                choices.random.choice(world.cast.starts) if choices.random else choices.choose(world.cast.starts)
-            )
+            plan, start = choices.pick(world.cast.starts)
             process_id = f"run-{number + 1}"
             self.started.append((plan, process_id, start))
-            self._roots.add((plan.name, process_id))
-            send = partial(self._client.publish, start, process_id, idempotency_key="start")
+            send = partial(self.client.publish, start, process_id, idempotency_key="start")
             world.later(0, send)
             if choices.choose((False, True), 0.3):
                 world.trouble(f"{process_id} is started again", LONG)
@@ -57,10 +51,6 @@ class Outside:
                 and self._is_new(*name, node.name)
             ):
                 self._answer_wait(plan, run, node, (pending.expires - world.cluster.now()) / 1000)
-        if name in self._roots and not run.rollback and not run.ending and world.choices.choose((False, True), 0.15):
-            self._roots.remove(name)
-            world.trouble(f"{run._process_id} is cancelled")
-            world.later(0, partial(self._cancel, *name))
 
     def _begin(self, plan: Plan, run: Run) -> None:
         world = self._world
@@ -84,25 +74,25 @@ class Outside:
         world, successes = self._world, _successes(node)
         options = [(cls, 0.0) for cls in (*successes, *(node.answers[name] for name in sorted(node.failures)))]
         cls, delay = world.choices.choose([*options, (successes[0], max(LONG, time_left + 1))])
+        if delay and world.may_age and world.choices.pick((False, False, True)):
+            delay += world.outlast_a_retention()
         if (cls, delay) != options[0]:
             world.trouble(f'"{node.name}" gets {cls.__name__}{" late" * bool(delay)}', delay)
         # The ending comes after whatever there is to react to.
         world.later(delay + (node.name == plan.until), partial(self._signal, plan, run, node, cls))
 
     async def _signal(self, plan: Plan, run: Run, node: Node | None, cls: type[Message]) -> None:
-        world, process_id, connection = self._world, run._process_id, self._client.connection
+        world, process_id, connection = self._world, run._process_id, self.client.connection
         event, id = world.cast.examples.one(cls, _known(plan, run)), connection.next_id()
         if node and spec_of(cls).type not in node.failures:
             world.effects[id] = Effect(
                 id, process_id, spec_of(cls).type, [(plan.name, node.name)], acted=world.next_act()
             )
         headers = h.cloud_event(connection.source, id, spec_of(cls).type, process_id, id)
+        signal = Draft(plan.name, "commands", process_id.encode(), encode(event), headers)
         for _ in range(world.choices.choose((1, 2), 0.5)):
-            await connection.sender.send(Draft(plan.name, "commands", process_id.encode(), encode(event), headers))
-
-    async def _cancel(self, saga: str, process_id: str) -> None:
-        with contextlib.suppress(Refused, Unavailable):
-            await self._client.cancel(saga, process_id)
+            await connection.sender.send(signal, world.place(key_hash(signal.key) % world.partitions))
+        world.stir()
 
     def _is_outside(self, node: Node) -> bool:
         plan_answers = (

@@ -1,6 +1,7 @@
 """A service's process and its connection to the log, where it can crash, stall, lag, duplicate and delay."""
 
 import asyncio
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar
 from functools import partial
@@ -11,7 +12,7 @@ from sagabus.log.memory import MemoryLog
 from sagabus.log.memory.log import MemoryMembership, MemoryReader, MemoryWriter
 from sagabus.log.topics import Topics, channel_of
 from sagabus.telemetry.metrics import Metrics
-from sagabus.testing.simulation.world import NAMESPACE, World
+from sagabus.testing.simulation.world import LONG, NAMESPACE, World
 from sagabus.wire import headers as h
 from sagabus.worker.rounds import COMMIT_TIMEOUT
 from sagabus.worker.service import Service
@@ -19,9 +20,6 @@ from sagabus.worker.store import MemoryStores
 from sagabus.worker.worker import Worker
 
 current: ContextVar["Process"] = ContextVar("process")
-
-# Longer than common timeouts, and than it takes the default policy to spend a step's retries.
-LONG = 100.0
 
 _COMMITS = (
     "",
@@ -35,6 +33,7 @@ _COMMITS = (
 _DELIVERIES = ("", "arrives twice", "arrives again much later", "arrives much later")
 _MOST_COMMITS_AT_ONCE = 5000
 _MESSAGES = ("commands", "events")
+_INPUTS = (*_MESSAGES, "forwarded")
 
 
 class Process(MemoryLog):
@@ -104,7 +103,7 @@ class _Writer(MemoryWriter):
     def __init__(self, process: Process, transactional_id: str | None) -> None:
         super().__init__(process, transactional_id)
         self._process, self._world = process, process.world
-        self._trouble = ""
+        self._trouble, self._downtime = "", LONG
         self._after_commit: list[Callable[[], None]] = []
 
     async def write(self, records: Mapping[TopicPartition, Sequence[Outgoing]]) -> dict[TopicPartition, int]:
@@ -116,14 +115,17 @@ class _Writer(MemoryWriter):
         sends = any(channel_of(topic) in _MESSAGES for topic, _ in records)
         self._trouble = self._world.choices.choose(_COMMITS, 0.4) if sends else ""
         if self._trouble:
-            self._world.trouble(f'"{name}" {self._trouble}', LONG)
-        kept = {}
+            self._downtime = self._how_long() if self._trouble == _COMMITS[1] else LONG
+            self._world.trouble(f'"{name}" {self._trouble}{_for(self._downtime)}', self._downtime)
+        kept: defaultdict[TopicPartition, list[Outgoing]] = defaultdict(list)
         for partition, each in records.items():
             if channel_of(partition[0]) == "state":
                 changes = [(key, value) for key, value, _ in each if key and value]
                 self._after_commit.append(partial(self._world.committed_rows, name, changes))
-            is_message = channel_of(partition[0]) in _MESSAGES
-            kept[partition] = [record for record in each if self._goes_now(partition, record)] if is_message else each
+            for record in each:
+                place = self._place(partition, record)
+                if channel_of(partition[0]) not in _MESSAGES or self._goes_now(place, record):
+                    kept[place].append(record)
         return await super().write(kept)
 
     async def reached(self, moment: str) -> None:
@@ -132,7 +134,9 @@ class _Writer(MemoryWriter):
             for callback in self._after_commit:
                 callback()
         if (moment, trouble) == ("commit", _COMMITS[1]):
-            process.crash(LONG)
+            process.crash(self._downtime)
+            if self._downtime > LONG:
+                self._world.later(LONG, self._time_out)
         elif (moment, trouble) == ("acknowledge", _COMMITS[2]):
             process.crash(keep_disk=False)
         elif (moment, trouble) == ("acknowledge", _COMMITS[3]):
@@ -142,6 +146,22 @@ class _Writer(MemoryWriter):
         elif (moment, trouble) == ("acknowledge", _COMMITS[5]):
             process.restart()
         await process.travel(moment)
+
+    def _time_out(self) -> None:
+        """Kafka does not wait for days: it aborts a dead writer's transaction, and the group drops its process."""
+        if transaction := self._world.cluster.transactions.pop(self.id or "", None):
+            transaction.end(commit=False)
+        if self._process.membership:
+            self._process.membership.expel()
+
+    def _how_long(self) -> float:
+        world = self._world
+        return world.outlast_a_retention() if world.may_age and world.choices.pick((False, False, True)) else LONG
+
+    def _place(self, partition: TopicPartition, record: Outgoing) -> TopicPartition:
+        topic, number = partition
+        is_answer = self._world.misplaces and channel_of(topic) == "events" and h.OUTCOME in dict(record[2])
+        return (topic, self._world.place(number)) if is_answer else partition
 
     def _goes_now(self, partition: TopicPartition, record: Outgoing) -> bool:
         headers = dict(record[2])
@@ -158,8 +178,11 @@ class _Writer(MemoryWriter):
         async def deliver() -> None:
             await (await MemoryLog(self._world.cluster).writer()).write({partition: [record]})
 
-        delay = 0 if delivery == _DELIVERIES[1] else LONG
-        self._world.trouble(f"{(dict(record[2])[h.TYPE] or b'').decode()} {delivery}", delay)
+        type_name = (dict(record[2])[h.TYPE] or b"").decode()
+        delay = (
+            0 if delivery == _DELIVERIES[1] else LONG if type_name in self._world.cast.triggers else self._how_long()
+        )
+        self._world.trouble(f"{type_name} {delivery}{_for(delay)}", delay)
         self._world.later(delay, deliver)
 
 
@@ -175,7 +198,7 @@ class _Reader(MemoryReader):
             if world.loop.time() < self._behind[name]:
                 return position
             del self._behind[name]
-        elif channel_of(name[0]) in _MESSAGES and world.cluster.partitions[name].committed(position, stable):
+        elif channel_of(name[0]) in _INPUTS and world.cluster.partitions[name].committed(position, stable):
             if world.choices.choose((False, True), 0.3):
                 world.trouble(f'"{self._process.service.name}" falls behind on {name[0].partition(".")[2]}', LONG)
                 self._behind[name] = world.loop.time() + LONG - 0.001
@@ -185,3 +208,7 @@ class _Reader(MemoryReader):
 
     def more_to_fetch(self) -> None:
         pass
+
+
+def _for(seconds: float) -> str:
+    return f" ({seconds:,.0f} s, past a retention)" if seconds > LONG else ""

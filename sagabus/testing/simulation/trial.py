@@ -1,5 +1,6 @@
 """Playing out one schedule."""
 
+import asyncio
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TypeVar
@@ -9,9 +10,11 @@ from pydantic import BaseModel
 from sagabus.engine.timers import is_over
 from sagabus.engine.turn import SLOW_RETRY
 from sagabus.participant.jobs import STATE
+from sagabus.plan.deferred import finished, is_deferred
 from sagabus.testing.simulation.cast import Cast
 from sagabus.testing.simulation.choices import Choices
 from sagabus.testing.simulation.judge import Judge
+from sagabus.testing.simulation.operator import Operator
 from sagabus.testing.simulation.outside import Outside
 from sagabus.testing.simulation.processes import Process
 from sagabus.testing.simulation.world import EPOCH, World
@@ -33,7 +36,7 @@ class Trial:
 
     starts: dict[str, Message]
     runs: dict[str, RunStatus]
-    """Both by ProcessId. Children are among the runs."""
+    """Both by ProcessId. Children are among the runs. Where sagas share a ProcessId, it is the run that began first."""
     _world: World = field(repr=False)
 
     def states(self, participant: str, model: type[Model]) -> dict[str, Model]:
@@ -60,6 +63,7 @@ def play(cast: Cast, choices: Choices, invariant: Invariant | None) -> Played:
     world = World(cast, choices)
     try:
         outside = Outside(world)
+        Operator(world, outside.client)
         for service in cast.services:
             Process(world, service)
         world.loop.run_for(0)
@@ -68,9 +72,12 @@ def play(cast: Cast, choices: Choices, invariant: Invariant | None) -> Played:
         judge = Judge(world)
         missing = (f"{id} never started." for plan, id, _ in outside.started if (plan.name, id) not in world.runs)
         problem = next(judge.violations(), "") or next(missing, "")
-        if invariant and not problem and all(map(is_over, world.runs.values())):
+        if invariant and not problem and not judge.beyond_retention and all(map(is_over, world.runs.values())):
             starts = {id: start for _, id, start in outside.started}
-            problem = _ask(invariant, Trial(starts, {id: status for (_, id), status in judge.statuses.items()}, world))
+            runs: dict[str, RunStatus] = {}
+            for (_, id), status in judge.statuses.items():
+                runs.setdefault(id, status)
+            problem = _ask(invariant, Trial(starts, runs, world))
         statuses = [judge.statuses[plan.name, id].status for plan, id, _ in outside.started if not problem]
         return Played(problem, _timeline(world, judge) if problem else [], list(statuses))
     finally:
@@ -87,9 +94,17 @@ def _has_played_out(world: World, runs: int) -> bool:
     return world.loop.time() > world.calm_from + _GRACE and any(run.stuck for run in world.runs.values())
 
 
+def outcome_of(returned: object, name: str) -> object:
+    """What a user's function comes to. An awaitable gets a real loop, since it may reset or read a database."""
+    if not is_deferred(returned):
+        return returned
+    with asyncio.Runner(loop_factory=asyncio.new_event_loop) as runner:
+        return runner.run(finished(returned, name))
+
+
 def _ask(invariant: Invariant, trial: Trial) -> str:
     try:
-        return "The invariant returned False." if invariant(trial) is False else ""
+        return "The invariant returned False." if outcome_of(invariant(trial), "The invariant") is False else ""
     except AssertionError as error:
         return f"The invariant does not hold: {str(error).partition(chr(10))[0] or 'an assertion failed'}"
 

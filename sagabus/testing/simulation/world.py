@@ -12,12 +12,20 @@ from sagabus.testing.loop import VirtualLoop
 from sagabus.testing.simulation.cast import Cast
 from sagabus.testing.simulation.choices import Choices
 from sagabus.tracker.runs import HEAD, PART
+from sagabus.wire.requests import Entry, RunStatus
 from sagabus.worker import rows
 
 EPOCH = 1_800_000_000
 NAMESPACE = "simulation"
 # Time for a participant's own retries, which no run shows.
 _AFTERMATH = 60
+# Longer than common timeouts, and than it takes the default policy to spend a step's retries.
+LONG = 100.0
+# A longer retention is not waited out: whatever is open meanwhile is sent again every hour.
+_LONGEST_RETENTION = 31 * 86400
+
+Name = tuple[str, str]
+"""A saga and a ProcessId."""
 
 
 @dataclass
@@ -39,6 +47,25 @@ class Effect:
     expires: int = 0
     outage_until: float = 0
     undone_by: dict[str, int] = field(default_factory=dict)
+    answer: Any = None
+    remembered_until: int = 0
+    """Its participant keeps a record of it for at least this long."""
+
+    @property
+    def happened(self) -> bool:
+        return self.answered if self.atomic else bool(self.acted)
+
+
+@dataclass
+class Decision:
+    """A repair, and the status that it was decided on."""
+
+    run: Name
+    who: str
+    seen: RunStatus
+
+    def is_recorded_by(self, entry: Entry) -> bool:
+        return entry.kind in ("cancel", "pause", "retry", "resolve") and entry.detail.endswith(f"by {self.who}")
 
 
 class World:
@@ -47,11 +74,19 @@ class World:
         self.loop = VirtualLoop()
         self.cluster = MemoryCluster(EPOCH, self.loop)
         self.partitions = choices.random.choice((1, 1, 2)) if choices.random else 1
+        self.misplaces = self.partitions > 1 and choices.pick((False, True))
+        """Answers and signals go to the wrong partition, as from a client with another partitioner."""
         self.story: list[tuple[float, str]] = []
         self.violations: list[str] = []
         self.effects: dict[str, Effect] = {}
-        self.runs: dict[tuple[str, str], Run] = {}
+        self.runs: dict[Name, Run] = {}
         """As last committed, by saga and ProcessId. They are kept even when they expire."""
+        self.deadlines: dict[Name, int] = {}
+        self.wait_ends: dict[tuple[str, str, str], int] = {}
+        """By saga, ProcessId and step. A run drops both kinds of time once they have passed."""
+        self.decisions: list[Decision] = []
+        self.held_off: list[str] = []
+        """The commands, in any round, that an operator keeps from happening."""
         self.rows: dict[tuple[str, bytes], bytes] = {}
         self.run_changed: list[Callable[[str, Run], None]] = []
         self.unfinished = 0
@@ -59,9 +94,30 @@ class World:
         self.calm_from = 0.0
         self.commits_at: Counter[float] = Counter()
         self._acts = 0
+        retentions = sorted({each / 1000 for each in cast.retentions.values()})
+        # With a margin, as a run's retention counts from its end.
+        self._ages = [each + 10 * LONG for each in retentions if each <= _LONGEST_RETENTION]
+        self.may_age = bool(self._ages)
+        """No trouble has yet lasted past a retention. One for each schedule is enough."""
+        self.longest_delay = max(self._ages, default=0) + 20 * LONG
+
+    def outlast_a_retention(self) -> float:
+        self.may_age = False
+        return self.choices.pick(self._ages)
+
+    def may_have_forgotten(self, effect: Effect, within: float = 0) -> bool:
+        return 0 < effect.remembered_until < self.cluster.now() + 1000 * within
+
+    def place(self, partition: int) -> int:
+        """Where an answer or a signal is written that belongs on this partition."""
+        return (partition + self.misplaces) % self.partitions
 
     def trouble(self, what: str, lasting: float = 0) -> None:
         self.story.append((self.loop.time(), what))
+        self.stir(lasting)
+
+    def stir(self, lasting: float = 0) -> None:
+        """Runs are given time to recover from now, or from the end of what is to last."""
         self.calm_from = max(self.calm_from, self.loop.time() + lasting + _AFTERMATH)
 
     def later(self, seconds: float, action: Callable[[], Any]) -> None:
@@ -87,8 +143,16 @@ class World:
         for key, value in changes if service in self.cast.plans else ():
             if key.startswith(HEAD.encode()) and (run := self._load(service, key[1:].decode(), value)).token:
                 self.runs[service, run._process_id] = run
+                self._keep_times((service, run._process_id), run)
                 for listener in self.run_changed:
                     listener(service, run)
+
+    def _keep_times(self, name: Name, run: Run) -> None:
+        if run.deadline:
+            self.deadlines[name] = run.deadline
+        for pending in run.pending.values():
+            if pending.kind == "wait" and pending.expires:
+                self.wait_ends[*name, pending.step] = pending.expires
 
     def _load(self, saga: str, process_id: str, value: bytes) -> Run:
         def fetch(key: str) -> Any:
@@ -98,3 +162,13 @@ class World:
         run = Run.load(process_id, rows.unpack(value))
         run._fetch = fetch
         return run
+
+
+def item_of(transaction_id: str) -> str:
+    """What all rounds of one command, and of its compensation, have in common."""
+    return transaction_id.rpartition(":")[0]
+
+
+def is_forgotten(reason: str) -> bool:
+    """Whether a service says that it cannot know, because its record may have expired."""
+    return "sent longer ago than" in reason
