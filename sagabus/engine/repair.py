@@ -74,6 +74,8 @@ def _retry(turn: Turn, repair: Repair) -> None:
     _note(turn, repair)
     run.fault, run.paused = None, False
     run.todo += run.blocked or ()
+    if turn.is_too_late_for_pivot():
+        pass_deadline(turn)
     if run.queue < run.queue_end:
         return  # the answers may be among what is queued
     for id, pending in _of_step(turn, repair.step):
@@ -195,7 +197,8 @@ def _resolve_pending(turn: Turn, id: str, pending: Pending, repair: Repair, answ
         tx.succeed(turn, id, pending, item, node)
     else:
         # The command may still be on its way, so whatever can safely follow it is sent.
-        tx.fail(turn, id, pending, "failed", cause, undo=node.undoes_unknown and pending.attempt > 0)
+        item.overruled = pending.attempt > 0
+        tx.fail(turn, id, pending, "failed", cause, undo=node.undoes_unknown and item.overruled)
 
 
 def _add_answer(turn: Turn, node: Node, step: Step, repair: Repair, answer: tuple[str, str]) -> None:

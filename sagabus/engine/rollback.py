@@ -87,7 +87,7 @@ def _undo(turn: Turn, name: str, step: Step, index: int) -> None:
     else:
         item.effect = False
         turn.note("nothing to undo", name, index)
-        if item.type and item.outcome == "unknown" and not item.late_type:
+        if item.type and (item.outcome == "unknown" or item.overruled) and not item.late_type:
             item.undo_skipped = turn.run.watching = True
 
 

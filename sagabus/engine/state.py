@@ -64,6 +64,8 @@ class Item:
     """A success that came after it was given up. Its compensation is given that."""
     undo_skipped: bool = False
     """Without an answer its compensation found nothing to undo, which a late success would prove wrong."""
+    overruled: bool = False
+    """A person said that it failed while it was unanswered, so it may yet succeed."""
     sent: int = 0
     """If its outcome is unknown: the earliest that its participant can have recorded one."""
     given: str = ""

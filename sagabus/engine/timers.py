@@ -46,7 +46,7 @@ def pass_deadline(turn: Turn) -> None:
 
 def fire(turn: Turn, until: int) -> None:
     run = turn.run
-    if not run.rollback and not run.ending and 0 < run.deadline <= until:
+    if not run.rollback and not run.ending and (0 < run.deadline <= until or turn.is_too_late_for_pivot()):
         pass_deadline(turn)
     for id, pending in list(run.pending.items()):
         if 0 < pending.expires <= until:

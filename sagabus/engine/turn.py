@@ -98,6 +98,11 @@ class Turn:
         if run.held:
             run.todo.append(HELD)
 
+    def is_too_late_for_pivot(self) -> bool:
+        """A declined pivot has no answer on its way, so the clock alone says whether the deadline has passed."""
+        run = self.run
+        return run.pivot == "open" and 0 < run.deadline <= self.now and self._is_pivot_declined()
+
     def _is_pivot_declined(self) -> bool:
         """Its last attempt failed and the next is yet to be sent, so nothing is open that could pass it."""
         waiting = (each for each in self.run.pending.values() if each.kind == "command" and not each.attempt)

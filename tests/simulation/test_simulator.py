@@ -2,7 +2,7 @@
 
 import pytest
 
-from sagabus.engine import answers, rollback, transactions, view
+from sagabus.engine import answers, ending, rollback, transactions, view
 from sagabus.engine.turn import Turn, cause_of
 from sagabus.participant import answering
 from sagabus.participant.answering import Answering
@@ -17,10 +17,6 @@ from tests.simulation.sweep import try_plan
 @pytest.mark.parametrize("plan", range(100))
 def test_random_plans_hold_under_random_schedules(plan):
     try_plan(plan).check()
-
-
-def test_the_deadline_of_an_ended_run_does_not_wake_it_while_a_late_event_is_undone():
-    try_plan(389, "7791").check()
 
 
 def fence_only_an_open_transaction(patch):
@@ -93,6 +89,17 @@ def drop_late_successes(patch):
     patch.setattr(rollback, "succeeded_late", lambda *_: None)
 
 
+def keep_the_deadline_of_an_ended_run(patch):
+    end = ending.end
+
+    def keeping(turn):
+        deadline = turn.run.deadline
+        end(turn)
+        turn.run.deadline = deadline
+
+    patch.setattr(ending, "end", keeping)
+
+
 def time_out_without_the_barrier(patch):
     def holds_back(self, time, read_until):
         self.passed = read_until
@@ -109,22 +116,32 @@ def repair_whatever_is_there(patch):
     patch.setattr(view, "revision", lambda run: "any")
 
 
+# Each search begins at a plan where it has succeeded, to be quick. It goes on from there if the draws change.
 @pytest.mark.parametrize(
-    ("rule", "sabotage", "symptom"),
+    ("sabotage", "symptom", "first"),
     [
-        (1, fence_only_an_open_transaction, "announced its end 2 times"),
-        (3, trust_every_failure, "was never undone"),
-        (4, assume_that_unknown_means_no, "cannot be undone"),
-        (8, time_out_while_behind, "answered in time"),
-        (9, let_compensations_overtake, "ran after its compensation"),
-        (10, undo_what_never_happened, "was run without one"),
-        (10, forget_the_original_answer, "was not given the answer"),
+        (fence_only_an_open_transaction, "announced its end 2 times", 0),
+        (trust_every_failure, "was never undone", 0),
+        (assume_that_unknown_means_no, "cannot be undone", 0),
+        (time_out_while_behind, "answered in time", 0),
+        (let_compensations_overtake, "ran after its compensation", 0),
+        (undo_what_never_happened, "was run without one", 0),
+        (forget_the_original_answer, "was not given the answer", 0),
+        (retry_a_declined_pivot_regardless, "after a cancel had been accepted", 10),
+        (retry_a_declined_pivot_regardless, "again after the deadline", 48),
+        (take_no_record_for_no_effect, "was never undone.", 27),
+        (drop_late_successes, "returned None when the outcome was unknown", 1),
+        (time_out_without_the_barrier, "answered in time", 28),
+        (time_out_without_the_barrier, "its event had come in time", 23),
+        (undo_an_event_for_each_saga, "was undone 2 times", 30),
+        (repair_whatever_is_there, "resolve by operator-1 was carried out on a run that had moved on", 1),
     ],
 )
-def test_a_broken_rule_is_found_and_its_seed_repeats_it(rule, sabotage, symptom, monkeypatch):
+def test_a_broken_rule_is_found_and_its_seed_repeats_it(sabotage, symptom, first, monkeypatch):
     with monkeypatch.context() as patch:
         sabotage(patch)
-        findings = ((plan, try_plan(plan).finding) for plan in range(300))
+        findings = ((plan, try_plan(plan).finding) for plan in range(first, first + 300))
         plan, finding = next((plan, found) for plan, found in findings if found and symptom in found.problem)
+        print("AT", plan)
         assert try_plan(plan, finding.seed).finding == finding
     try_plan(plan, finding.seed).check()

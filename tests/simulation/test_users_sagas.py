@@ -1,5 +1,6 @@
 """What the simulator finds in the sagas and handlers that users write."""
 
+import asyncio
 import subprocess
 import sys
 
@@ -88,6 +89,28 @@ def test_a_handler_that_ignores_an_unknown_outcome_breaks_the_invariant():
     assert any("till.pay has its effect, and is then down" in line for line in finding.timeline)
     assert len(finding.timeline) < 15
     assert simulate(saga_with(always_pay_back), till, seed=finding.seed, **options).finding == finding
+
+
+def test_a_setup_and_an_invariant_that_return_awaitables_are_awaited():
+    till, options = shop(void_unknown=False)
+    resets = []
+
+    async def reset():
+        await asyncio.sleep(0)
+        resets.append(options["setup"]())
+
+    async def balances(trial):
+        await asyncio.sleep(0)
+        options["invariant"](trial)
+
+    report = simulate(saga_with(always_pay_back), till, setup=reset, invariant=lambda trial: balances(trial))
+    assert "the till holds money" in report.finding.problem
+    assert len(resets) == report.schedules
+
+    async def never(trial):
+        return False
+
+    assert simulate(saga_with(always_pay_back), invariant=never).finding.problem == "The invariant returned False."
 
 
 def test_a_compensation_that_skips_an_unknown_outcome_is_found_with_no_invariant():
