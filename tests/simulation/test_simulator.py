@@ -2,15 +2,18 @@
 
 import pytest
 
+from sagabus import Saga
 from sagabus.engine import answers, ending, rollback, transactions, view
 from sagabus.engine.turn import Turn, cause_of
 from sagabus.participant import answering
 from sagabus.participant.answering import Answering
 from sagabus.participant.call import Call
 from sagabus.participant.lanes import Lanes
+from sagabus.testing import simulate
 from sagabus.tracker.barrier import Barrier
 from sagabus.worker import fencing, takeover
 from sagabus.worker.deadlines import Deadlines
+from tests.simulation.plans import messages, sends, start_of
 from tests.simulation.sweep import try_plan
 
 
@@ -116,16 +119,25 @@ def repair_whatever_is_there(patch):
     patch.setattr(view, "revision", lambda run: "any")
 
 
+def test_the_deadline_of_an_ended_run_does_not_wake_it_while_a_late_event_is_undone(monkeypatch):
+    m, saga = messages(1), Saga("saga0", version="1.0.0", start=start_of(0), deadline=50)
+    waited = saga.wait(m.seen, timeout=30, compensate=sends(m.undo))
+    saga.sleep(5, after=waited.failed)
+    simulate(saga, schedules=60).check()
+    keep_the_deadline_of_an_ended_run(monkeypatch)
+    assert "commits without end" in simulate(saga, schedules=60).finding.problem
+
+
 # Each search begins at a plan where it has succeeded, to be quick. It goes on from there if the draws change.
 @pytest.mark.parametrize(
     ("sabotage", "symptom", "first"),
     [
-        (fence_only_an_open_transaction, "announced its end 2 times", 0),
-        (trust_every_failure, "was never undone", 0),
-        (assume_that_unknown_means_no, "cannot be undone", 0),
+        (fence_only_an_open_transaction, "announced its end 2 times", 2),
+        (trust_every_failure, "was never undone", 8),
+        (assume_that_unknown_means_no, "cannot be undone", 2),
         (time_out_while_behind, "answered in time", 0),
-        (let_compensations_overtake, "ran after its compensation", 0),
-        (undo_what_never_happened, "was run without one", 0),
+        (let_compensations_overtake, "ran after its compensation", 3),
+        (undo_what_never_happened, "was run without one", 21),
         (forget_the_original_answer, "was not given the answer", 0),
         (retry_a_declined_pivot_regardless, "after a cancel had been accepted", 10),
         (retry_a_declined_pivot_regardless, "again after the deadline", 48),
@@ -142,6 +154,5 @@ def test_a_broken_rule_is_found_and_its_seed_repeats_it(sabotage, symptom, first
         sabotage(patch)
         findings = ((plan, try_plan(plan).finding) for plan in range(first, first + 300))
         plan, finding = next((plan, found) for plan, found in findings if found and symptom in found.problem)
-        print("AT", plan)
         assert try_plan(plan, finding.seed).finding == finding
     try_plan(plan, finding.seed).check()

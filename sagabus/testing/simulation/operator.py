@@ -42,7 +42,8 @@ class Operator:
             if world.choices.choose((False, True), 2 if resting else 0.1):
                 world.trouble(f"{run._process_id} is cancelled")
                 return world.later(0, partial(self._send, name, Repair(action="cancel")))
-        if run.pending and world.choices.choose((False, True), 0.6 if resting else 0.15):
+        is_meddled_with = bool(run.pending) and world.choices.choose((False, True), 0.6 if resting else 0.15)
+        if is_meddled_with:
             self._meddle(name, run)
 
     def _meddle(self, name: Name, run: Run) -> None:
