@@ -123,9 +123,9 @@ def test_the_deadline_of_an_ended_run_does_not_wake_it_while_a_late_event_is_und
     m, saga = messages(1), Saga("saga0", version="1.0.0", start=start_of(0), deadline=50)
     waited = saga.wait(m.seen, timeout=30, compensate=sends(m.undo))
     saga.sleep(5, after=waited.failed)
-    simulate(saga, schedules=60).check()
+    simulate(saga, seed=range(200)).check()
     keep_the_deadline_of_an_ended_run(monkeypatch)
-    assert "commits without end" in simulate(saga, schedules=60).finding.problem
+    assert "commits without end" in simulate(saga, seed=range(200)).finding.problem
 
 
 # Each search begins at a plan where it has succeeded, to be quick. It goes on from there if the draws change.
