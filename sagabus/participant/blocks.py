@@ -2,12 +2,11 @@
 
 import asyncio
 import inspect
-import threading
 from collections.abc import Awaitable, Callable, Coroutine
 from concurrent.futures import Executor
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
-from typing import Any
+from typing import Any, get_args, get_origin
 from uuid import UUID
 
 from pydantic import BaseModel
@@ -25,7 +24,11 @@ _SCALARS: dict[str, type] = {cls.__name__: cls for cls in (bytes, date, datetime
 
 
 class Blocks:
-    """`run` may be called on the event loop or in a handler's thread. `loop` has the id of the loop's own thread."""
+    """`run` may be called on the event loop or in a handler's thread.
+
+    `loop` comes with whether its threads are only pretended, as on virtual time. A `def` handler then holds the loop
+    up, so nothing can commit before it returns, and nothing crash.
+    """
 
     def __init__(
         self,
@@ -33,10 +36,10 @@ class Blocks:
         save: Callable[[Results], None],
         committed: Callable[[], Awaitable[None]],
         threads: Executor,
-        loop: tuple[asyncio.AbstractEventLoop, int],
+        loop: tuple[asyncio.AbstractEventLoop, bool],
     ) -> None:
         self._results, self._save, self._committed, self._threads = results, save, committed, threads
-        self._loop, self._loop_thread = loop
+        self._loop, self._is_inline = loop
         self._names: set[str] = set()
         self._unstarted: dict[str, Coroutine[Any, Any, Any]] = {}
 
@@ -77,19 +80,15 @@ class Blocks:
         if name not in self._results:
             if is_deferred(result := function()):
                 finishing = finished(result, f'Block "{name}"')
-                result = asyncio.run(finishing) if self._is_inline() else self._wait_for(finishing)
+                result = asyncio.run(finishing) if self._is_inline else self._wait_for(finishing)
             self._record_from_thread(name, _write(name, result, function))
         return _read(self._results[name], function)
 
     def _record_from_thread(self, name: str, result: list[str]) -> None:
-        if self._is_inline():
+        if self._is_inline:
             self._put(name, result)
         else:
             self._wait_for(self._record(name, result))
-
-    def _is_inline(self) -> bool:
-        """On virtual time a `def` handler has no thread. Nothing can commit before it returns, and nothing crash."""
-        return threading.get_ident() == self._loop_thread
 
     def _wait_for(self, coroutine: Coroutine[Any, Any, Any]) -> Any:
         return asyncio.run_coroutine_threadsafe(coroutine, self._loop).result()
@@ -129,7 +128,10 @@ def _annotation(function: Callable[[], Any]) -> Any:
         annotation = inspect.signature(function, eval_str=True).return_annotation
     except (ValueError, NameError):  # a built-in, or a name that only type checkers see
         return Any
-    return Any if annotation is inspect.Signature.empty else annotation
+    while hasattr(get_origin(annotation) or annotation, "__await__"):
+        annotation = (Any, *get_args(annotation))[-1]
+    # A class's signature is that of its `__init__`, which returns None.
+    return Any if annotation is inspect.Signature.empty or isinstance(function, type) else annotation
 
 
 def _label(cls: type) -> str:

@@ -40,7 +40,7 @@ class ParticipantService(Service):
     threads: ThreadPoolExecutor
     block_threads: ThreadPoolExecutor
     thread_slots: asyncio.Semaphore
-    loop: tuple[asyncio.AbstractEventLoop, int]
+    loop: tuple[asyncio.AbstractEventLoop, bool]
     spellings: dict[str, str]
 
     def __init__(self, participant: Participant, middleware: Sequence[Middleware] = ()) -> None:
@@ -84,7 +84,8 @@ class ParticipantService(Service):
             self._raise_problems()
             self.threads, self.thread_slots = ThreadPoolExecutor(_THREADS, self.name), asyncio.Semaphore(_THREADS)
             self.block_threads = ThreadPoolExecutor(_THREADS, f"{self.name}-block")
-            self.loop = asyncio.get_running_loop(), threading.get_ident()
+            loop = asyncio.get_running_loop()
+            self.loop = loop, await loop.run_in_executor(self.threads, threading.get_ident) == threading.get_ident()
             stack.callback(self.threads.shutdown, wait=False)
             stack.callback(self.block_threads.shutdown, wait=False)
             yield

@@ -8,7 +8,9 @@ import contextlib
 from collections.abc import AsyncGenerator, Callable, Iterable, Iterator
 from datetime import datetime
 from decimal import Decimal
-from enum import Enum
+from enum import Enum, Flag
+from functools import reduce
+from operator import or_
 from typing import Any
 
 from sagabus.errors import BadInput, Refused
@@ -30,7 +32,7 @@ async def old_spellings(
 ) -> dict[str, str]:
     """From each key to the spelling that it keeps. Raises `Refused` if one key has state under two."""
     annotations = (cls.model_fields[field].annotation for cls, field in fields)
-    kinds = {leaf for each in annotations for leaf in leaves(each) if _had_many_spellings(leaf)}
+    kinds = {kind for each in annotations for kind in _kinds_in(each, set()) if _had_many_spellings(kind)}
     searched = {name for fact in meta.of_kind("spellings") for name in fact["searched"]}
     if names := sorted({kind.__name__ for kind in kinds} - searched):
         known = _recorded(meta)
@@ -43,6 +45,20 @@ async def old_spellings(
 
 def _recorded(meta: Meta) -> dict[str, str]:
     return {key: old for fact in reversed(meta.of_kind("spellings")) for key, old in fact["keys"].items()}
+
+
+def _kinds_in(annotation: Any, seen: set[int]) -> Iterator[Any]:
+    """Also behind a `NewType` or a type alias, and in a `Literal`."""
+    for leaf in leaves(annotation):
+        if leaf is Any or leaf is object:
+            yield float
+        elif isinstance(leaf, Enum):
+            yield type(leaf)
+        elif (meant := getattr(leaf, "__supertype__", None) or getattr(leaf, "__value__", None)) is None:
+            yield leaf
+        elif id(leaf) not in seen:
+            seen.add(id(leaf))
+            yield from _kinds_in(meant, seen)
 
 
 def _had_many_spellings(leaf: Any) -> bool:
@@ -93,12 +109,23 @@ def _canonical(spelling: str, kinds: set[type]) -> Iterator[str]:
             if issubclass(kind, Enum):
                 # The class may have been renamed since.
                 prefix, _, name = spelling.partition(".")
-                for member in kind:
+                for member in _members(kind, spelling):
                     is_named = name == member.name and prefix.isidentifier() and not _names_another(prefix, kind, kinds)
                     if is_named or spelling in (str(member), key_of(member)):
                         yield key_of(member)
             elif str(value := _parsed(spelling, kind)) == spelling:
                 yield key_of(value)
+
+
+def _members(kind: type[Enum], spelling: str) -> list[Enum]:
+    """For flags also the combination that it may spell, such as "Right.READ|WRITE", "Right(0)" or "3"."""
+    members = list(kind.__members__.values())
+    if issubclass(kind, Flag):
+        number = spelling.rpartition("(")[2].removesuffix(")")
+        with contextlib.suppress(KeyError, ValueError):
+            names = spelling.partition(".")[2].split("|")
+            members.append(kind(int(number)) if number.isdecimal() else reduce(or_, (kind[each] for each in names)))
+    return members
 
 
 def _names_another(prefix: str, kind: type, kinds: set[type]) -> bool:

@@ -2,14 +2,15 @@
 
 import dataclasses
 from collections.abc import Iterator, Mapping
+from functools import cache
 from typing import Any
 
 import orjson
 from pydantic import BaseModel, RootModel
 
 from sagabus.errors import BadInput
-from sagabus.wire.codec import PAYLOAD_LIMIT, decode, dump, encode, too_large
-from sagabus.wire.equality import are_equal
+from sagabus.wire.codec import PAYLOAD_LIMIT, decode, decode_if_all_known, dump, encode_assigned, too_large
+from sagabus.wire.equality import are_equal, differences
 from sagabus.wire.readings import load_verbatim
 
 Addition = tuple[dict[str, Any], str, Any]
@@ -21,9 +22,7 @@ class KeyedState:
         self._model, self._stored = model, stored
         self._by_identity: dict[int, _Unknown] = {}
         self._unknown: _Unknown | None = None
-        self.value = model() if stored is None else decode(model, stored.encode())
-        if stored is not None and (known := dump(self.value)) != stored.encode():
-            self._unknown = self._find(self.value, load_verbatim(stored.encode()), load_verbatim(known))
+        self.value = _new(model) if stored is None else self._read(stored.encode())
 
     def replace(self, value: Any) -> None:
         if type(value) is not self._model:
@@ -32,10 +31,17 @@ class KeyedState:
 
     def changed(self) -> str | None:
         """The text to store, unless it is what is stored."""
-        body = encode(self.value)
+        body = encode_assigned(self.value)
         if self._unknown:
             body = self._with_unknown(body)
         return None if (text := body.decode()) == self._stored else text
+
+    def _read(self, body: bytes) -> BaseModel:
+        if (value := decode_if_all_known(self._model, body)) is None:
+            value = decode(self._model, body)
+            if (known := dump(value)) != body:
+                self._unknown = self._find(value, load_verbatim(body), load_verbatim(known))
+        return value
 
     def _with_unknown(self, body: bytes) -> bytes:
         data = load_verbatim(body)
@@ -112,6 +118,22 @@ class _Tag(str):
         tag = cls("<unknown fields>")
         tag.unknown = unknown
         return tag
+
+
+def _new(model: type[BaseModel]) -> BaseModel:
+    """pydantic does not validate defaults, so `total: Decimal = "0.00"` would be text until it was first stored."""
+    return decode(model, dump(model())) if _has_loose_defaults(model) else model()
+
+
+@cache
+def _has_loose_defaults(model: type[BaseModel]) -> bool:
+    value = model()
+    try:
+        found = list(differences(value, decode(model, dump(value))))
+    except BadInput:
+        return False  # the handler may yet fill in a `count: int = None`
+    # A model that is read as another has lost something, and is refused when it is stored.
+    return bool(found) and not any(type(one) is type(other) or isinstance(one, BaseModel) for _, one, other in found)
 
 
 def _parts(value: Any, data: dict[str, Any] | list[Any]) -> Iterator[tuple[Any, Any]]:

@@ -3,13 +3,15 @@
 import json
 import math
 import re
+from collections.abc import Mapping
+from dataclasses import is_dataclass
 from typing import Any, Self, TypeVar
 
 from pydantic import BaseModel, ValidationError
 from pydantic_core import PydanticSerializationError
 
 from sagabus.errors import BadInput, TooLarge
-from sagabus.wire.equality import Difference, differences
+from sagabus.wire.equality import Difference, differences, is_left_out
 from sagabus.wire.forms import Form, form_for, form_of
 
 PAYLOAD_LIMIT = 512 * 1024
@@ -36,7 +38,12 @@ class _Digits(float):
 
 def encode(model: BaseModel) -> bytes:
     """Raises `BadInput` if a reader with the same class would not get an equal model."""
-    return _write(form_of(type(model)), model)
+    return _write(form_of(type(model)), model, is_validated=True)
+
+
+def encode_assigned(model: BaseModel) -> bytes:
+    """As `encode`, for a model whose fields have been assigned to, which no validator sees."""
+    return _write(form_of(type(model)), model, is_validated=False)
 
 
 def decode(cls: type[Model], body: bytes) -> Model:
@@ -44,9 +51,24 @@ def decode(cls: type[Model], body: bytes) -> Model:
     return model
 
 
+def decode_if_all_known(cls: type[Model], body: bytes) -> Model | None:
+    """None unless one pass can tell that the text has no field, at any depth, that the class does not know."""
+    form = form_of(cls)
+    if not form.plain or form.has_decimals:
+        return None
+    try:
+        model: Model = form.validator.validate_json(body, by_name=True, extra="forbid")
+    except ValidationError:
+        return None
+    return model
+
+
 def encode_value(value: Any, annotation: Any) -> bytes:
     """Any value that pydantic knows. Raises `BadInput` if it would not be read back equal as that type."""
-    return _write(form_for(annotation), value)
+    form, is_declared = form_for(annotation), type(value) is annotation
+    if isinstance(value, BaseModel) and not is_declared:
+        return _write_and_compare(form, value)
+    return _write(form, value, is_validated=is_declared)
 
 
 def decode_value(annotation: Any, body: bytes) -> Any:
@@ -70,22 +92,28 @@ def too_large(what: str, size: int) -> TooLarge:
     )
 
 
-def _write(form: Form, value: Any) -> bytes:
-    if form.plain and not (form.models and any(map(type.__subclasses__, form.models))):
+def _write(form: Form, value: Any, is_validated: bool) -> bytes:
+    is_trusted = form.plain and (is_validated or not form.needs_validation)
+    if is_trusted and not (form.models and any(map(type.__subclasses__, form.models))):
         try:
             body = form.serializer.to_json(value, by_alias=True, round_trip=True, warnings="error")
         except PydanticSerializationError:
             pass  # assignment and `model_copy` skip validation, so a part may be of another type, and equal or not
         else:
-            return _checked(form, value, body)
+            if not form.stray_null(body):
+                return _checked(form, value, body)
+    return _write_and_compare(form, value)
+
+
+def _write_and_compare(form: Form, value: Any) -> bytes:
     body = _checked(form, value, _dump(form, value))
     try:
         arrived = _read(form, body, form.name)
     except BadInput as error:
         raise BadInput(f"{form.name} would not be read back. {error}") from None
-    if form.has_enums or arrived != value:
+    if not form.trusts_equals or arrived != value:
         for difference in differences(value, arrived):
-            raise BadInput(f"{form.name} would not arrive as it is: {_explained(difference)}")
+            raise BadInput(f"{form.name} would not arrive as it is: {_explained(difference, value)}")
     return body
 
 
@@ -119,11 +147,18 @@ def _load_exactly(body: bytes) -> Any:
     return json.loads(body, parse_float=_Digits)
 
 
-def _explained(difference: Difference) -> str:
+def _explained(difference: Difference, whole: Any) -> str:
     """Without the values, which may be secret."""
     where, sent, arrived = difference.where, type(difference.one), type(difference.other)
     if hasattr(sent, "get_secret_value"):
         return f"{where} is a secret, which is written as asterisks. Send a reference to it, or use a plain `str`."
+    if isinstance(difference.one, Mapping) and isinstance(difference.other, Mapping):
+        return f"{where} would be read with other keys, since JSON's keys are text. Declare one type for its keys."
+    if sent is not arrived and is_left_out(whole, difference.path):
+        return (
+            f"{where} has a default of type {sent.__name__}, which would be read as {_a(arrived)}. Write the default "
+            f"as {_a(arrived)}, or give the field `validate_default=True`."
+        )
     if sent is arrived:
         return (
             f"{where} would be changed on the way. A reader runs the validators again, so let each leave its own "
@@ -131,10 +166,14 @@ def _explained(difference: Difference) -> str:
         )
     remedy = (
         "Declare a union of the classes that it may hold, each with its own `Literal` tag."
-        if isinstance(difference.one, BaseModel)
-        else f"Declare it as `{sent.__name__}`, or give it a {arrived.__name__}."
+        if issubclass(sent, BaseModel) or is_dataclass(sent) or hasattr(sent, "_fields")
+        else f"Declare it as `{sent.__name__}` alone, or give it {_a(arrived)}."
     )
-    return f"{where} is a {sent.__name__}, and would be read as a {arrived.__name__}. {remedy}"
+    return f"{where} is {_a(sent)}, and would be read as {_a(arrived)}. {remedy}"
+
+
+def _a(cls: type) -> str:
+    return f"{'an' if cls.__name__[0] in 'aeioAEIO' else 'a'} {cls.__name__}"
 
 
 def _unreadable(name: str, error: Exception) -> BadInput:

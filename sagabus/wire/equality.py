@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections import deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Set
 from datetime import UTC, datetime
 from enum import Enum
 from typing import Any, NamedTuple
@@ -28,7 +28,7 @@ def differences(one: Any, other: Any, path: tuple[Any, ...] = ()) -> Iterator[Di
     if ours is None or theirs is None:
         if not _is_equal(one, other):
             yield Difference(path, one, other)
-    elif _kind(one) is not _kind(other) or ours.keys() != theirs.keys():
+    elif not _is_same_kind(one, other) or not _has_same_keys(ours, theirs):
         yield Difference(path, one, other)
     else:
         for name, part in ours.items():
@@ -37,6 +37,15 @@ def differences(one: Any, other: Any, path: tuple[Any, ...] = ()) -> Iterator[Di
 
 def are_equal(one: Any, other: Any) -> bool:
     return next(differences(one, other), None) is None
+
+
+def is_left_out(value: Any, path: tuple[Any, ...]) -> bool:
+    """Whether what lies at that path within the value is a model's default, or part of one."""
+    for name in path:
+        if isinstance(value, BaseModel) and name not in value.model_fields_set:
+            return True
+        value = (_parts(value) or {}).get(name)
+    return False
 
 
 def _parts(value: Any) -> Mapping[Any, Any] | None:
@@ -49,13 +58,29 @@ def _parts(value: Any) -> Mapping[Any, Any] | None:
         return {field.name: getattr(value, field.name, None) for field in dataclasses.fields(value)}
     if isinstance(value, _SEQUENCES):
         return dict(enumerate(value))
+    if isinstance(value, Set):
+        return dict.fromkeys(value)
     return value if isinstance(value, Mapping) else None
+
+
+def _has_same_keys(ours: Mapping[Any, Any], theirs: Mapping[Any, Any]) -> bool:
+    if ours.keys() != theirs.keys():
+        return False
+    # A key is found by `==`, which may have taken another enum's member for it.
+    twins = {key: key for key in theirs if type(key) not in (str, int)}
+    return all(are_equal(key, twins[key]) for key in ours if key in twins) if twins else True
+
+
+def _is_same_kind(one: Any, other: Any) -> bool:
+    if isinstance(one, tuple) and hasattr(one, "_fields") and hasattr(other, "_fields"):
+        return type(one) is type(other)
+    return _kind(one) is _kind(other)
 
 
 def _kind(value: Any) -> type:
     if isinstance(value, BaseModel):
         return value.__pydantic_generic_metadata__["origin"] or type(value)
-    return next((kind for kind in (*_SEQUENCES, Mapping) if isinstance(value, kind)), type(value))
+    return next((kind for kind in (*_SEQUENCES, Mapping, Set) if isinstance(value, kind)), type(value))
 
 
 def _is_equal(one: Any, other: Any) -> bool:

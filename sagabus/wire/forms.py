@@ -1,9 +1,11 @@
 """What a type's pydantic schema says about its JSON. Worked out once, so that plain types need no check per value."""
 
 import base64
+import json
+import re
 from collections.abc import Callable, Collection, Iterator
 from enum import Flag
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 from pydantic import BaseModel, TypeAdapter
@@ -52,7 +54,12 @@ class Form:
         self.plain = all(map(_is_plain, nodes))
         """A valid value comes back equal, unless it holds a subclass of one of `models`."""
         self.models = tuple({node["cls"] for node in nodes if node["type"] == "model"} - {annotation})
-        self.has_decimals, self.has_enums = "decimal" in kinds, not kinds.isdisjoint(("enum", "literal"))
+        self.needs_validation = bool(self.models) or "literal" in kinds
+        """Its serializer takes any model for one of `models`, and any value for a `Literal`, without a warning."""
+        self.stray_null = _stray_null(nodes).search
+        """Finds a None that may stand where none is allowed, of which the serializer does not warn either."""
+        self.trusts_equals = not any(map(_misleads_equals, nodes))
+        self.has_decimals = "decimal" in kinds
         self.has_any = "any" in kinds
         self.has_floats = self.has_any or "float" in kinds
         self.has_defaults = "default" in kinds
@@ -71,7 +78,7 @@ def form_for(annotation: Any) -> Form:
     return form_of(annotation) if isinstance(annotation, type) else _form_as_written(annotation, repr(annotation))
 
 
-@cache
+@lru_cache(maxsize=1024)  # an annotation that is evaluated at each call may never equal itself
 def _form_as_written(annotation: Any, _: str) -> Form:
     """`A | B` equals `B | A`, but reads differently."""
     return Form(annotation)
@@ -112,6 +119,28 @@ def _is_plain(node: Node) -> bool:
     if kind == "enum":
         return not issubclass(node["cls"], Flag) and all(type(each.value) in (str, int) for each in node["members"])
     return kind != "literal" or all(type(each) is str for each in node["expected"])
+
+
+def _stray_null(nodes: list[Node]) -> re.Pattern[bytes]:
+    optional, required = set[str](), set[str]()
+    for node in nodes:
+        if node["type"] == "model-fields":
+            for name, field in node["fields"].items():
+                schema = field["schema"]["schema"] if field["schema"]["type"] == "default" else field["schema"]
+                (optional if schema["type"] in ("nullable", "none") else required).add(name)
+    if any(node["type"] == "dict" for node in nodes):
+        optional.clear()  # a key may be spelled as a field is
+    allowed = (re.escape(f"{json.dumps(name, ensure_ascii=False)}:null") for name in optional - required)
+    return re.compile(("null" + "".join(f"(?<!{each})" for each in allowed)).encode())
+
+
+def _misleads_equals(node: Node) -> bool:
+    """Whether `==` can hold between values that a reader tells apart, such as two named tuples or two `StrEnum`s."""
+    if node["type"] == "model":
+        return node["cls"].__eq__ is not BaseModel.__eq__
+    if node["type"] == "literal":
+        return any(type(each) is not str for each in node["expected"])
+    return node["type"] in ("enum", "named-tuple", "dataclass")
 
 
 def _may_draw(node: Node) -> bool:

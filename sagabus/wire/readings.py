@@ -2,13 +2,16 @@
 
 import contextlib
 import json
+from collections import Counter
+from collections.abc import Set
 from typing import Any
 
 import orjson
+from pydantic import BaseModel
 
 from sagabus.errors import BadInput
 from sagabus.wire.codec import PAYLOAD_LIMIT, Model, decode, dump
-from sagabus.wire.equality import Difference, are_equal, differences
+from sagabus.wire.equality import Difference, are_equal, differences, is_left_out
 from sagabus.wire.forms import form_of
 
 
@@ -44,14 +47,33 @@ def other_input(cls: type[Model], first: bytes, second: bytes) -> Difference | N
     """Where two texts, as they were sent, stand for different values. What is drawn for the first is not compared."""
     if first == second:
         return None
-    model = decode(cls, first)
-    drawn = {each.path for each in differences(model, decode(cls, first))}
-    return next((each for each in differences(model, decode(cls, second)) if each.path not in drawn), None)
+    ours, theirs = decode(cls, first), decode(cls, second)
+    drawn = {each.path for each in differences(ours, decode(cls, first))}
+    for difference in differences(ours, theirs):
+        path, one, other = difference
+        if is_left_out(ours, path) and is_left_out(theirs, path):
+            continue  # a factory can draw the same twice, and another the third time
+        if path not in drawn:
+            return difference
+        # One member's drawn field makes a whole set differ, which must not hide its other fields.
+        if isinstance(one, Set) and not is_left_out(ours, path) and _as_given(one, one) != _as_given(other, one):
+            return difference
+    return None
 
 
 def load_verbatim(body: bytes) -> Any:
     """Plain data that `orjson.dumps` writes again with every digit."""
     return json.loads(body, parse_float=orjson.Fragment, parse_int=orjson.Fragment, parse_constant=orjson.Fragment)
+
+
+def _as_given(members: Any, first: Set[Any]) -> Counter[Any]:
+    """A set's members, each model by only those fields that every model of the first set was given."""
+    given = [each.model_fields_set for each in first if isinstance(each, BaseModel)]
+    names = sorted(set.intersection(*given)) if given else []
+    return Counter(
+        (type(each), *(getattr(each, name, None) for name in names)) if isinstance(each, BaseModel) else each
+        for each in (members if isinstance(members, Set) else ())
+    )
 
 
 def _fill(given: Any, read: Any) -> bool:
