@@ -26,7 +26,7 @@ class Difference(NamedTuple):
 def differences(one: Any, other: Any, path: tuple[Any, ...] = ()) -> Iterator[Difference]:
     ours, theirs = _parts(one), _parts(other)
     if ours is None or theirs is None:
-        if not _is_equal(one, other):
+        if ours is not theirs or not _is_equal(one, other):
             yield Difference(path, one, other)
     elif not _is_same_kind(one, other) or not _has_same_keys(ours, theirs):
         yield Difference(path, one, other)
@@ -59,7 +59,7 @@ def _parts(value: Any) -> Mapping[Any, Any] | None:
     if isinstance(value, _SEQUENCES):
         return dict(enumerate(value))
     if isinstance(value, Set):
-        return dict.fromkeys(value)
+        return dict.fromkeys(map(_comparable, value))
     return value if isinstance(value, Mapping) else None
 
 
@@ -86,7 +86,9 @@ def _kind(value: Any) -> type:
 def _is_equal(one: Any, other: Any) -> bool:
     if isinstance(one, Enum) and isinstance(other, Enum):
         return one is other
-    if isinstance(one, datetime) and isinstance(other, datetime) and one.tzinfo and other.tzinfo:
-        # In the hour when clocks change, Python calls no time of one zone equal to any time of another.
-        return one - _EPOCH == other - _EPOCH
-    return bool(one == other)
+    return bool(_comparable(one) == _comparable(other))
+
+
+def _comparable(value: Any) -> Any:
+    """In the hour when clocks change, Python calls no time of one zone equal to any time of another."""
+    return (datetime, value - _EPOCH) if isinstance(value, datetime) and value.tzinfo else value

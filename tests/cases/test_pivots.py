@@ -2,12 +2,14 @@
 
 import pytest
 
-from sagabus import Compensated, Refused
+from sagabus import Compensated, Refused, Retry
 from tests.cases.kit import (
+    DAY,
     ERR,
     NO,
     OK,
     Approved,
+    Denied,
     Go,
     chain,
     step,
@@ -133,3 +135,32 @@ def test_a_deadline_is_a_function_of_the_start_and_ends_a_wait(play):
     saga.wait(Approved)
     scene = play(saga, start=Go(number=77))
     assert (scene.end().cause.kind, scene.times["undo_a"]) == ("deadline", [77])
+
+
+def declined_and_retried(**options):
+    saga = chain("a", **options)
+    step(saga, "pivot", pivot=True, retry=Retry.constant(retries=3, delay=2 * DAY, on=[Denied, OSError]))
+    return saga
+
+
+@pytest.mark.parametrize("how", ["cancelled", "deadline"])
+def test_while_a_declined_pivot_backs_off_nothing_is_open_so_the_run_rolls_back(play, how):
+    scene = play(declined_and_retried(deadline=3600 if how == "deadline" else None), pivot=[NO, OK])
+    scene.after(60)
+    if how == "cancelled":
+        scene.repair("cancel")
+    assert (scene.after(3600).status, scene.end().cause.kind) == ("compensated", how)
+    scene.after(5 * DAY)
+    assert (scene.calls, scene.standing) == ("a pivot undo_a", "")
+
+
+def test_while_a_pivot_that_erred_backs_off_it_may_have_happened_so_its_answer_decides(play):
+    scene = play(declined_and_retried(), pivot=[ERR, OK])
+    scene.repair("cancel")
+    assert (scene.end().status, scene.calls) == ("completed", "a pivot pivot")
+
+
+def test_a_pivot_that_is_declined_after_the_cancel_is_not_retried(play):
+    scene = play(declined_and_retried(), pivot=[(10, NO), OK])
+    scene.repair("cancel")
+    assert (scene.end().status, scene.calls) == ("compensated", "a pivot undo_a")

@@ -1,5 +1,6 @@
 """Real `sagabus run` processes, to be watched through their own endpoints and hit with real signals."""
 
+import itertools
 import os
 import signal
 import subprocess
@@ -18,9 +19,12 @@ from tests.support.waiting import until
 ROOT = Path(__file__).parents[2]
 PATIENCE = 120
 
+# Sets are ordered by it, so nothing that a restart must agree on may be.
+_hash_seeds = itertools.count(1)
+
 
 class Process:
-    """Keeps its state folder, port and log file from one start to the next."""
+    """Keeps its state folder, port and log file from one start to the next, but not its hash seed."""
 
     def __init__(self, modules: tuple[str, ...], folder: Path, environment: Mapping[str, str], cwd: Path) -> None:
         folder.mkdir(parents=True)
@@ -51,7 +55,7 @@ class Process:
             self._child = subprocess.Popen(
                 [sys.executable, "-m", "sagabus", "run", *self.modules],
                 cwd=self.cwd,
-                env=self.environment,
+                env={**self.environment, "PYTHONHASHSEED": str(next(_hash_seeds))},
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
