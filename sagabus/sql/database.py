@@ -24,7 +24,10 @@ _WITHOUT_A_POOL = 5
 class Transaction:
     def __init__(self, connection: Connection, elsewhere: Callable[[Callable[[], Any]], Awaitable[Any]]) -> None:
         self.connection, self._elsewhere = connection, elsewhere
-        self._begun = connection.begin()
+
+    async def begin(self) -> None:
+        # Not on the loop: an engine's own listener may say BEGIN, or SET LOCAL, here.
+        self._begun = await self._elsewhere(self.connection.begin)
 
     async def run(self, function: Callable[Concatenate[Connection, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
         result: T = await self._elsewhere(lambda: function(self.connection, *args, **kwargs))
@@ -39,7 +42,7 @@ class Transaction:
 
     async def begin_again(self) -> None:
         await self._elsewhere(self.connection.rollback)
-        self._begun = self.connection.begin()
+        await self.begin()
 
 
 class Database:
@@ -71,7 +74,9 @@ class Database:
                 connection.commit = _refuse_commit
                 if for_handler and self.dialect == "sqlite":
                     make_transactional(connection)
-                yield Transaction(connection, elsewhere)
+                transaction = Transaction(connection, elsewhere)
+                await transaction.begin()
+                yield transaction
             finally:
                 await elsewhere(connection.close)
 

@@ -80,7 +80,7 @@ class _Attempt:
         call, transaction = self._call, self._transaction
         stored, original = await transaction.run(self._hold) if self._looks_first else (None, None)
         if stored is None:
-            if call.service.may_have_forgotten(call.job, call.batch.now()):
+            if self._may_have_been_swept():
                 raise Refused(FORGOTTEN)  # Kafka's record of errors can outlive the row of a commit that seemed to fail
             self._prepare(original)
             await self._handle()
@@ -96,6 +96,12 @@ class _Attempt:
             call.verdict, call.answer_type, call.answer_text, call.outgoing = Result.read(stored)
         # Kafka's copy of the state follows the database's, which may be ahead of it.
         call.new_state = self._state
+
+    def _may_have_been_swept(self) -> bool:
+        """An event is handled however old it is, unless it may have been begun so long ago that its row has gone."""
+        job, service, now = self._call.job, self._call.service, self._call.batch.now()
+        begun = job.sent if job.envelope.suspect else job.since if job.attempt > 1 else now
+        return service.may_have_forgotten(job, now) or (not job.tracked and 0 < begun < now - service.retention)
 
     def _hold(self, connection: Connection, result: str | None = None) -> tuple[str | None, str | None]:
         """Lock the rows, and give the stored results of this transaction and of the one that it undoes."""

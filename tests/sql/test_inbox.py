@@ -19,7 +19,7 @@ class Tally(BaseModel):
 
 
 def till(engine, state=None, **options):
-    made = Participant("till", inbox=SqlInbox(engine), state=state, retry=Retry.none(), **options)
+    made = Participant("till", inbox=SqlInbox(engine), state=state, **{"retry": Retry.none(), **options})
 
     @made.handle(atomic=True)
     def take(command: Take, db: Connection, ctx: Context) -> Taken | Short:
