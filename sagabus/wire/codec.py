@@ -138,7 +138,9 @@ def _read(form: Form, body: bytes, annotation: Any) -> Any:
         if form.has_decimals and _FRACTION.search(body):
             return form.validator.validate_python(_load_exactly(body), strict=False, by_name=True)
         return form.validator.validate_json(body, by_name=True)
-    except Exception as error:  # a user's validator may raise anything
+    except KeyboardInterrupt:
+        raise
+    except BaseException as error:  # a user's validator may raise anything
         raise _unreadable(getattr(annotation, "__name__", str(annotation)), error) from None
 
 
@@ -176,7 +178,7 @@ def _a(cls: type) -> str:
     return f"{'an' if cls.__name__[0] in 'aeioAEIO' else 'a'} {cls.__name__}"
 
 
-def _unreadable(name: str, error: Exception) -> BadInput:
+def _unreadable(name: str, error: BaseException) -> BadInput:
     if not isinstance(error, ValidationError):
         return BadInput(f"The payload is not a valid {name}: {type(error).__name__}: {error}")
     problems = error.errors(include_input=False, include_url=False)
