@@ -100,7 +100,7 @@ def _write(form: Form, value: Any, is_validated: bool) -> bytes:
         except PydanticSerializationError:
             pass  # assignment and `model_copy` skip validation, so a part may be of another type, and equal or not
         else:
-            if not form.stray_null(body):
+            if b"null" not in body or not form.stray_null(body):
                 return _checked(form, value, body)
     return _write_and_compare(form, value)
 
