@@ -41,7 +41,7 @@ class ParticipantService(Service):
     threads: ThreadPoolExecutor
     block_threads: ThreadPoolExecutor
     thread_slots: asyncio.Semaphore
-    loop: tuple[asyncio.AbstractEventLoop, int]
+    loop: tuple[asyncio.AbstractEventLoop, bool]
     spellings: dict[str, str]
     quarantine: Quarantine
     strays: dict[str, asyncio.Task[None]]
@@ -88,8 +88,9 @@ class ParticipantService(Service):
             self._raise_problems()
             self.threads, self.thread_slots = ThreadPoolExecutor(_THREADS, self.name), asyncio.Semaphore(_THREADS)
             self.block_threads = ThreadPoolExecutor(_THREADS, f"{self.name}-block")
+            loop = asyncio.get_running_loop()
+            self.loop = loop, await loop.run_in_executor(self.threads, threading.get_ident) == threading.get_ident()
             self.quarantine, self.strays = of_this_process.get() or Quarantine(), {}
-            self.loop = asyncio.get_running_loop(), threading.get_ident()
             stack.callback(self.threads.shutdown, wait=False)
             stack.callback(self.block_threads.shutdown, wait=False)
             yield
