@@ -154,13 +154,91 @@ tests:
       - {series: 'sagabus_partition_restarts_total{service="legacy",instance="a"}', values: '0+5x10'}
       - {series: 'sagabus_partition_restarts_total{service="checkout",instance="a"}', values: '0 4x9'}
     alert_rule_test:
-      - alertname: SagabusPartitionsRestarting
+      - alertname: SagabusPartitionStalled
         eval_time: 8m
         exp_alerts:
           - exp_labels: {service: legacy, severity: page}
             exp_annotations:
               summary: "Partitions of legacy keep restarting"
-              runbook_url: docs/runbook.md#restarting-partitions
+              runbook_url: docs/runbook.md#stalled-partition
+
+  - name: a stall is followed from one reason and process to the next, and a slow rollout is none
+    interval: 1m
+    input_series:
+      - {series: 'sagabus_partition_stalled{service="stock",partition="1",reason="fetching",instance="a"}', values: '1x2 stale'}
+      - {series: 'sagabus_partition_stalled{service="stock",partition="1",reason="starting",instance="b"}', values: '_x3 1x9'}
+      - {series: 'sagabus_ready{service="stock",instance="b"}', values: '0x12'}
+      - {series: 'sagabus_input_lag{service="stock",instance="b"}', values: '_x2 9x10'}
+      - {series: 'sagabus_partition_stalled{service="rolled",partition="0",reason="starting"}', values: '1x3 stale'}
+      - {series: 'sagabus_partition_stalled{service="rolled",partition="1",reason="starting"}', values: '_x4 1x3 stale'}
+    alert_rule_test:
+      - {alertname: SagabusPartitionStalled, eval_time: 4m, exp_alerts: []}
+      - alertname: SagabusPartitionStalled
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {service: stock, partition: "1", severity: page}
+            exp_annotations:
+              summary: "Partition 1 of stock makes no progress"
+              runbook_url: docs/runbook.md#stalled-partition
+      - {alertname: SagabusWorkerNotReady, eval_time: 10m, exp_alerts: []}
+      - {alertname: SagabusWorkerStalled, eval_time: 10m, exp_alerts: []}
+
+  - name: a loop is reported once for one long block or many short ones, and not for a passing one
+    interval: 1m
+    input_series:
+      - {series: 'sagabus_loop_held_seconds_total{holder="other",instance="long"}', values: '0+60x10'}
+      - {series: 'sagabus_ready{service="stock",instance="long"}', values: '0x10'}
+      - {series: 'sagabus_input_lag{service="stock",instance="long"}', values: '9x10'}
+      - {series: 'sagabus_loop_held_seconds_total{holder="mail.send",instance="short"}', values: '0+20x10'}
+      - {series: 'sagabus_loop_held_seconds_total{holder="mail.render",instance="short"}', values: '0+20x10'}
+      - {series: 'sagabus_loop_held_seconds_total{holder="mail.send",instance="once"}', values: '0x3 40x6'}
+    alert_rule_test:
+      - alertname: SagabusLoopBlocked
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {instance: long, severity: page}
+            exp_annotations:
+              summary: "The event loop of long is blocked for most of the time"
+              runbook_url: docs/runbook.md#blocked-loop
+          - exp_labels: {instance: short, severity: page}
+            exp_annotations:
+              summary: "The event loop of short is blocked for most of the time"
+              runbook_url: docs/runbook.md#blocked-loop
+      - {alertname: SagabusWorkerNotReady, eval_time: 10m, exp_alerts: []}
+      - {alertname: SagabusWorkerStalled, eval_time: 10m, exp_alerts: []}
+
+  - name: a handler that hangs is reported, and one slow call is not
+    interval: 1m
+    input_series:
+      - {series: 'sagabus_handlers_slow{participant="payments",handler="charge",instance="a"}', values: '2x5'}
+      - {series: 'sagabus_handlers_slow{participant="payments",handler="refund",instance="a"}', values: '1 1 stale'}
+    alert_rule_test:
+      - alertname: SagabusHandlersSlow
+        eval_time: 4m
+        exp_alerts:
+          - exp_labels: {participant: payments, handler: charge, severity: page}
+            exp_annotations:
+              summary: "Calls of payments.charge that do not end: 2"
+              runbook_url: docs/runbook.md#slow-handlers
+
+  - name: a process that keeps dying is reported, also between its lives, and a deploy or another program is not
+    interval: 1m
+    input_series:
+      - {series: 'process_start_time_seconds{instance="dying"}', values: '0 60 stale 180 240 stale'}
+      - {series: 'sagabus_ready{service="thumbs",instance="dying"}', values: '1 0 stale 0 1 stale'}
+      - {series: 'process_start_time_seconds{instance="deployed"}', values: '0 0 120x4'}
+      - {series: 'sagabus_ready{service="stock",instance="deployed"}', values: '1x6'}
+      - {series: 'process_start_time_seconds{instance="foreign"}', values: '0+60x6'}
+    alert_rule_test:
+      - {alertname: SagabusProcessRestarting, eval_time: 3m, exp_alerts: []}
+      - alertname: SagabusProcessRestarting
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {service: thumbs, instance: dying, severity: page}
+            exp_annotations:
+              summary: "The process of thumbs on dying keeps dying"
+              runbook_url: docs/runbook.md#restarting-process
+      - {alertname: SagabusProcessRestarting, eval_time: 20m, exp_alerts: []}
 
   - name: a restore has time to finish
     interval: 1m

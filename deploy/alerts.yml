@@ -58,14 +58,47 @@ groups:
           summary: "Outbox {{ $labels.service }} cannot read its database"
           runbook_url: docs/runbook.md#unread-outbox
 
-      - alert: SagabusPartitionsRestarting
-        # Between its restarts a partition is ready and commits, so no other rule need fire.
-        expr: sum by (namespace, service) (increase(sagabus_partition_restarts_total[2m])) > 0
+      - alert: SagabusPartitionStalled
+        # Added over reasons and processes, since a stalled partition may change both. One that restarts only now and
+        # then is ready in between, and shows only in the counter, which has no partition.
+        expr: |
+          group by (namespace, service, partition) (
+            sagabus_partition_stalled or increase(sagabus_partition_restarts_total[2m]) > 0
+          )
         for: 5m
         labels: {severity: page}
         annotations:
-          summary: "Partitions of {{ $labels.service }} keep restarting"
-          runbook_url: docs/runbook.md#restarting-partitions
+          summary: >-
+            {{ with $labels.partition }}Partition {{ . }} of {{ $labels.service }} makes no progress
+            {{- else }}Partitions of {{ $labels.service }} keep restarting{{ end }}
+          runbook_url: docs/runbook.md#stalled-partition
+
+      - alert: SagabusLoopBlocked
+        # A share of the time, so that a stream of short blocks counts as one long block does.
+        expr: sum by (namespace, instance) (rate(sagabus_loop_held_seconds_total[3m])) > 0.5
+        for: 2m
+        labels: {severity: page}
+        annotations:
+          summary: "The event loop of {{ $labels.instance }} is blocked for most of the time"
+          runbook_url: docs/runbook.md#blocked-loop
+
+      - alert: SagabusHandlersSlow
+        expr: sum by (namespace, participant, handler) (sagabus_handlers_slow) > 0
+        for: 3m
+        labels: {severity: page}
+        annotations:
+          summary: "Calls of {{ $labels.participant }}.{{ $labels.handler }} that do not end: {{ $value }}"
+          runbook_url: docs/runbook.md#slow-handlers
+
+      - alert: SagabusProcessRestarting
+        # A process cannot count its own deaths, and may die again before it has served a partition.
+        expr: |
+          group by (namespace, service, instance) (last_over_time(sagabus_ready[15m]))
+            and on (namespace, instance) changes(process_start_time_seconds[15m]) >= 3
+        labels: {severity: page}
+        annotations:
+          summary: "The process of {{ $labels.service }} on {{ $labels.instance }} keeps dying"
+          runbook_url: docs/runbook.md#restarting-process
 
       - alert: SagabusInputLag
         expr: sum by (namespace, service) (sagabus_input_lag) > 10000
@@ -83,17 +116,24 @@ groups:
           summary: "Kafka deleted input before {{ $labels.service }} had read it"
           runbook_url: docs/runbook.md#lost-input
 
+      # These two know no cause. So they wait longer than the alerts that do, and are silent while one of those fires.
       - alert: SagabusWorkerStalled
-        expr: min_over_time(sagabus_input_lag[3m]) > 0 unless increase(sagabus_commit_duration_seconds_count[3m]) > 0
-        for: 3m
+        expr: |
+          min_over_time(sagabus_input_lag[3m]) > 0 unless increase(sagabus_commit_duration_seconds_count[3m]) > 0
+            unless on (namespace, service) ALERTS{alertname="SagabusPartitionStalled", alertstate="firing"}
+            unless on (namespace, instance) ALERTS{alertname="SagabusLoopBlocked", alertstate="firing"}
+        for: 4m
         labels: {severity: page}
         annotations:
           summary: "{{ $labels.service }} on {{ $labels.instance }} has input, and commits nothing"
           runbook_url: docs/runbook.md#stalled-worker
 
       - alert: SagabusWorkerNotReady
-        expr: sagabus_ready == 0
-        for: 5m
+        expr: |
+          sagabus_ready == 0
+            unless on (namespace, service) ALERTS{alertname="SagabusPartitionStalled", alertstate="firing"}
+            unless on (namespace, instance) ALERTS{alertname=~"Sagabus(LoopBlocked|ProcessRestarting)", alertstate="firing"}
+        for: 6m
         labels: {severity: page}
         annotations:
           summary: "{{ $labels.service }} on {{ $labels.instance }} is not ready"

@@ -1,7 +1,8 @@
 # Scrapes sagabus processes on this machine. `sagabus run` serves its metrics on port 9464, `sagabus dev` gives each
 # further service the next port, and the monitor has 6066. Ports with no service show as down.
 global:
-  scrape_interval: 2s
+  # A scrape may take this long, and a process needs 3 s to say that its event loop is blocked.
+  scrape_interval: 4s
   evaluation_interval: 15s
 
 rule_files:

@@ -107,7 +107,7 @@ class App:
         self.services = build_services(definitions, middleware, spans.run_ended if spans else None)
         self.settings = settings = settings or Settings.load()
         self.metrics, self.watchdog = Metrics(), Watchdog()
-        self.metrics.gauges.append(lambda: [(("loop_blocked_seconds",), 0)])
+        self.metrics.gauges.append(self.watchdog.series)
         named = settings.of_service(min(service.name for service in self.services))
         self._log, self._stores = log or _kafka(named), stores or _rocks(settings)
         # Only a real cluster is changed under a process, and a virtual clock should not have to tick.

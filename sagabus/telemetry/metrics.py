@@ -22,6 +22,7 @@ COUNTERS = {
     "dead_letters": ("Records written to the dead-letter topic.", "service"),
     "input_lost": ("Offsets that retention deleted before they were read.", "service"),
     "partition_restarts": ("Partitions started again after an error.", "service"),
+    "loop_held_seconds": ("Time for which code has held the event loop without awaiting.", "holder"),
 }
 GAUGES = {
     "runs": ("Stored runs, ended ones included until they expire.", "saga", "status"),
@@ -57,7 +58,7 @@ class Metrics(Collector):
     def __init__(self) -> None:
         self.counts: defaultdict[Series, int] = defaultdict(int)
         self.gauges: list[Callable[[], Iterable[tuple[Series, float]]]] = []
-        """Each is asked at a scrape, and values of one series are added up."""
+        """Each is asked at a scrape, and values of one series are added up. One may also yield a counter's total."""
         self._buckets: defaultdict[Series, list[int]] = defaultdict(lambda: [0] * (len(BUCKETS) + 1))
         self._sums: defaultdict[Series, float] = defaultdict(float)
         self._unsorted: defaultdict[Series, list[float]] = defaultdict(list)

@@ -5,19 +5,19 @@ import contextlib
 import logging
 import threading
 from collections.abc import Iterator
+from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any, Protocol
 
-from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, CollectorRegistry, ProcessCollector, generate_latest
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, PROCESS_COLLECTOR, Metric, generate_latest
 
 from sagabus.errors import Refused
-from sagabus.telemetry.metrics import Metrics, Series
-from sagabus.telemetry.watchdog import Watchdog
+from sagabus.telemetry.metrics import Metrics
+from sagabus.telemetry.watchdog import BLOCKED_AFTER, Watchdog
 
 logger = logging.getLogger("sagabus")
 
 DEFAULT_PORT = 9464
-_PATIENCE = 3
 # A handler that blocks is slow and right, and to be killed in the middle of it would only make it run again.
 _LONGEST_BLOCK = 300
 
@@ -36,38 +36,42 @@ class Watched(Protocol):
 def serving(app: Watched, host: str, port: int | None) -> Iterator[int]:
     """Serve from a thread, but answer from the event loop. While that is blocked, the thread says so itself."""
     loop = asyncio.get_running_loop()
+    last_reading: list[Metric] = []
 
     async def answer(path: str) -> tuple[int, bytes]:
+        nonlocal last_reading
         if path == "/metrics":
-            return 200, generate_latest(registry)
+            last_reading = list(app.metrics.collect())
+            return 200, _exposition(last_reading)
         if path == "/readyz" and (troubles := app.troubles()):
             return 503, "".join(f"{trouble}\n" for trouble in troubles).encode(errors="replace")
         return (200, b"ok\n") if path in ("/healthz", "/readyz") else (404, b"try /metrics, /healthz or /readyz\n")
 
     def answer_while_blocked(path: str) -> tuple[int, bytes]:
         if path == "/metrics":
-            return 200, generate_latest(blocked_registry)
+            # A series that vanished for one scrape would end its alert, and start that alert's wait anew.
+            families = {family.name: family for family in (*last_reading, *while_blocked.collect())}
+            return 200, _exposition(list(families.values()))
         seconds = app.watchdog.blocked_for()
         status = 200 if path == "/healthz" and seconds < _LONGEST_BLOCK else 503
-        return status, b"the event loop has been blocked for %d s\n" % seconds
-
-    def blocked_gauges() -> Iterator[tuple[Series, float]]:
-        yield ("loop_blocked_seconds",), app.watchdog.blocked_for()
-        yield from ((("ready", name), 0) for name in app.names)
+        return status, b"The event loop has been blocked for %d s. The log names the code that holds it.\n" % seconds
 
     while_blocked = Metrics()
-    while_blocked.gauges.append(blocked_gauges)
-    registry, blocked_registry = _registry(app.metrics), _registry(while_blocked)
+    while_blocked.gauges += app.watchdog.series, lambda: ((("ready", name), 0) for name in app.names)
 
     class Handler(BaseHTTPRequestHandler):
         timeout = 5
 
+        def handle(self) -> None:
+            with contextlib.suppress(ConnectionError):  # the scraper has given up
+                super().handle()
+
         def do_GET(self) -> None:
             path = self.path.partition("?")[0]
             try:
-                if app.watchdog.blocked_for() > _PATIENCE:
+                if app.watchdog.blocked_for() > BLOCKED_AFTER:
                     raise TimeoutError
-                status, body = asyncio.run_coroutine_threadsafe(answer(path), loop).result(_PATIENCE)
+                status, body = asyncio.run_coroutine_threadsafe(answer(path), loop).result(BLOCKED_AFTER)
             except TimeoutError:
                 status, body = answer_while_blocked(path)
             self.send_response(status)
@@ -88,11 +92,16 @@ def serving(app: Watched, host: str, port: int | None) -> Iterator[int]:
             server.shutdown()
 
 
-def _registry(metrics: Metrics) -> CollectorRegistry:
-    registry = CollectorRegistry()
-    registry.register(metrics)
-    ProcessCollector(registry=registry)
-    return registry
+@dataclass
+class _Reading:
+    families: list[Metric]
+
+    def collect(self) -> list[Metric]:
+        return self.families
+
+
+def _exposition(families: list[Metric]) -> bytes:
+    return generate_latest(_Reading([*families, *PROCESS_COLLECTOR.collect()]))
 
 
 def _bind(host: str, port: int | None, handler: type[BaseHTTPRequestHandler]) -> ThreadingHTTPServer:

@@ -4,17 +4,12 @@ import contextlib
 import json
 import math
 import re
-import subprocess
-import urllib.request
-from urllib.parse import urlencode
-
-import yaml
 
 from consumers.load import starts
 from sagabus import Client
-from sagabus.broker import HOST, free_ports
+from tests.deploy.prometheus import prometheus
 from tests.monitor.stage import Stage
-from tests.support import require, until, until_async
+from tests.support import until_async
 from tests.support.processes import PATIENCE, ROOT
 
 DASHBOARD = json.loads((ROOT / "deploy/grafana.json").read_text())
@@ -29,32 +24,6 @@ def queries():
     for panel in DASHBOARD["panels"]:
         for target in panel["targets"]:
             yield re.sub(r"\$\w+", lambda name: VARIABLES[name[0]], target["expr"])
-
-
-@contextlib.contextmanager
-def prometheus(folder, ports):
-    """With the shipped configuration, but for its targets. Yields a function that calls its API."""
-    config = yaml.safe_load((ROOT / "deploy/prometheus.yml").read_text())
-    config["rule_files"] = [str(ROOT / "deploy" / name) for name in config["rule_files"]]
-    config["scrape_configs"][0]["static_configs"] = [{"targets": [f"{HOST}:{port}" for port in ports]}]
-    (folder / "prometheus.yml").write_text(yaml.dump(config))
-    address = f"{HOST}:{free_ports(1)[0]}"
-
-    def ask(route, **parameters):
-        with urllib.request.urlopen(f"http://{address}/api/v1/{route}?{urlencode(parameters)}", timeout=30) as reply:
-            return json.load(reply)["data"]
-
-    def answers():
-        with contextlib.suppress(OSError):
-            return len(ask("query", query="up == 1")["result"]) == len(ports)
-
-    command = [require("prometheus"), "--config.file=prometheus.yml", "--storage.tsdb.path=data", "--log.level=warn"]
-    with subprocess.Popen([*command, f"--web.listen-address={address}"], cwd=folder) as process:
-        try:
-            until(answers, PATIENCE, "Prometheus to scrape")
-            yield ask
-        finally:
-            process.kill()
 
 
 async def test_every_query_returns_data(broker, namespace, tmp_path):

@@ -17,6 +17,11 @@ def test_a_spoiled_record_is_handled_or_dead_lettered_and_the_partition_goes_on(
     assert 200 < tally["dead letters"] < tally["inputs"] == 2000
 
 
+def test_a_sound_record_with_one_spoiled_header_is_committed_or_dead_lettered():
+    tally = fuzz("headers", 2000)
+    assert 200 < tally["dead letters"] < tally["inputs"] / 2 == 1000
+
+
 def test_a_spoiled_row_is_refused_or_stops_no_other():
     tally = fuzz("rows", 40)
     assert 0 < tally["refused"] < tally["inputs"] == 40
