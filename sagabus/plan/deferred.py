@@ -17,7 +17,8 @@ def wraps_async(function: Callable[..., Any]) -> bool:
 
 
 def is_deferred(value: Any) -> bool:
-    return _defers(type(value))
+    cls: type = type(value)
+    return _defers(cls)
 
 
 @lru_cache(maxsize=1024)  # a pydantic class is slow to say that it lacks an attribute

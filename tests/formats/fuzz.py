@@ -1,4 +1,4 @@
-"""`python -m tests.formats.fuzz records|headers|rows SEED COUNT`: spoil what a fixture holds, and give it to real services.
+"""`python -m tests.formats.fuzz records|headers|rows SEED COUNT`: give real services a spoiled fixture.
 
 It is a process of its own so that it can be held to a cap on memory and time.
 """
