@@ -22,7 +22,7 @@ from sagabus.telemetry import tracing
 from sagabus.telemetry.metrics import Metrics
 from sagabus.telemetry.watchdog import Watchdog
 from sagabus.tracker import Tracker
-from sagabus.tracker.processor import Trace
+from sagabus.tracker.processor import Observer
 from sagabus.worker.service import Service
 from sagabus.worker.store import Stores
 from sagabus.worker.worker import Worker
@@ -33,7 +33,7 @@ _RECHECK_EVERY = 15
 
 
 def build_services(
-    definitions: Iterable[Definition], middleware: Sequence[Middleware] = (), trace: Trace | None = None
+    definitions: Iterable[Definition], middleware: Sequence[Middleware] = (), trace: Observer | None = None
 ) -> list[Service]:
     """Raises `DefinitionError` with every problem of every definition."""
     services: list[Service] = []

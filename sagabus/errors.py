@@ -1,5 +1,6 @@
 """The errors that sagabus raises. Each message says where, what, and what to do."""
 
+import signal
 from collections.abc import Sequence
 
 
@@ -41,3 +42,8 @@ class Conflict(SagabusError):
 
 class HandlerError(SagabusError):
     """A called handler raised until its retries were spent, so its outcome is unknown."""
+
+
+def is_interrupt(error: BaseException) -> bool:
+    """Whether Ctrl-C may have raised it. Where the process handles that signal itself, users' code has."""
+    return isinstance(error, KeyboardInterrupt) and signal.getsignal(signal.SIGINT) is signal.default_int_handler

@@ -1,80 +1,76 @@
-"""What a failure, an error or the success of a compensation means for an open transaction."""
+"""An error or a failure has come for a command or compensation: whether to try again, or to let it end."""
 
-from sagabus.engine import outbox
-from sagabus.engine import transactions as tx
-from sagabus.engine.state import Item, Pending
+from typing import Final
+
+from sagabus.engine import outcomes, sending
+from sagabus.engine.operation import Operation
+from sagabus.engine.parts import Item, Stored
+from sagabus.engine.run import ROLLBACK
 from sagabus.engine.turn import SLOW_RETRY, Faulted, Turn, cause_of
+from sagabus.errors import is_interrupt
 from sagabus.plan.nodes import Node
-from sagabus.plan.retry import Retry
 from sagabus.wire.builtin import NO_HANDLER, Errored, describe
-from sagabus.wire.messages import Event, spec_of
+from sagabus.wire.messages import Event
 
-_UNKNOWN = (
+_UNKNOWN: Final = (
     " (Nobody knows whether it happened, and it cannot be undone blindly, so it is asked again until it answers or is "
     "resolved. To say no, return a Failure or raise Fail.)"
 )
 
 
-def undone(turn: Turn, id: str, pending: Pending, item: Item, type_name: str) -> None:
-    item.effect = False
-    turn.note("undone", pending.step, pending.index, f"u{item.undo_round}", type_name)
-    if pending.resume is None:
-        tx.close(turn, id, pending)
-    else:
-        _resume_command(turn, id, pending, item, pending.resume)
-
-
-def erred(turn: Turn, id: str, pending: Pending, item: Item, error: Errored, text: str) -> None:
-    node = turn.node(pending.step, item)
+def erred(turn: Turn, operation: Operation, node: Node, error: Errored, answer: Stored) -> None:
     if error.kinds == [NO_HANDLER]:
         # A deploy that is on its way will mend it, so it spends no retry and rolls nothing back.
-        tx.await_deploy(turn, pending, item, error.message)
-        pending.resting, pending.silences = True, 0
-        pending.due = turn.now + min(turn.plan.overdue_after, SLOW_RETRY)
-        pending.retries -= 1
+        await_deploy(turn, operation, error.message)
+        operation.back_off(turn.now + min(turn.plan.overdue_after, SLOW_RETRY))
+        operation.retries -= 1
         return
-    delay = _delay(turn, id, pending, node, error)
-    pending.erred = True
-    if pending.kind == "command" and node.undoes_unknown and not turn.goes_only_forward(node):
-        if delay is None or turn.run.rollback:
-            cause = cause_of("error", node.name, error.message, "sagabus.error", text)
-            return tx.fail(turn, id, pending, "unknown", cause, undo=True)
-    blind = delay is None and pending.kind == "command" and not node.undoes_unknown
-    tx.rest(turn, pending, item, delay, "sagabus.error", error.message[:700] + _UNKNOWN if blind else error.message)
+    delay, is_command = _delay(turn, operation, node, error), operation.kind == "command"
+    operation.has_erred = True
+    if is_command and node.undoes_unknown and not turn.goes_only_forward(node):
+        if delay is None or turn.run.phase in ROLLBACK:
+            return outcomes.end(turn, operation, "unknown", None, cause_of("error", node.name, error.message, answer))
+    is_blind = delay is None and is_command and not node.undoes_unknown
+    outcomes.back_off(
+        turn, operation, delay, answer.type, error.message[:700] + _UNKNOWN if is_blind else error.message
+    )
 
 
 def failed(
-    turn: Turn, id: str, pending: Pending, item: Item, failure: Event, text: str, uncertain: bool, handled: bool
+    turn: Turn, operation: Operation, item: Item, failure: Event, answer: Stored, is_uncertain: bool, is_handled: bool
 ) -> None:
-    """`handled`: it is a reaction's command, and another reaction has taken up the failure."""
-    node, type_name = turn.node(pending.step, item), spec_of(type(failure)).type
-    delay = _delay(turn, id, pending, node, failure)
-    why = describe_failure(failure, text)
-    if pending.kind == "compensation":
-        tx.next_round(turn, id, pending, item)
-        return tx.rest(turn, pending, item, delay, type_name, why)
-    # An earlier attempt, which erred or crashed, may have had the effect that this one denies.
-    may_have_acted = uncertain or pending.erred or node.compensate_on_failure
-    again = not turn.run.rollback and not handled and (delay is not None or turn.goes_only_forward(node))
-    item.answer_type, item.answer, item._answer = type_name, text, failure
-    if may_have_acted and (again or handled) and (compensation := tx.build_compensation(turn, node, item)):
-        del turn.run.pending[id]
-        turn.note("retrying" if again else "failed", pending.step, pending.index, item.round, type_name, why)
-        item.outcome, item.effect = "failed", True
-        undoing = tx.open_compensation(turn, pending.step, pending.index, item, compensation)
-        undoing.resume = (
-            [SLOW_RETRY if delay is None else delay, pending.retries, pending.since, pending.expires] if again else None
-        )
-    elif again:
-        tx.next_round(turn, id, pending, item)
-        tx.rest(turn, pending, item, delay, type_name, why)
-    elif handled:
-        tx.close(turn, id, pending)
-        item.outcome = "failed"
-        turn.note("failed", pending.step, pending.index, item.round, type_name, why)
-    else:
-        cause = cause_of("failure", node.name, why, type_name, text)
-        tx.fail(turn, id, pending, "failed", cause, undo=may_have_acted or turn.plan.partial)
+    """`is_handled`: it is a reaction's command, and another reaction has taken up the failure."""
+    run, name, index, node = turn.run, operation.step, operation.index, turn.node(operation.step, item)
+    delay, why = _delay(turn, operation, node, failure), describe_failure(failure, answer.text)
+    if operation.kind == "command":
+        item.answer = answer
+        cause = cause_of("failure", node.name, why, answer)
+        # An earlier attempt, which erred or crashed, may have had the effect that this one denies.
+        may_have_acted = is_uncertain or operation.has_erred or node.compensate_on_failure
+        if not is_handled and (run.phase in ROLLBACK or (delay is None and not turn.goes_only_forward(node))):
+            return outcomes.end(turn, operation, "failed", answer, cause, may_have_acted or turn.plan.partial)
+        # Its step goes on, so no rollback will undo this try.
+        compensation = sending.build_compensation(turn, node, item) if may_have_acted else None
+        if is_handled:
+            outcomes.end(turn, operation, "handled", answer, cause, may_have_acted=False)
+            if compensation:
+                sending.open_compensation(turn, name, index, item, compensation)
+            return
+        if compensation:
+            turn.note("retrying", name, index, item.round, answer.type, why)
+            item.outcome = "failed"
+            del run.operations[operation.id]
+            run.begun(name).open -= 1
+            operation.suspend(SLOW_RETRY if delay is None else delay)
+            sending.open_compensation(turn, name, index, item, compensation).suspended = operation
+            return
+    sending.next_round(turn, operation, item, turn.now)
+    outcomes.back_off(turn, operation, delay, answer.type, why)
+
+
+def await_deploy(turn: Turn, operation: Operation, why: str) -> None:
+    operation.awaits_deploy = operation.awaits_deploy or not operation.stuck
+    outcomes.get_stuck(turn, operation, why)
 
 
 def describe_failure(failure: Event, text: str) -> str:
@@ -82,28 +78,17 @@ def describe_failure(failure: Event, text: str) -> str:
     return f"{type(failure).__name__}: {reason[:900] if isinstance(reason, str) and reason else text[:200]}"
 
 
-def _delay(turn: Turn, id: str, pending: Pending, node: Node, trouble: Event) -> int | None:
-    policy: Retry = node.compensation_retry if pending.kind == "compensation" else node.retry
-    if pending.awaits_deploy:
-        pending.stuck, pending.awaits_deploy = "", False
+def _delay(turn: Turn, operation: Operation, node: Node, trouble: Event) -> int | None:
+    """Until the next retry; None if there is to be none."""
+    policy = node.compensation_retry if operation.kind == "compensation" else node.retry
+    if operation.awaits_deploy:
+        operation.stuck, operation.awaits_deploy = "", False
     try:
-        if pending.stuck or not policy.covers(trouble):
+        if operation.stuck or not policy.covers(trouble):
             return None
-    except KeyboardInterrupt:
-        raise
     except BaseException as error:
+        if is_interrupt(error):
+            raise
         raise Faulted(node.name, f"The retry policy's `when` raised {describe(error)}", error) from None
-    delay = policy.delay(pending.retries, turn.now - pending.since, id)
-    return None if delay is None or 0 < pending.expires <= turn.now + delay else delay
-
-
-def _resume_command(turn: Turn, id: str, undoing: Pending, item: Item, resume: list[int]) -> None:
-    pending = Pending()
-    pending.step, pending.index, pending.attempt, pending.resting = undoing.step, undoing.index, 0, True
-    delay, pending.retries, pending.since, pending.expires = resume
-    pending.due = turn.now + delay
-    item.outcome = ""
-    item.round += 1
-    del turn.run.pending[id]
-    turn.run.pending[outbox.command_id(turn, pending.step, pending.index, item)] = pending
-    turn.run.todo.append(pending.step)
+    delay = policy.delay(operation.retries, turn.now - operation.since, operation.id)
+    return None if delay is None or 0 < operation.expires <= turn.now + delay else delay

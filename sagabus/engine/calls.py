@@ -1,24 +1,23 @@
 """Calling a saga's functions with the arguments that they were bound to at start-up."""
 
-from collections.abc import Mapping
 from contextvars import copy_context
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, Final
 
-from sagabus.engine.state import START, Item
+from sagabus.engine.parts import START, Item, Stored
+from sagabus.engine.run import ROLLBACK
 from sagabus.engine.turn import Faulted, Turn, Unsupplied
-from sagabus.errors import BadInput
+from sagabus.errors import BadInput, is_interrupt
 from sagabus.plan.deferred import immediate
 from sagabus.plan.durations import remaining
 from sagabus.plan.nodes import Bound, Param, RunInfo, Value
 from sagabus.wire.builtin import describe
 from sagabus.wire.codec import encode
 from sagabus.wire.messages import Command, Message
-from sagabus.wire.readings import next_reading
 from sagabus.wire.routing import routing_key
 
 # A local step is sent its RunInfo, so a larger failure is left out of that. Functions can still ask for it by type.
-_INFO_BYTES = 16 * 1024
+_INFO_BYTES: Final = 16 * 1024
 
 
 def call(turn: Turn, bound: Bound, step: str, event: Message | None = None, undoing: Item | None = None) -> Any:
@@ -27,7 +26,7 @@ def call(turn: Turn, bound: Bound, step: str, event: Message | None = None, undo
     try:
         for param in bound.params:
             if param.source == "start":
-                argument: Any = _command(turn.run.item(START, 0), param.classes)
+                argument: Any = turn.run.item(START, 0).command.read(turn.plan.start)
             else:
                 argument = _argument(turn, param, event, undoing)
                 if argument is None and not param.optional:
@@ -41,9 +40,9 @@ def call(turn: Turn, bound: Bound, step: str, event: Message | None = None, undo
     try:
         # In a context of its own, so that no variable which it sets is seen by another run.
         returned = copy_context().run(bound.function, **arguments)
-    except KeyboardInterrupt:
-        raise
     except BaseException as error:
+        if is_interrupt(error):
+            raise
         raise Faulted(step, f"{bound.name} raised {describe(error)}", error) from None
     try:
         return immediate(returned, bound.name)
@@ -53,7 +52,7 @@ def call(turn: Turn, bound: Bound, step: str, event: Message | None = None, undo
 
 def start_message(turn: Turn) -> Message:
     try:
-        return _command(turn.run.item(START, 0), {turn.plan.start_type: turn.plan.start})
+        return turn.run.item(START, 0).command.read(turn.plan.start)
     except BadInput as error:
         raise Faulted(START, f"This deploy cannot read the run's start. {error}") from None
 
@@ -68,38 +67,28 @@ def duration(turn: Turn, given: int | Bound | None, step: str, event: Message | 
         raise Faulted(step, str(error)) from None
 
 
-def written(
-    turn: Turn, command: Any, declared: tuple[type[Command[Any]], ...], bound: Bound, step: str
-) -> tuple[str, str, str]:
-    """A returned command's type, JSON and routing key."""
+def written(command: Any, declared: tuple[type[Command[Any]], ...], bound: Bound, step: str) -> tuple[Stored, str]:
+    """A command that a function returned, and its routing key."""
     if type(command) not in declared:
         names = " | ".join(cls.__name__ for cls in declared) or "None"
         raise Faulted(step, f"{bound.name} returned {type(command).__name__}, but declares {names}.")
     spec = command.__wire__
     try:
-        return spec.type, encode(command).decode(), "" if spec.key is None else routing_key(command, spec, "")
+        return Stored(spec.type, encode(command).decode()), "" if spec.key is None else routing_key(command, spec, "")
     except BadInput as error:
         raise Faulted(step, f"What {bound.name} returned cannot be sent. {error}") from None
 
 
 def _argument(turn: Turn, param: Param, event: Message | None, undoing: Item | None) -> Any:
     if param.source == "steps":
-        return _from_steps(turn, param, undoing is not None or bool(turn.run.rollback))
+        return _from_steps(turn, param, undoing is not None or turn.run.phase in ROLLBACK)
     if param.source == "info":
         return _info(turn)
     if undoing is None:
         return event if isinstance(event, tuple(param.classes.values())) else None
-    if param.source == "event":
-        if (cls := param.classes.get(undoing.event_type)) is None:
-            return None
-        event, undoing.event = _read(cls, undoing.event)
-        return event
-    if param.source == "command":
-        return _command(undoing, param.classes) if undoing.type in param.classes else None
-    if cls := param.classes.get(undoing.late_type):
-        answer, undoing.late_answer = _read(cls, undoing.late_answer)
-        return answer
-    return _answer(undoing, param.classes)
+    if param.source == "answer":
+        return _read(undoing.late_success if undoing.late_success.type in param.classes else undoing.answer, param)
+    return _read(undoing.trigger if param.source == "event" else undoing.command, param)
 
 
 def _from_steps(turn: Turn, param: Param, undoing: bool) -> Any:
@@ -110,35 +99,19 @@ def _from_steps(turn: Turn, param: Param, undoing: bool) -> Any:
         # What a failed step achieved has been undone, so a step that goes forward may see only why it failed.
         sees_success = undoing or step.outcome == "succeeded"
         only_failure = not param.many and turn.plan.nodes[name].fan_out
-        for index in (step.troubled_item,) if only_failure else range(step.items):
+        for index in (step.failed_item,) if only_failure else range(step.items):
             item = run.item(name, index)
-            if (sees_success or item.outcome == "failed") and (answer := _answer(item, param.classes)) is not None:
+            is_seen = sees_success or item.outcome in ("failed", "overruled")
+            if is_seen and (answer := _read(item.answer, param)) is not None:
                 if not param.many:
                     return answer
                 found.append(answer)
     return found if param.many else None
 
 
-def _command(item: Item, classes: Mapping[str, type[Message]]) -> Message:
-    command, item._command = item._command, None
-    if command is None:
-        command, item.body = _read(classes[item.type], item.body)
-    return command
-
-
-def _answer(item: Item, classes: Mapping[str, type[Message]]) -> Message | None:
-    if (cls := classes.get(item.answer_type)) is None:
-        return None
-    answer, item._answer = item._answer, None
-    if answer is None:
-        answer, item.answer = _read(cls, item.answer)
-    return answer
-
-
-def _read(cls: type[Message], text: str) -> tuple[Message, str]:
-    """Each call is given a message of its own: a function may sort or pop a list in it, and the next must not see."""
-    message, stored = next_reading(cls, body := text.encode())
-    return message, text if stored is body else stored.decode()
+def _read(stored: Stored, param: Param) -> Message | None:
+    cls = param.classes.get(stored.type)
+    return None if cls is None else stored.read(cls)
 
 
 def _unwrapped(argument: Any) -> Any:
@@ -147,15 +120,14 @@ def _unwrapped(argument: Any) -> Any:
 
 def _info(turn: Turn) -> RunInfo:
     run, cause = turn.run, turn.run.cause
-    payload = (cause and cause["payload"]) or {}
-    return RunInfo.model_validate(
-        {
-            "saga": turn.plan.name,
-            "version": run.version,
-            "process_id": run._process_id,
-            "started_at": datetime.fromtimestamp(run.started / 1000, UTC),
-            "now": datetime.fromtimestamp(turn.now / 1000, UTC),
-            "headers": run.headers or {},
-            "cause": {**cause, "payload": None} if cause and len(payload.get("text", "")) > _INFO_BYTES else cause,
-        }
+    if cause and cause.payload and len(cause.payload.text) > _INFO_BYTES:
+        cause = cause.model_copy(update={"payload": None})
+    return RunInfo(
+        saga=turn.plan.name,
+        version=run.version,
+        process_id=run.process_id,
+        started_at=datetime.fromtimestamp(run.started / 1000, UTC),
+        now=datetime.fromtimestamp(turn.now / 1000, UTC),
+        headers=run.headers or {},
+        cause=cause,
     )

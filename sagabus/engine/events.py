@@ -1,106 +1,103 @@
 """An event's way into a run: as an answer, to a reaction, to a wait, or only into the timeline."""
 
-from sagabus.engine import answers, mailbox, outbox, reactions, rollback, transactions, waits
-from sagabus.engine.state import SEEN, Item, Pending
+from typing import Final, TypeVar
+
+from sagabus.engine import answers, mailbox, outbox, outcomes, reactions, rollback, waits
+from sagabus.engine.operation import Operation
+from sagabus.engine.parts import START, Item, Stored
+from sagabus.engine.run import SEEN
 from sagabus.engine.turn import Faulted, Turn
 from sagabus.errors import BadInput
 from sagabus.plan.nodes import Node
 from sagabus.wire import headers as h
 from sagabus.wire.builtin import ANSWERS, STANDS_IN, Errored, clip
-from sagabus.wire.codec import Model
 from sagabus.wire.envelope import Envelope
-from sagabus.wire.messages import BUILT_IN, Event, spec_of
+from sagabus.wire.ids import TrackedId
+from sagabus.wire.messages import BUILT_IN, Event, Message, service_of, spec_of
 from sagabus.wire.readings import first_reading
+from sagabus.wire.routing import address_of
 
-_CLOSING = (h.SUCCESS, h.FAILURE, h.UNCERTAIN)
+_Message = TypeVar("_Message", bound=Message)
+
+_CLOSING: Final = (h.SUCCESS, h.FAILURE, h.UNCERTAIN)
 
 
 def apply(turn: Turn, envelope: Envelope) -> None:
     """Raises `BadInput` or `Faulted` with nothing changed."""
-    id, (_, sender, channel) = envelope.text(h.TRANSACTION_ID), envelope.topic.split(".")
+    id, (sender, channel) = envelope.text(h.TRANSACTION_ID), address_of(envelope.topic)
     if channel != "events" or not id.startswith(turn.plan.id_prefix):
         # A service speaks only for itself. A signal comes by the saga's own topic, and can answer no command.
-        if channel != "events" or envelope.type.partition(".")[0] in (sender, BUILT_IN):
+        if channel != "events" or service_of(envelope.type) in (sender, BUILT_IN):
             _observe(turn, envelope)
         return
-    pending = turn.run.pending.get(id)
-    if pending is None:
-        return _late(turn, envelope, id)
-    item = turn.run.item(pending.step, pending.index)
-    node, undoing = turn.node(pending.step, item), pending.kind == "compensation"
-    asked = outbox.service_of(item.undo_type if undoing else item.type, item)
-    if sender != asked and sender != envelope.type.partition(".")[0]:
+    if (operation := turn.run.operations.get(id)) is None:
+        return _late(turn, envelope, sender, TrackedId.parse(id))
+    item = turn.run.item(operation.step, operation.index)
+    node, undoing = turn.node(operation.step, item), operation.kind == "compensation"
+    asked = outbox.recipient(item.compensation.type if undoing else item.command.type, item)
+    if sender != asked and sender != service_of(envelope.type):
         return
-    cls = (node.compensation_answers if undoing else node.answers).get(envelope.type) or ANSWERS.get(envelope.type)
-    if cls:
-        _answer(turn, envelope, id, pending, item, node, cls)
+    if cls := (node.compensation_answers if undoing else node.answers).get(envelope.type) or ANSWERS.get(envelope.type):
+        _answer(turn, envelope, operation, item, node, cls)
     elif envelope.headers.get(h.OUTCOME) in _CLOSING and sender == asked:
         raise Faulted(
             node.name,
             f"It was answered with {envelope.type!r}, which this deploy does not declare. Deploy one that does.",
         )
     else:
-        _observe(turn, envelope, pending.step, pending.index)
+        _observe(turn, envelope, operation.step, operation.index)
 
 
-def _answer(
-    turn: Turn, envelope: Envelope, id: str, pending: Pending, item: Item, node: Node, cls: type[Event]
-) -> None:
-    plan, type_name = turn.plan, envelope.type
+def _answer(turn: Turn, envelope: Envelope, operation: Operation, item: Item, node: Node, cls: type[Event]) -> None:
     try:
-        event, text = _read(cls, envelope)
+        event, answer = _read(cls, envelope)
     except BadInput as error:
         # The command is still sent again, and a deploy that can read its recorded answer goes on from there.
-        before = pending.stuck
-        transactions.await_deploy(turn, pending, item, f"Its answer cannot be read. {error}")
-        if pending.stuck != before:
+        before = operation.stuck
+        answers.await_deploy(turn, operation, f"Its answer cannot be read. {error}")
+        if operation.stuck != before:
             turn.effects.dead.append((envelope, str(error)))
         return
-    if type_name == "sagabus.error" and isinstance(event, Errored):
-        if not pending.resting and envelope.number(h.ATTEMPT) in (0, pending.attempt):
-            answers.erred(turn, id, pending, item, event, text)
-            turn.run.todo.append(pending.step)
+    if answer.type == "sagabus.error" and isinstance(event, Errored):
+        if operation.state == "sent" and envelope.number(h.ATTEMPT) in (0, operation.attempt):
+            answers.erred(turn, operation, node, event, answer)
+            turn.run.todo.append(operation.step)
         return
-    forward = pending.kind == "command"
-    caused = reactions.prepare(turn, type_name, event, text) if forward and plan.reactions else None
-    shared = forward and type_name in plan.waits and _is_shared(turn, type_name, item, node)
-    if shared:
-        envelope.check_size()
-    if forward and h.CHILD in envelope.headers:
-        item.child = True
+    caused, is_shared = None, False
+    if operation.kind == "command":
+        if turn.plan.reactions:
+            caused = reactions.prepare(turn, event, answer)
+        if is_shared := answer.type in turn.plan.waits and _is_shared(turn, answer.type, item, node):
+            envelope.check_size()
+        if h.CHILD in envelope.headers:
+            item.is_child = True
     if event.__wire__ and event.__wire__.is_failure:
-        uncertain = envelope.headers.get(h.OUTCOME) == h.UNCERTAIN
-        answers.failed(
-            turn, id, pending, item, event, text, uncertain, handled=bool(item.reaction) and caused is not None
-        )
-        turn.run.todo.append(pending.step)
-    elif forward:
-        item.answer_type, item.answer, item._answer = type_name, text, event
-        transactions.succeed(turn, id, pending, item, node)
+        is_uncertain, is_handled = envelope.headers.get(h.OUTCOME) == h.UNCERTAIN, caused is not None
+        answers.failed(turn, operation, item, event, answer, is_uncertain, is_handled and bool(item.reaction))
+        turn.run.todo.append(operation.step)
     else:
-        answers.undone(turn, id, pending, item, type_name)
+        outcomes.end(turn, operation, "succeeded", answer)
     if caused:
         reactions.add(turn, caused)
-    if shared:
-        mailbox.hold(turn.run, envelope, text)
+    if is_shared:
+        mailbox.hold(turn.run, envelope, answer.text, None)
 
 
-def _read(cls: type[Model], envelope: Envelope) -> tuple[Model, str]:
+def _read(cls: type[_Message], envelope: Envelope) -> tuple[_Message, Stored]:
     event, stored = first_reading(cls, envelope.payload())
-    return event, stored.decode()
+    return event, Stored(envelope.type, stored.decode(), event)
 
 
 def _is_shared(turn: Turn, type_name: str, item: Item, node: Node) -> bool:
     """A step's answer is the step's alone, lest it be undone twice. It may also end the run, though."""
-    return any(wait.name == turn.plan.until for wait in turn.plan.waits[type_name]) or bool(
-        item.reaction and not node.compensate
-    )
+    ends_run = any(wait.name == turn.plan.until for wait in turn.plan.waits[type_name])
+    return ends_run or bool(item.reaction and not node.compensate)
 
 
 def _observe(turn: Turn, envelope: Envelope, step: str = "", index: int = 0) -> None:
-    """An event that closes no transaction."""
+    """An event that ends no command."""
     run, plan, type_name = turn.run, turn.plan, envelope.type
-    if run.receipt or run.part(seen := SEEN + envelope.identity()):
+    if run.is_receipt or run.part(seen := SEEN + envelope.identity()):
         return
     if nodes := plan.waits.get(type_name) or plan.reactions.get(type_name):
         cls = nodes[0].triggers.get(type_name) or nodes[0].answers[type_name]
@@ -109,46 +106,38 @@ def _observe(turn: Turn, envelope: Envelope, step: str = "", index: int = 0) -> 
     else:
         if step:
             run.parts[seen] = 1
-            turn.note(
-                "event", step, index, "", clip(type_name), clip((envelope.value or b"")[:1000].decode(errors="replace"))
-            )
+            text = (envelope.value or b"")[:1000].decode(errors="replace")
+            turn.note("event", step, index, "", clip(type_name), text)
         return
-    event, text = _read(cls, envelope)
-    caused = reactions.prepare(turn, type_name, event, text)
-    awaited = isinstance(event, Event) and waits.may_want(turn, type_name, event)
-    if awaited:
+    event, stored = _read(cls, envelope)
+    caused, is_reacted_to = reactions.prepare(turn, event, stored), type_name in plan.reactions
+    if is_awaited := isinstance(event, Event) and waits.may_want(turn, type_name, event):
         envelope.check_size()
-        mailbox.hold(run, envelope, text)
-    if awaited or type_name in plan.reactions:
+        # A reaction's function may have changed a list in it.
+        mailbox.hold(run, envelope, stored.text, event if isinstance(event, Event) and not is_reacted_to else None)
+    if is_awaited or is_reacted_to:
         run.parts[seen] = 1
-        turn.note("event", step, index, "", type_name, clip(text))
+        turn.note("event", step, index, "", type_name, stored.text)
     reactions.add(turn, caused or [])
 
 
-def _late(turn: Turn, envelope: Envelope, id: str) -> None:
+def _late(turn: Turn, envelope: Envelope, sender: str, id: TrackedId | None) -> None:
     """Under a TransactionId that is closed: a duplicate, an answer after the timeout, or a further event."""
-    run, parts = turn.run, id.split(":")
-    if len(parts) != 6 or parts[2] != run.token or not parts[4].isdecimal() or len(parts[4]) > 9 or run.receipt:
+    run, type_name = turn.run, envelope.type
+    if id is None or id.token != run.token or run.is_receipt:
         return
-    step, index, round = parts[3], int(parts[4]), parts[5]
-    item: Item | None = run.item(step, index)
-    if item is None or not item.type:
+    item: Item | None = run.item(id.step, id.item)
+    if item is None or not item.command.type or id.step == START:
         return
-    node = turn.node(step, item)
-    if not (envelope.type in node.answers or envelope.type in node.compensation_answers or envelope.type in ANSWERS):
-        if envelope.topic.split(".")[1] == envelope.type.partition(".")[0]:
-            _observe(turn, envelope, step, index)
-    elif round == str(item.round) and not item.late and envelope.type not in (item.answer_type, "sagabus.error"):
-        cls = node.answers.get(envelope.type) or ANSWERS.get(envelope.type)
-        is_asked = envelope.topic.split(".")[1] in (item.type.partition(".")[0], envelope.type.partition(".")[0])
+    node, is_last_round = turn.node(id.step, item), id.round == item.round and not id.is_compensation
+    cls = node.answers.get(type_name) or ANSWERS.get(type_name)
+    if cls is None and type_name not in node.compensation_answers:
+        if sender == service_of(type_name):
+            _observe(turn, envelope, id.step, id.item)
+    elif is_last_round and not item.was_answered_late and type_name not in (item.answer.type, "sagabus.error"):
+        is_asked = sender in (service_of(item.command.type), service_of(type_name))
         if cls and is_asked and not spec_of(cls).is_failure and item.outcome != "succeeded":
-            rollback.succeeded_late(turn, step, index, envelope.type, _read(cls, envelope)[1])
-        item.late = True
-        turn.note(
-            "late answer",
-            step,
-            index,
-            item.round,
-            envelope.type,
-            clip((envelope.value or b"").decode(errors="replace")),
-        )
+            rollback.succeeded_late(turn, id.step, id.item, _read(cls, envelope)[1])
+        item.was_answered_late = True
+        text = (envelope.value or b"").decode(errors="replace")
+        turn.note("late answer", id.step, id.item, item.round, type_name, text)

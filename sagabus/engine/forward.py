@@ -2,20 +2,20 @@
 
 from typing import Any, Literal
 
-from sagabus.engine import transactions as tx
-from sagabus.engine import waits
+from sagabus.engine import outcomes, sending, waits
 from sagabus.engine.calls import call, duration, written
-from sagabus.engine.state import REACTIONS, Item, Run, Step
-from sagabus.engine.turn import Faulted, Turn, cause_of
+from sagabus.engine.parts import REACTIONS, Item, StepState
+from sagabus.engine.run import ROLLBACK, RunState
+from sagabus.engine.turn import Faulted, Turn
 from sagabus.plan import limits
 from sagabus.plan.edges import Condition, Edge
 from sagabus.plan.nodes import Bound, Node
 from sagabus.wire.routing import digest
 
 
-def holds(run: Run, after: Condition) -> bool:
+def holds(run: RunState, after: Condition) -> bool:
     if not isinstance(after, Edge):
-        return (all if after.needs_all else any)(holds(run, arm) for arm in after.arms)
+        return not after.arms or (all if after.needs_all else any)(holds(run, arm) for arm in after.arms)
     step = run.step(after.step)
     if step is None or not step.outcome:
         return False
@@ -23,7 +23,7 @@ def holds(run: Run, after: Condition) -> bool:
 
 
 def begin(turn: Turn, node: Node) -> None:
-    name, items = node.name, None
+    name, items = node.name, []
     if node.when and not call(turn, node.when, name):
         return _skip(turn, name)
     if node.send:
@@ -31,31 +31,25 @@ def begin(turn: Turn, node: Node) -> None:
         if returned is None and node.may_skip:
             return _skip(turn, name)
         items = items_of(turn, node, node.send, returned)
-    timeout = 0 if node.timeout is None else duration(turn, node.timeout, name)
-    step = enter(turn, node)
-    if timeout:
-        step.timeout = timeout
-    if items is not None:
-        add_items(turn, name, step, items)
+    step = enter(turn, node, duration(turn, node.timeout, name))
+    if node.send:
+        for item in items:
+            turn.run.add_item(name, step, item)
     elif node.kind == "nothing":
-        item = Item()
-        item.outcome, item.effect = "succeeded", True
-        waits.add(turn, node, step, item)
+        waits.add_item(turn, name, step, Item(outcome="succeeded", undo="needed"))
     else:
         waits.begin(turn, node, step)
     advance(turn, name, step)
 
 
-def enter(turn: Turn, node: Node) -> Step:
+def enter(turn: Turn, node: Node, timeout: int) -> StepState:
     run = turn.run
-    step = run.add_step(node.name)
-    step.since = turn.now
     run.active.append(node.name)
-    if node.pivot and not run.pivot:
-        run.pivot = "open"
+    if node.pivot and run.phase == "running":
+        run.reach_pivot()
     if run.unhandled:
-        run.unhandled = [failed for failed in run.unhandled if node.name not in turn.plan.nodes[failed].handlers]
-    return step
+        run.unhandled = tuple(each for each in run.unhandled if node.name not in turn.plan.nodes[each].fallbacks)
+    return run.add_step(node.name, StepState("forward", turn.now, timeout))
 
 
 def items_of(turn: Turn, node: Node, bound: Bound, returned: Any) -> list[Item]:
@@ -66,41 +60,30 @@ def items_of(turn: Turn, node: Node, bound: Bound, returned: Any) -> list[Item]:
             f"{bound.name} returned {len(commands):,} commands, over the limit of {limits.FAN_OUT:,}. Use child sagas.",
         )
     items, size = [], 0
-    for command in commands:
-        item = Item()
-        item.type, item.body, key = written(turn, command, node.commands, bound, node.name)
-        if key:
-            item.key = key
-        elif node.kind == "local":
-            item.key = digest(turn.run._process_id, node.name)  # a lane of its own, so that parallel steps overlap
-        if item.type in node.children:
-            item.child = True
-        if (size := size + len(item.body)) > limits.FAN_OUT_BYTES:
+    for each in commands:
+        command, key = written(each, node.commands, bound, node.name)
+        if not key and node.kind == "local":
+            key = digest(turn.run.process_id, node.name)  # a lane of its own, so that parallel steps overlap
+        if (size := size + len(command.text)) > limits.FAN_OUT_BYTES:
             raise Faulted(
                 node.name, f"{bound.name} returned over {limits.FAN_OUT_BYTES:,} bytes of commands. Use child sagas."
             )
-        items.append(item)
+        items.append(Item(command, key, command.type in node.children))
     return items
 
 
-def add_items(turn: Turn, name: str, step: Step, items: list[Item]) -> None:
-    for index, item in enumerate(items, step.items):
-        turn.run.add_item(name, index, item)
-    step.items += len(items)
-
-
-def advance(turn: Turn, name: str, step: Step) -> None:
-    stopped = bool(turn.run.rollback) or (step.cause is not None and not turn.plan.partial)
-    if stopped and step.open:
-        _wind_down(turn, name)
-    while not stopped and step.cursor < step.items and tx.has_room(turn, step):
-        tx.open_command(turn, name, step, step.cursor)
-        step.cursor += 1
+def advance(turn: Turn, name: str, step: StepState) -> None:
+    if turn.is_stopped(step):
+        outcomes.wind_down(turn, name)
+    else:
+        while step.cursor < step.items and sending.has_room(turn, step):
+            sending.open_command(turn, name, step, step.cursor)
+            step.cursor += 1
     if not step.open:
         _settle(turn, name, step)
 
 
-def finish(turn: Turn, name: str, step: Step, outcome: Literal["succeeded", "skipped", "failed"]) -> None:
+def finish(turn: Turn, name: str, step: StepState, outcome: Literal["succeeded", "skipped", "failed"]) -> None:
     """Let the step's edges be taken."""
     run, node = turn.run, turn.plan.nodes[name]
     step.outcome = outcome
@@ -108,33 +91,34 @@ def finish(turn: Turn, name: str, step: Step, outcome: Literal["succeeded", "ski
     if outcome == "failed":
         if turn.plan.partial:
             run.cause = run.cause or step.cause
-        elif not run.rollback and not any(_has_run(run, handler) for handler in node.handlers):
-            run.unhandled = [*(run.unhandled or ()), name]
-    # Before anything else starts: a failure whose handlers have all been skipped rolls the run back.
-    for failed in run.unhandled or ():
-        if all(run.step(handler) for handler in turn.plan.nodes[failed].handlers):
+        elif run.phase not in ROLLBACK and not any(_has_run(run, fallback) for fallback in node.fallbacks):
+            run.unhandled += (name,)
+    # Before anything else starts: a failure whose fallbacks have all been skipped rolls the run back.
+    for failed in run.unhandled:
+        if all(run.step(fallback) for fallback in turn.plan.nodes[failed].fallbacks):
             return roll_back_for(turn, failed)
 
 
 def roll_back_for(turn: Turn, failed: str) -> None:
-    turn.roll_back(turn.run.begun(failed).cause or {})
+    if (cause := turn.run.begun(failed).cause) is None:
+        raise RuntimeError(f'Step "{failed}" has failed without a cause.')
+    turn.roll_back(cause)
 
 
-def _has_run(run: Run, name: str) -> bool:
+def _has_run(run: RunState, name: str) -> bool:
     step = run.step(name)
     return step is not None and step.outcome != "skipped"
 
 
 def _skip(turn: Turn, name: str) -> None:
-    step = turn.run.add_step(name)
-    step.phase = "settled"
     turn.note("skipped", name)
-    finish(turn, name, step, "skipped")
+    finish(turn, name, turn.run.add_step(name, StepState("settled")), "skipped")
 
 
-def _settle(turn: Turn, name: str, step: Step) -> None:
+def _settle(turn: Turn, name: str, step: StepState) -> None:
     run = turn.run
-    if step.cause is not None and not run.rollback:
+    goes_on = run.phase not in ROLLBACK
+    if step.cause is not None and goes_on:
         # Whatever it may have done is undone before its `failed` edge is taken.
         step.phase, step.cursor = "undoing", 0
         run.todo.append(name)
@@ -142,22 +126,6 @@ def _settle(turn: Turn, name: str, step: Step) -> None:
         step.phase = "settled"
         run.active.remove(name)
     if name != REACTIONS:
-        turn.effects.seconds["step_duration_seconds", turn.plan.name, name].append((turn.now - step.since) / 1000)
-        if step.cause is None and not run.rollback:
+        turn.effects.tally.seconds["step_duration_seconds", turn.plan.name, name].append((turn.now - step.since) / 1000)
+        if step.cause is None and goes_on:
             finish(turn, name, step, "succeeded")
-
-
-def _wind_down(turn: Turn, name: str) -> None:
-    """Close what there is no reason to wait for. A command that is under way is left to answer or time out."""
-    run = turn.run
-    for id, pending in [each for each in run.pending.items() if each[1].step == name]:
-        if pending.kind in ("wait", "sleep"):
-            if not pending.stuck:
-                tx.close(turn, id, pending)
-        elif pending.kind == "command":
-            item = run.item(name, pending.index)
-            node = turn.node(name, item)
-            if (item.child and not node.compensate) or not pending.attempt or (pending.resting and node.undoes_unknown):
-                tx.give_up(
-                    turn, id, pending, cause_of("cancelled", node.name, "Given up, because of another's trouble.")
-                )

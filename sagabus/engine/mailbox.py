@@ -1,42 +1,42 @@
 """Events that a run keeps: queued until it starts or is repaired, or held until a step waits for them."""
 
-from sagabus.engine.state import HELD, MAIL, Run
+from sagabus.engine.parts import Mail
+from sagabus.engine.run import MAIL, Offer, RunState
 from sagabus.errors import BadInput
 from sagabus.plan import limits
 from sagabus.wire.envelope import Envelope
+from sagabus.wire.messages import Event
 
-# Queued mail is numbered up from 0 and held mail down from -1.
 
-
-def enqueue(run: Run, envelope: Envelope) -> None:
-    limit = limits.QUEUED_EVENTS if run.token else limits.HELD_EVENTS
+def enqueue(run: RunState, envelope: Envelope) -> None:
+    why, limit = ("has not started", limits.HELD_EVENTS) if run.phase == "early" else ("is stuck", limits.QUEUED_EVENTS)
     envelope.check_size()
-    if run.queue_end - run.queue >= limit:
-        raise BadInput(full("is stuck" if run.token else "has not started", limit))
-    run.parts[f"{MAIL}{run.queue_end}"] = envelope.to_row()
-    run.queue_end += 1
+    if run.mailbox.end - run.mailbox.first >= limit:
+        raise BadInput(full(why, limit))
+    run.parts[f"{MAIL}{run.mailbox.end}"] = Mail(envelope)
+    run.mailbox.end += 1
 
 
-def hold(run: Run, envelope: Envelope, text: str) -> None:
-    """With `text` as its payload, and have the waits look at it. The caller has checked its size."""
+def hold(run: RunState, envelope: Envelope, text: str, event: Event | None) -> None:
+    """With `text` as its payload, and offer it to the waits. The caller has checked its size."""
     envelope.value = text.encode()
-    run.held_count += 1
-    run.held = run.held or {}
-    run.held[str(-run.held_count)] = envelope.type
-    run.parts[f"{MAIL}{-run.held_count}"] = envelope.to_row()
-    run.todo.append(f"{HELD}{-run.held_count}")
+    number = run.mailbox.last_held = run.mailbox.last_held - 1
+    run.mailbox.held[number] = envelope.type
+    run.parts[f"{MAIL}{number}"] = Mail(envelope, event)
+    run.todo.append(Offer(number))
 
 
-def read(run: Run, number: int) -> Envelope:
-    return Envelope.from_row(run.part(f"{MAIL}{number}"))
+def read(run: RunState, number: int) -> Mail:
+    mail: Mail = run.part(f"{MAIL}{number}")
+    return mail
 
 
-def remove(run: Run, number: int) -> None:
+def remove(run: RunState, number: int) -> None:
     run.drop(f"{MAIL}{number}")
     if number >= 0:
-        run.queue = number + 1
-    elif run.held:
-        del run.held[str(number)]
+        run.mailbox.first = number + 1
+    else:
+        del run.mailbox.held[number]
 
 
 def full(why: str, limit: int) -> str:

@@ -1,42 +1,48 @@
-"""A run's one wake time, and what is done when it comes."""
+"""A run's one wake time, and what is due when it comes."""
 
-from sagabus.engine import transactions as tx
-from sagabus.engine import waits
-from sagabus.engine.state import Pending, Run
+from sagabus.engine import outcomes, sending
+from sagabus.engine.operation import Operation
+from sagabus.engine.run import AT_PIVOT, ROLLBACK, RunState
 from sagabus.engine.turn import Turn, cause_of
 
 
-def wake_time(run: Run) -> int:
+def wake_time(run: RunState) -> int:
     """0 if only an input can move it."""
     if run.paused:
         return 0
     if run.fault:
         return min(run.fault.due, run.deadline) if deadline_frees(run) else run.fault.due
     if is_over(run):
-        return 0 if run.kept else run.expires
-    wake = 0 if run.rollback else run.deadline
-    for pending in run.pending.values():
-        if pending.due and (not wake or pending.due < wake):
-            wake = pending.due
-        if pending.expires and (not wake or pending.expires < wake):
-            wake = pending.expires
+        return 0 if run.is_kept_for_parent else run.expires
+    wake = 0 if run.phase in ROLLBACK else run.deadline
+    for operation in run.operations.values():
+        if operation.due and (not wake or operation.due < wake):
+            wake = operation.due
+        if operation.expires and (not wake or operation.expires < wake):
+            wake = operation.expires
     return wake
 
 
-def timeout_time(run: Run) -> int:
+def timeout_time(run: RunState) -> int:
     """When a silence first decides something, by a timeout or the deadline; 0 if it never does."""
-    times = [each.expires for each in run.pending.values() if each.expires and each.kind != "sleep"]
-    return min([*times, run.deadline] if run.deadline and not run.rollback else times, default=0)
+    times = [each.expires for each in run.operations.values() if each.expires and each.kind != "sleep"]
+    return min([*times, run.deadline] if run.deadline and run.phase not in ROLLBACK else times, default=0)
 
 
-def is_over(run: Run) -> bool:
+def is_over(run: RunState) -> bool:
     """Nothing is left but to expire."""
-    return not run.token or (bool(run.ending) and not run.active and not run.fault)
+    return run.phase == "early" or bool(run.ended and not run.active and not run.fault)
 
 
-def deadline_frees(run: Run) -> bool:
+def deadline_frees(run: RunState) -> bool:
     """A step that cannot begin is no obstacle to a rollback."""
-    return bool(run.fault and run.fault.during == "begin" and run.deadline and not run.paused and not run.rollback)
+    cannot_begin = run.fault is not None and run.fault.during == "begin"
+    return cannot_begin and bool(run.deadline) and not run.paused and run.phase not in ROLLBACK
+
+
+def is_too_late_for_pivot(turn: Turn) -> bool:
+    """A declined pivot has no answer on its way, so the clock alone says whether the deadline has passed."""
+    return turn.run.phase in AT_PIVOT and 0 < turn.run.deadline <= turn.now and turn.is_pivot_declined()
 
 
 def pass_deadline(turn: Turn) -> None:
@@ -46,46 +52,23 @@ def pass_deadline(turn: Turn) -> None:
 
 def fire(turn: Turn, until: int) -> None:
     run = turn.run
-    if not run.rollback and not run.ending and (0 < run.deadline <= until or turn.is_too_late_for_pivot()):
+    if run.phase not in ROLLBACK and (0 < run.deadline <= until or is_too_late_for_pivot(turn)):
         pass_deadline(turn)
-    for id, pending in list(run.pending.items()):
-        if 0 < pending.expires <= until:
-            _time_out(turn, id, pending)
-        elif pending.resting and pending.due <= until:
-            if not is_moot(turn, pending):
-                tx.retry(turn, id, pending)
-        elif 0 < pending.due <= until:
-            _silence(turn, id, pending)
+    for operation in list(run.operations.values()):
+        if 0 < operation.expires <= until:
+            outcomes.time_out(turn, operation)
+        elif 0 < operation.due <= until:
+            if not operation.is_between_attempts:
+                _overdue(turn, operation)
+            elif not outcomes.is_moot(turn, operation):
+                sending.retry(turn, operation)
 
 
-def is_moot(turn: Turn, pending: Pending) -> bool:
-    """Its step has been stopped, and the next look at that will close it without another try."""
-    failed = turn.run.begun(pending.step).cause is not None and not turn.plan.partial
-    if pending.kind != "command" or not (turn.run.rollback or failed):
-        return False
-    return not pending.attempt or turn.node(pending.step, turn.run.item(pending.step, pending.index)).undoes_unknown
-
-
-def _time_out(turn: Turn, id: str, pending: Pending) -> None:
-    if pending.kind in ("wait", "sleep"):
-        return waits.time_out(turn, id, pending)
-    item = turn.run.item(pending.step, pending.index)
-    node = turn.node(pending.step, item)
-    why = f"No outcome within {(pending.expires - pending.since) / 1000:g} s."
-    if turn.goes_only_forward(node):
-        pending.expires = 0
-        tx.rest(turn, pending, item, None, "", why)
-    else:
-        tx.give_up(turn, id, pending, cause_of("timeout", node.name, why))
-
-
-def _silence(turn: Turn, id: str, pending: Pending) -> None:
-    if not pending.silences:
-        turn.note("overdue", pending.step, pending.index)
-    pending.silences += 1
-    pending.due = 0
-    if pending.kind != "wait":
-        item = turn.run.item(pending.step, pending.index)
-        if turn.node(pending.step, item).resend:
-            turn.effects.counts["resends", turn.plan.name, item.reaction or pending.step] += 1
-            tx.transmit(turn, id, pending, item)
+def _overdue(turn: Turn, operation: Operation) -> None:
+    if not operation.silences:
+        turn.note("overdue", operation.step, operation.index)
+    operation.silences += 1
+    operation.due = 0
+    if operation.state == "sent" and (node := turn.node_of(operation)).resend:
+        turn.effects.tally.counts["resends", turn.plan.name, node.name] += 1
+        sending.transmit(turn, operation, turn.run.item(operation.step, operation.index))

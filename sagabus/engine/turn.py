@@ -1,20 +1,23 @@
 """One input's work on one run, and the effects that come of it."""
 
 from collections import defaultdict
-from typing import Any
+from typing import Final
 
-from sagabus.engine.state import HELD, PAGE, REACTIONS, Cause, During, Item, Run
+from sagabus.engine.operation import Operation
+from sagabus.engine.parts import NOTHING, REACTIONS, Item, StepState, Stored
+from sagabus.engine.run import AT_PIVOT, PAGE, ROLLBACK, During, Offer, RunState
 from sagabus.plan import limits
 from sagabus.plan.nodes import Node, Plan
+from sagabus.tally import Tally
 from sagabus.wire import headers as h
-from sagabus.wire.builtin import clip
+from sagabus.wire.builtin import Cause, CauseKind, Payload, clip
 from sagabus.wire.envelope import Envelope
 from sagabus.wire.requests import ReplyTo
 from sagabus.wire.routing import Channel
 
-PAGE_ENTRIES = 16
+PAGE_ENTRIES: Final = 16
 # How often whatever is stuck is tried again by itself.
-SLOW_RETRY = 300_000
+SLOW_RETRY: Final = 300_000
 
 
 class Faulted(Exception):
@@ -33,92 +36,88 @@ class Unsupplied(Faulted):
 class Effects:
     """Everything that the engine wants done, as data. The caller empties it."""
 
-    def __init__(self, namespace: str, saga: str) -> None:
-        self.namespace = namespace
-        self.source = h.source_of(namespace, saga)
+    def __init__(self, namespace: str, saga: str, tally: Tally, is_traced: bool) -> None:
+        self.namespace, self.source, self.tally = namespace, h.source_of(namespace, saga), tally
         self.messages: defaultdict[tuple[str, Channel, bool], list[tuple[bytes, bytes, h.Headers]]] = defaultdict(list)
         """Keys, values and headers: by service, channel, and whether the key is the run's own ProcessId."""
         self.replies: list[tuple[ReplyTo, str, bytes]] = []
         self.dead: list[tuple[Envelope, str]] = []
         self.stuck: list[tuple[str, str, BaseException | None]] = []
         """ProcessId, reason and error, for the log."""
-        self.traced = False
+        self.is_traced = is_traced
         """Whether each run is a span, and so is listed in `ended`."""
-        self.ended: list[Run] = []
-        self.counts: defaultdict[tuple[str, ...], int] = defaultdict(int)
-        self.seconds: defaultdict[tuple[str, ...], list[float]] = defaultdict(list)
+        self.ended: list[RunState] = []
 
     def clear(self) -> None:
-        for each in self.messages, self.replies, self.dead, self.stuck, self.ended, self.counts, self.seconds:
+        for each in self.messages, self.replies, self.dead, self.stuck, self.ended:
             each.clear()
 
 
 class Turn:
-    __slots__ = ("effects", "error", "now", "plan", "run", "troubled")
-
-    def __init__(self, plan: Plan, run: Run, now: int, effects: Effects) -> None:
+    def __init__(self, plan: Plan, run: RunState, now: int, effects: Effects) -> None:
         self.plan, self.run, self.now, self.effects = plan, run, now, effects
-        self.troubled = False
-        """Something became stuck."""
+        self.has_got_stuck = False
         self.error: BaseException | None = None
 
     def node(self, step: str, item: Item) -> Node:
         return self.plan.nodes[item.reaction or step]
 
-    def note(self, kind: str, *rest: Any) -> None:
-        """Add to the timeline. `rest` is a prefix of: step, item, round, type, detail."""
+    def node_of(self, operation: Operation) -> Node:
+        step = operation.step
+        return self.plan.nodes[self.run.item(step, operation.index).reaction if step == REACTIONS else step]
+
+    def note(
+        self, kind: str, step: str = "", index: int = 0, round: int | str = "", type: str = "", detail: str = ""
+    ) -> None:
+        """Add to the timeline."""
         run = self.run
-        if self.plan.reactions and rest and rest[0] == REACTIONS:
-            # With the reaction's name, which must outlast the item.
-            rest = (REACTIONS + run.item(REACTIONS, rest[1]).reaction, *rest[1:])
         if len(run.timeline) >= PAGE_ENTRIES:
             if run.pages * PAGE_ENTRIES >= limits.TIMELINE:
                 del run.timeline[0]
             else:
                 run.parts[f"{PAGE}{run.pages}"], run.timeline = run.timeline, []
                 run.pages += 1
-        run.timeline.append((self.now - run.started, kind, *rest))
-
-    def remark(self, kind: str, detail: str, step: str = "") -> None:
-        self.note(kind, step, 0, "", "", clip(detail))
+        entry = self.now - run.started, kind, step, index, round, type, detail and clip(detail)
+        # With the reaction's name, which must outlast the item.
+        run.timeline.append((*entry, run.item(step, index).reaction) if step == REACTIONS else entry)
 
     def roll_back(self, cause: Cause) -> None:
-        """Start nothing more. Compensation begins once every open step has settled."""
+        """Begin nothing more. Compensation begins once every open step has settled."""
         run = self.run
-        if run.rollback:
+        if run.phase in ROLLBACK:
             return
-        if run.pivot == "open":
-            if not self._is_pivot_declined():
-                run.wanted = run.wanted or cause
+        if run.fault and run.fault.during != "version":
+            run.clear_fault()  # what could not go forward need not any more
+        if run.phase in AT_PIVOT:
+            if not self.is_pivot_declined():
+                if run.phase == "at pivot":
+                    run.defer_rollback(cause)
                 return
-            run.pivot = ""
-        run.rollback, run.cause, run.wanted, run.unhandled = "draining", cause, None, None
-        self.remark("rolling back", cause["message"], cause["step"])
+            run.leave_pivot()
+        run.drain(cause)
+        self.note("rolling back", cause.step, detail=cause.message)
         run.todo += run.active
-        if run.held:
-            run.todo.append(HELD)
+        self.offer_held_events()
 
-    def is_too_late_for_pivot(self) -> bool:
-        """A declined pivot has no answer on its way, so the clock alone says whether the deadline has passed."""
-        run = self.run
-        return run.pivot == "open" and 0 < run.deadline <= self.now and self._is_pivot_declined()
+    def offer_held_events(self) -> None:
+        if self.run.mailbox.held:
+            self.run.todo.append(Offer())
 
-    def _is_pivot_declined(self) -> bool:
+    def is_pivot_declined(self) -> bool:
         """Its last attempt failed and the next is yet to be sent, so nothing is open that could pass it."""
-        waiting = (each for each in self.run.pending.values() if each.kind == "command" and not each.attempt)
-        return any(each.step != REACTIONS and self.plan.nodes[each.step].pivot for each in waiting)
+        declined = (each for each in self.run.operations.values() if each.state == "declined")
+        return any(each.kind == "command" and self.node_of(each).pivot for each in declined)
+
+    def is_stopped(self, step: StepState) -> bool:
+        """The step sends nothing new: the run is rolling back, or another of the step's items has failed."""
+        return self.run.phase in ROLLBACK or (step.cause is not None and not self.plan.partial)
 
     def goes_only_forward(self, node: Node) -> bool:
         """Whether a failure of this node has nowhere to go."""
-        pivot = self.run.pivot
-        beside_pivot = node.kind == "reaction" or node.name == self.plan.until
-        return bool(pivot) and not node.handlers and (pivot == "passed" or beside_pivot)
+        phase, is_beside_pivot = self.run.phase, node.kind == "reaction" or node.name == self.plan.until
+        return not node.fallbacks and (phase == "past pivot" or (is_beside_pivot and phase in AT_PIVOT))
 
 
-def cause_of(kind: str, step: str, message: str, type_name: str = "", text: str = "") -> Cause:
-    return {
-        "kind": kind,
-        "step": step,
-        "message": clip(message),
-        "payload": {"type": type_name, "text": text} if text else None,
-    }
+def cause_of(kind: CauseKind, step: str, message: str, event: Stored = NOTHING) -> Cause:
+    payload = Payload(type=event.type, text=event.text) if event.text else None
+    return Cause(kind=kind, step=step, message=clip(message), payload=payload)

@@ -1,62 +1,68 @@
 """A run as people and programs are shown it."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Final
 
-from sagabus.engine import outbox, state
-from sagabus.engine.state import PAGE, REACTIONS, Item, Run
+from sagabus.engine.operation import Operation
+from sagabus.engine.parts import NOTHING, REACTIONS, Item
+from sagabus.engine.run import PAGE, RunState
 from sagabus.engine.turn import PAGE_ENTRIES
 from sagabus.wire.builtin import Payload
+from sagabus.wire.ids import tracked_id
 from sagabus.wire.requests import Entry, Pending, RunStatus, RunSummary
 from sagabus.wire.routing import digest
 
 # Of timeline in one reply.
-_REPLY_BYTES = 256 * 1024
-_ANSWERED = ("succeeded", "failed", "late answer")
+_REPLY_BYTES: Final = 256 * 1024
 
 
-def summary(saga: str, run: Run) -> RunSummary:
+def summary(saga: str, run: RunState) -> RunSummary:
     found = progress(saga, run)
     found.revision = revision(run)
     return found
 
 
-def progress(saga: str, run: Run) -> RunSummary:
+def progress(saga: str, run: RunState) -> RunSummary:
     """The summary without its revision. It needs only the run's head, which is all that the monitor reads."""
     steps = ["reactions" if step == REACTIONS else step for step in run.active]
     if run.fault and run.fault.step and run.fault.step not in steps:
         steps.append(run.fault.step)
     return RunSummary(
         saga=saga,
-        process_id=run._process_id,
+        process_id=run.process_id,
         version=run.version,
         status=run.status,
         started=run.started,
         ended=run.ended or None,
         steps=steps,
-        overdue=run.overdue,
+        overdue=run.is_overdue,
         paused=run.paused,
         stuck=run.stuck,
     )
 
 
-def revision(run: Run) -> str:
+def step_name(run: RunState, operation: Operation) -> str:
+    """Without the plan, which may not be deployed."""
+    return run.item(REACTIONS, operation.index).reaction if operation.step == REACTIONS else operation.step
+
+
+def revision(run: RunState) -> str:
     """Names all that decides what a repair would do. Attempts and their reasons are left out, as they change alone."""
     fault = run.fault and (run.fault.during, run.fault.step, run.fault.mail)
-    pending = sorted(
-        (each.step, each.index, each.kind, bool(each.stuck), _times_undone(run, each)) for each in run.pending.values()
+    operations = sorted(
+        (each.step, each.index, each.kind, bool(each.stuck), _times_undone(run, each))
+        for each in run.operations.values()
     )
     cursors = [(name, run.begun(name).cursor) for name in sorted(run.active)]
-    facts = run.repairs, run.pivot, run.rollback, run.ending, fault, sorted(run.blocked or ()), cursors, pending
-    return digest(run.token, repr(facts))[:12]
+    return digest(run.token, repr((run.repairs, run.phase, fault, sorted(run.blocked), cursors, operations)))[:12]
 
 
-def _times_undone(run: Run, pending: state.Pending) -> int:
+def _times_undone(run: RunState, operation: Operation) -> int:
     """A command that was undone between two tries is not the one that the operator found to have happened."""
-    return run.item(pending.step, pending.index).undo_round if pending.kind == "command" else 0
+    return run.item(operation.step, operation.index).compensation_round if operation.kind == "command" else 0
 
 
-def status(saga: str, run: Run, since: int | None) -> RunStatus:
+def status(saga: str, run: RunState, since: int | None) -> RunStatus:
     """With the timeline from entry `since`, as far as fits in a reply; with none for None."""
     timeline, size = [], 0
     for entry in () if since is None else _entries(saga, run, since):
@@ -65,70 +71,56 @@ def status(saga: str, run: Run, since: int | None) -> RunStatus:
             break
     pending = [
         Pending(
-            step=(run.item(each.step, each.index).reaction if each.step == REACTIONS else each.step),
+            step=step_name(run, each),
             item=each.index,
             kind=each.kind,
-            transaction_id="" if id == each.step else id,
-            attempt=0 if id == each.step else each.attempt,
+            transaction_id="" if each.state == "waiting" else each.id,
+            attempt=0 if each.state == "waiting" else each.attempt,
             since=each.since,
             due=min(filter(None, (each.due, each.expires)), default=None),
             overdue=each.silences > 0,
             stuck=each.stuck,
         )
-        for id, each in run.pending.items()
+        for each in run.operations.values()
     ]
-    return RunStatus.model_validate(
-        {
-            **dict(summary(saga, run)),
-            "cause": run.cause,
-            "result": run.result,
-            "pending": pending,
-            "kept_events": len(run.held or ()) + run.queue_end - run.queue,
-            "timeline": timeline,
-            "entries": run.pages * PAGE_ENTRIES + len(run.timeline),
-        }
+    return RunStatus(
+        **dict(summary(saga, run)),
+        cause=run.cause,
+        result=run.result and Payload(type=run.result.type, text=run.result.text),
+        pending=pending,
+        kept_events=len(run.mailbox.held) + run.mailbox.end - run.mailbox.first,
+        timeline=timeline,
+        entries=run.pages * PAGE_ENTRIES + len(run.timeline),
     )
 
 
-def whole_status(saga: str, run: Run) -> RunStatus:
+def whole_status(saga: str, run: RunState) -> RunStatus:
     return status(saga, run, None).model_copy(update={"timeline": list(_entries(saga, run, 0))})
 
 
-def _entries(saga: str, run: Run, since: int) -> Iterator[Entry]:
+def _entries(saga: str, run: RunState, since: int) -> Iterator[Entry]:
     for page in range(since // PAGE_ENTRIES, run.pages + 1):
         rows = run.part(f"{PAGE}{page}") if page < run.pages else run.timeline
         for row in rows[max(0, since - page * PAGE_ENTRIES) :]:
-            yield _entry(saga, run, *row)
+            yield _entry(saga, run, row)
 
 
-def _entry(
-    saga: str,
-    run: Run,
-    after: int,
-    kind: str,
-    step: str = "",
-    index: int = 0,
-    round: Any = "",
-    type: str = "",
-    detail: str = "",
-) -> Entry:
-    name, step = step.removeprefix(REACTIONS), REACTIONS if step.startswith(REACTIONS) else step
-    item = (None if run.receipt or not type else run.item(step, index)) or Item()
-    text = ""
-    if kind in ("started", "began") and type == item.type:
-        text = item.body
-    elif kind in _ANSWERED and type == item.answer_type:
-        text = item.answer
-    elif kind == "compensating" and type == item.undo_type:
-        text = item.undo_body
-    id = outbox.transaction_id(saga, run.token, step, index, round) if round and not item.identity else ""
+def _entry(saga: str, run: RunState, row: tuple[Any, ...]) -> Entry:
+    after, kind, step, index, round, type, detail, *reaction = row
+    item = (None if run.is_receipt or not type else run.item(step, index)) or Item()
+    kept = {
+        **dict.fromkeys(("started", "began"), item.command),
+        **dict.fromkeys(("succeeded", "failed", "late answer"), item.answer),
+        "compensating": item.compensation,
+    }.get(kind, NOTHING)
+    id = tracked_id(saga, run.token, step, index, round) if round and not item.event_identity else ""
     return Entry(
         at=run.started + after,
         kind=kind,
-        step=name,
+        step=reaction[0] if reaction else step,
         item=index,
         type=type,
         detail=detail,
-        transaction_id=id or item.transaction_id,
-        payload=Payload(type=type, text=text) if text else None,
+        transaction_id=id or item.event_transaction_id,
+        payload=Payload(type=type, text=kept.text) if kept.text and kept.type == type else None,
     )

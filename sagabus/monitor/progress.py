@@ -6,11 +6,11 @@ from itertools import islice
 from typing import Any, NamedTuple, get_args
 
 from sagabus.engine import view
-from sagabus.engine.state import Run
 from sagabus.log.base import Record
 from sagabus.monitor.throughput import Throughput
 from sagabus.plan.nodes import line_of
 from sagabus.tracker.runs import HEAD
+from sagabus.tracker.stored import read_head
 from sagabus.wire.requests import Ending, RunSummary, Status
 from sagabus.worker import rows
 
@@ -72,8 +72,8 @@ class Progress:
         old = self._row(process_id)
         if old and old.offset >= offset:  # read again after a restart
             return None
-        run = Run.load(process_id, rows.unpack(value)) if value else None
-        if run is None or not run.token:
+        run = read_head(process_id, value) if value else None
+        if run is None or run.phase == "early":
             self._remove(process_id)
             return None
         summary = view.progress(self.saga, run)

@@ -14,7 +14,7 @@ from sagabus.participant.answering import Answering
 from sagabus.participant.backlog import Backlog, Revive
 from sagabus.participant.jobs import Job
 from sagabus.participant.quarantine import trial_seconds
-from sagabus.telemetry.metrics import Series
+from sagabus.tally import Series
 from sagabus.wire.builtin import describe
 from sagabus.worker.batch import Batch
 

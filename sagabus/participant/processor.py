@@ -9,7 +9,7 @@ from sagabus.participant.handlers import Handler
 from sagabus.participant.jobs import QUEUED, STATE, Job
 from sagabus.participant.lanes import Lanes
 from sagabus.participant.refusals import refuse
-from sagabus.telemetry.metrics import Series
+from sagabus.tally import Series
 from sagabus.wire import headers as h
 from sagabus.wire.builtin import NO_HANDLER, Payload
 from sagabus.wire.envelope import Envelope

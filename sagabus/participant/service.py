@@ -24,7 +24,7 @@ from sagabus.plan import retry
 from sagabus.plan.deferred import wraps_async
 from sagabus.plan.durations import milliseconds
 from sagabus.plan.signatures import Problem, name_of
-from sagabus.telemetry.metrics import Series
+from sagabus.tally import Series
 from sagabus.wire.codec import decode
 from sagabus.wire.headers import check_policy
 from sagabus.wire.messages import BUILT_IN, NAME, RESERVED, Message, check_survives, spec_of

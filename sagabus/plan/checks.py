@@ -49,8 +49,8 @@ def _paths(node: Node, plan: Plan, flow: Flow) -> Iterator[str]:
             f"is a join that a path strands: {written(arm)} can hold while the rest of `after={written(node.after)}` "
             "never will. Join on `any_of(step, its_fallback)`, or on `step.finished`."
         )
-    if node.handlers and node.kind in ("sleep", "nothing"):
-        yield f'cannot fail, yet "{node.handlers[0]}" waits for it to. Put that step plainly after it.'
+    if node.fallbacks and node.kind in ("sleep", "nothing"):
+        yield f'cannot fail, yet "{node.fallbacks[0]}" waits for it to. Put that step plainly after it.'
 
 
 def _pivot(pivot: Node, plan: Plan, flow: Flow) -> Iterator[str]:
@@ -71,7 +71,7 @@ def _pivot(pivot: Node, plan: Plan, flow: Flow) -> Iterator[str]:
             continue
         elif undone:
             yield f'is a pivot, but "{node.name}" has a compensation and comes after it. Move it before the pivot.'
-        elif node.handlers and all(plan.nodes[handler].may_skip for handler in node.handlers):
+        elif node.fallbacks and all(plan.nodes[fallback].may_skip for fallback in node.fallbacks):
             yield (
                 f'is a pivot, so a failure of "{node.name}" cannot roll back, but every step on its `failed` or '
                 "`finished` edge can be skipped. Make one unconditional."

@@ -139,9 +139,9 @@ def _order(nodes: dict[str, Node], problems: _Problems) -> dict[str, Node] | Non
             if edge.step not in node.predecessors:
                 node.predecessors += (edge.step,)
                 source.successors += (name,)
-            if edge.outcome != "passed" and name not in source.handlers:
-                source.handlers += (name,)
-    if sum(bool(node.handlers) for node in steps.values()) > limits.BRANCHES:
+            if edge.outcome != "passed" and name not in source.fallbacks:
+                source.fallbacks += (name,)
+    if sum(bool(node.fallbacks) for node in steps.values()) > limits.BRANCHES:
         problems.add(f"has more than {limits.BRANCHES} steps with `failed` or `finished` edges. Use child sagas.")
     try:
         order = list(TopologicalSorter({name: node.predecessors for name, node in steps.items()}).static_order())

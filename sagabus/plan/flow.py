@@ -16,7 +16,7 @@ class Flow:
         self._steps = steps
         self._logic = Logic()
         self._bits = {name: 1 << index for index, name in enumerate(steps)}
-        self._fails = {name: self._logic.variable(index) for index, name in enumerate(steps) if steps[name].handlers}
+        self._fails = {name: self._logic.variable(index) for index, name in enumerate(steps) if steps[name].fallbacks}
         self._reached: dict[str, int] = {}
         self._ancestors: dict[str, int] = {}
         self._settled: dict[str, int] = {}

@@ -120,7 +120,7 @@ class Node:
 
     predecessors: tuple[str, ...] = ()
     successors: tuple[str, ...] = ()
-    handlers: tuple[str, ...] = ()
+    fallbacks: tuple[str, ...] = ()
     """The steps on its `failed` and `finished` edges."""
 
 

@@ -17,7 +17,7 @@ from sagabus.sql.database import Database
 from sagabus.sql.holds import Holds
 from sagabus.sql.rows import Address, Row, read_rows
 from sagabus.sql.tables import outbox
-from sagabus.telemetry.metrics import Series
+from sagabus.tally import Series
 from sagabus.wire.builtin import describe
 from sagabus.wire.envelope import Envelope, record_size
 from sagabus.wire.routing import key_hash

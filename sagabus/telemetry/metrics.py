@@ -8,8 +8,7 @@ from typing import Any
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-Series = tuple[str, ...]
-"""A metric's name without `sagabus_`, then its label values."""
+from sagabus.tally import Series, Tally
 
 COUNTERS = {
     "runs_started": ("Runs started.", "saga"),
@@ -44,14 +43,6 @@ HISTOGRAMS = {
     "commit_duration_seconds": ("One Kafka transaction.", "service"),
 }
 BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300, 3600, 86400)
-
-
-class Tally:
-    __slots__ = ("counts", "seconds")
-
-    def __init__(self) -> None:
-        self.counts: defaultdict[Series, int] = defaultdict(int)
-        self.seconds: defaultdict[Series, list[float]] = defaultdict(list)
 
 
 class Metrics(Collector):

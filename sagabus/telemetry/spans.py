@@ -19,7 +19,7 @@ from sagabus.wire.builtin import Fail
 from sagabus.wire.messages import Failure
 
 if TYPE_CHECKING:
-    from sagabus.engine.state import Run
+    from sagabus.engine.run import RunState
     from sagabus.participant import Context
 
 _W3C = TraceContextTextMapPropagator()
@@ -56,22 +56,22 @@ class Spans:
         provider = trace.get_tracer_provider()
         return cls(provider) if isinstance(provider, TracerProvider) else None
 
-    def run_ended(self, saga: str, run: "Run") -> None:
+    def run_ended(self, saga: str, run: "RunState") -> None:
         headers = run.headers or {}
         own = trace.get_current_span(_W3C.extract(headers)).get_span_context()
         if not own.is_valid or not (run.trace_parent or _is_root_run(own)):
             return  # it began while tracing was off
         _ending.set(own)
-        attributes = {"sagabus.saga": saga, "sagabus.version": run.version, "sagabus.status": run.ending}
+        attributes = {"sagabus.saga": saga, "sagabus.version": run.version, "sagabus.status": run.phase}
         span = self._runs.start_span(
             f"run {saga}",
             _W3C.extract({**headers, "traceparent": run.trace_parent}),
-            attributes=attributes | {"sagabus.process_id": run._process_id},
+            attributes=attributes | {"sagabus.process_id": run.process_id},
             start_time=run.started * _NS_PER_MS,
         )
         if run.ending != "completed" and run.cause:
-            span.set_attributes({"sagabus.cause": run.cause["kind"], "sagabus.step": run.cause["step"]})
-            span.set_status(trace.StatusCode.ERROR, run.cause["message"])
+            span.set_attributes({"sagabus.cause": run.cause.kind, "sagabus.step": run.cause.step})
+            span.set_status(trace.StatusCode.ERROR, run.cause.message)
         span.end(run.ended * _NS_PER_MS)
 
     async def around_handler(self, message: Any, ctx: "Context", call_next: Callable[[], Awaitable[Any]]) -> Any:

@@ -11,7 +11,7 @@ import traceback
 from collections.abc import Iterator
 from typing import Any
 
-from sagabus.telemetry.metrics import Series
+from sagabus.tally import Series
 
 logger = logging.getLogger("sagabus")
 

@@ -6,38 +6,43 @@ from functools import partial
 from itertools import islice
 
 from sagabus.engine.engine import Engine
-from sagabus.engine.state import Run
+from sagabus.engine.run import RunState
 from sagabus.engine.timers import is_over, timeout_time, wake_time
+from sagabus.engine.turn import Effects
 from sagabus.errors import BadInput, Conflict
 from sagabus.plan.nodes import Plan
 from sagabus.plan.versions import Versions
-from sagabus.telemetry.metrics import Series
+from sagabus.tally import Series
 from sagabus.tracker.barrier import ASK, ASK_AGAIN_MS, PASSED, Barrier
 from sagabus.tracker.requests import Requests
 from sagabus.tracker.runs import HEAD, TAGS, Runs
+from sagabus.tracker.starts import check_same
 from sagabus.wire import headers as h
 from sagabus.wire.builtin import STANDS_IN
 from sagabus.wire.codec import check_json, decode
 from sagabus.wire.envelope import Envelope
+from sagabus.wire.messages import service_of
 from sagabus.wire.requests import Rejected
-from sagabus.wire.routing import check_key
+from sagabus.wire.routing import address_of, check_key
 from sagabus.worker.batch import Batch
 from sagabus.worker.service import Processor
 
 logger = logging.getLogger("sagabus")
 
-Trace = Callable[[str, Run], None]
-"""Given a saga's name and one of its runs, once that run's end has committed."""
+Observer = Callable[[str, RunState], None]
+"""Given a saga's name and one of its runs."""
 
 _TRACKED = h.TRACKED.encode()
 _RECHECKED_AT_ONCE = 500
 
 
 class TrackerProcessor(Processor):
-    def __init__(self, batch: Batch, versions: Versions, awaited: set[str], trace: Trace | None) -> None:
+    def __init__(
+        self, batch: Batch, versions: Versions, awaited: set[str], trace: Observer | None, after_input: Observer | None
+    ) -> None:
         self._batch, self._versions, self._awaited = batch, versions, awaited
-        self._engine = Engine(batch.topics.namespace, versions)
-        self._trace, self._engine.effects.traced = trace, trace is not None
+        self._trace, self._after_input = trace, after_input
+        self._engine = Engine(versions, Effects(batch.topics.namespace, versions.name, batch.tally, trace is not None))
         self._runs = Runs(batch.table, batch.topics.partitions)
         self._requests = Requests(batch, self._engine, self._runs)
         self._own = versions.newest.id_prefix.encode()
@@ -55,30 +60,31 @@ class TrackerProcessor(Processor):
         self._to_recheck = dict.fromkeys(TAGS["stuck"], b"")
 
     def receive(self, envelope: Envelope) -> None:
-        if envelope.topic.endswith(".events"):
-            self._from_events(envelope)
-        elif envelope.topic.endswith(".commands"):
+        sender, channel = address_of(envelope.topic)
+        if channel == "events":
+            self._from_events(envelope, sender)
+        elif channel == "commands":
             self._from_commands(envelope)
         else:
-            self._requests.receive(envelope)
-        self._runs.shed()
+            self._requests.receive(envelope, channel)
+        self._finish_input()
 
     def wake(self, key: bytes, until: int) -> None:
         if (run := self._runs.edit(key[1:].decode())) is None:
             return
-        run._wake = 0
+        run.wake = 0
         if not is_over(run):
             if 0 < (timeout := timeout_time(run)) <= until:
                 if self._barrier.holds_back(max(timeout, min(wake_time(run), until)), until):
-                    run._held_until = self._batch.now() + ASK_AGAIN_MS
-                    self._held[run._process_id] = None
+                    run.held_until = self._batch.now() + ASK_AGAIN_MS
+                    self._held[run.process_id] = None
                     return
                 until = min(until, self._barrier.passed)
             self._engine.wake(run, self._batch.now(), until)
-            self._runs.shed()
+            self._finish_input()
         elif 0 < wake_time(run) <= until:
-            if not run.token:
-                self._engine.effects.counts["early_events_expired", self._batch.service] += run.queue_end
+            if run.phase == "early":
+                self._batch.tally.counts["early_events_expired", self._batch.service] += run.mailbox.end
             self._runs.delete(run)
 
     def flush(self) -> None:
@@ -110,10 +116,6 @@ class TrackerProcessor(Processor):
             )
         if self._trace:
             batch.after_commit += [partial(self._trace, batch.service, run) for run in effects.ended]
-        for series, count in effects.counts.items():
-            batch.tally.counts[series] += count
-        for series, seconds in effects.seconds.items():
-            batch.tally.seconds[series] += seconds
         effects.clear()
 
     def gauges(self) -> Iterator[tuple[Series, float]]:
@@ -122,7 +124,14 @@ class TrackerProcessor(Processor):
             yield ("runs", saga, status), counts.get(on_time, 0) + counts.get(overdue, 0)
             yield ("runs_overdue", saga), counts.get(overdue, 0)
 
-    def _from_events(self, envelope: Envelope) -> None:
+    def _finish_input(self) -> None:
+        run, self._runs.edited = self._runs.edited, None
+        if run and run.spill:
+            self._runs.shed(run)
+        if run and self._after_input:
+            self._after_input(self._batch.service, run)
+
+    def _from_events(self, envelope: Envelope, sender: str) -> None:
         id, type_name = envelope.headers.get(h.TRANSACTION_ID) or b"", envelope.type
         if id.startswith(self._own):
             process_id = envelope.process_id()
@@ -139,7 +148,7 @@ class TrackerProcessor(Processor):
                 self._let_go += self._held
                 self._held = {}
         elif plan := self._versions.by_start.get(type_name):
-            if envelope.topic.split(".")[1] == type_name.partition(".")[0] and not plan.starts_with_command:
+            if sender == service_of(type_name) and not plan.starts_with_command:
                 self._start(envelope, plan, envelope.process_id(), parent="")
         elif type_name in self._awaited or (type_name in STANDS_IN and self._awaited):
             # Another saga's answer is that saga's to act on, and to undo.
@@ -167,9 +176,11 @@ class TrackerProcessor(Processor):
     def _start(self, envelope: Envelope, plan: Plan, process_id: str, parent: str) -> None:
         batch = self._batch
         if batch.admit(envelope, process_id):
-            reply_to = batch.reply_to(envelope)
+            reply_to, run = batch.reply_to(envelope), self._runs.edit_or_create(process_id)
             try:
-                self._engine.start(self._runs.edit_or_create(process_id), plan, envelope, batch.now(), parent, reply_to)
+                if run.token and not run.parent:
+                    check_same(run, plan, envelope)
+                self._engine.start(run, plan, envelope, batch.now(), parent, reply_to)
             except Conflict as conflict:
                 batch.dead_letter(envelope, str(conflict))
                 if reply_to:
@@ -179,7 +190,7 @@ class TrackerProcessor(Processor):
         process_id = envelope.process_id()
         if self._batch.admit(envelope, process_id):
             run = self._runs.edit_or_create(process_id)
-            if not run.token:
+            if run.phase == "early":
                 # No version is chosen yet, but a sender should not wait for the start to hear that it is unreadable.
                 cls = self._classes.get(envelope.type)
                 decode(cls, envelope.payload()) if cls else check_json(envelope.payload())
@@ -209,9 +220,9 @@ class TrackerProcessor(Processor):
         keys = list(islice(self._batch.table.committed.tagged(tag, HEAD.encode(), after), _RECHECKED_AT_ONCE))
         for key in keys:
             if (run := self._runs.read(key[1:].decode())) and run.fault:
+                self._runs.keep(run)
                 # Through its timer, so that a run which crashes the engine is set aside like any other.
                 run.fault.due = min(run.fault.due, self._batch.now())
-                self._runs.keep(run)
         if keys:
             self._to_recheck[tag] = keys[-1]
         self._batch.notify()

@@ -37,10 +37,10 @@ class Requests:
     def __init__(self, batch: Batch, engine: Engine, runs: Runs) -> None:
         self._batch, self._engine, self._runs = batch, engine, runs
 
-    def receive(self, envelope: Envelope) -> None:
+    def receive(self, envelope: Envelope, channel: str) -> None:
         body = envelope.payload()
         # Who may write to `queries` may look, but not repair.
-        cls = (_REPAIRS if envelope.topic.endswith(".repairs") else _QUERIES).get(envelope.type)
+        cls = (_REPAIRS if channel == "repairs" else _QUERIES).get(envelope.type)
         if cls is None:
             raise BadInput(f"{envelope.type[:200]!r} is not a request that {envelope.topic} takes.")
         request, to = decode(cls, body), self._batch.reply_to(envelope)
@@ -61,7 +61,7 @@ class Requests:
         if isinstance(request, AwaitEnd) and self._deferred(envelope, process_id):
             return None
         run = self._runs.read(process_id) if isinstance(request, Show) else self._runs.edit(process_id)
-        if run is None or not run.token:
+        if run is None or run.phase == "early":
             return self._not_found(envelope, process_id)
         if isinstance(request, Show):
             return view.status(batch.service, run, request.since)

@@ -6,9 +6,9 @@ from collections.abc import AsyncIterator, Iterator, Sequence
 from sagabus.log.meta import Meta
 from sagabus.plan.nodes import Plan
 from sagabus.plan.versions import Versions
-from sagabus.telemetry.metrics import Series
+from sagabus.tally import Series
 from sagabus.tracker.deploys import awaited_types, register
-from sagabus.tracker.processor import Trace, TrackerProcessor
+from sagabus.tracker.processor import Observer, TrackerProcessor
 from sagabus.wire.messages import BUILT_IN, spec_of
 from sagabus.worker.batch import Batch
 from sagabus.worker.service import Address, Service
@@ -16,8 +16,11 @@ from sagabus.worker.service import Address, Service
 
 class Tracker(Service):
     own_inputs = ("commands", "forwarded", "queries", "repairs")
+    after_input: Observer | None = None
+    """Called after each input that a run gets. The simulator and tests check the run's invariants with it."""
 
-    def __init__(self, plans: Sequence[Plan], trace: Trace | None = None) -> None:
+    def __init__(self, plans: Sequence[Plan], trace: Observer | None = None) -> None:
+        """`trace` is called once a run's end has committed."""
         self.versions = Versions(plans)
         self.name, self._trace = self.versions.name, trace
         reads: set[Address] = set()
@@ -52,7 +55,7 @@ class Tracker(Service):
         yield
 
     def open(self, batch: Batch, meta: Meta, unclean: bool) -> TrackerProcessor:
-        return TrackerProcessor(batch, self.versions, awaited_types(meta), self._trace)
+        return TrackerProcessor(batch, self.versions, awaited_types(meta), self._trace, self.after_input)
 
     def counters(self) -> Iterator[Series]:
         yield "runs_started", self.name

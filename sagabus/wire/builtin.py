@@ -12,6 +12,8 @@ T = TypeVar("T")
 
 REASON_LIMIT = 1000
 
+CauseKind = Literal["failure", "error", "timeout", "deadline", "cancelled"]
+
 
 class Payload(BaseModel):
     """A message or value as the JSON text that was written, so that no digit changes on its way to a reader."""
@@ -33,7 +35,7 @@ class Cause(BaseModel):
 
     model_config = ConfigDict(frozen=True)
 
-    kind: Literal["failure", "error", "timeout", "deadline", "cancelled"]
+    kind: CauseKind
     step: str = ""
     message: str = ""
     payload: Payload | None = None

@@ -72,6 +72,10 @@ def spec_of(cls: type) -> Spec:
     return spec
 
 
+def service_of(type_name: str) -> str:
+    return type_name.partition(".")[0]
+
+
 def is_message(annotation: Any, kind: type[Message] = Message) -> bool:
     return isinstance(annotation, type) and issubclass(annotation, kind) and annotation.__wire__ is not None
 
@@ -131,7 +135,7 @@ def _describe(cls: type[Message], type_name: str, key: str | None) -> Spec:
         raise DefinitionError(
             f'{cls.__name__}: type {type_name!r} is malformed. Write "service.name", such as "payments.charge".'
         )
-    service = type_name.partition(".")[0]
+    service = service_of(type_name)
     if service == BUILT_IN and not cls.__module__.startswith("sagabus."):
         raise DefinitionError(f'{cls.__name__}: the service "{BUILT_IN}" is reserved. Name your own.')
     is_command = issubclass(cls, Command)

@@ -29,6 +29,13 @@ def topic_name(namespace: str, service: str, channel: Channel) -> str:
     return f"{namespace}.{service}.{channel}"
 
 
+@lru_cache(maxsize=1024)
+def address_of(topic: str) -> tuple[str, str]:
+    """The service and the channel in a topic's name. Both are empty if it has another shape."""
+    parts = topic.split(".")
+    return (parts[1], parts[2]) if len(parts) == 3 else ("", "")
+
+
 def home_of(spec: Spec, sender: str) -> tuple[str, Channel]:
     """A message goes to the service that its type names; a built-in event stays with its sender."""
     return sender if spec.service == BUILT_IN else spec.service, "commands" if spec.is_command else "events"

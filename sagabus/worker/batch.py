@@ -8,7 +8,7 @@ from collections.abc import Callable
 from sagabus.errors import Unavailable
 from sagabus.log.base import Outgoing, TopicPartition
 from sagabus.log.topics import Topics
-from sagabus.telemetry.metrics import Tally
+from sagabus.tally import Tally
 from sagabus.wire import headers as h
 from sagabus.wire.builtin import clip
 from sagabus.wire.envelope import Envelope, record_size

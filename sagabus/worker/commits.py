@@ -3,7 +3,6 @@
 from collections import defaultdict
 
 from sagabus.log.base import TopicPartition
-from sagabus.telemetry.metrics import Tally
 from sagabus.worker import checkpoint as checkpoints
 from sagabus.worker.batch import Batch
 from sagabus.worker.checkpoint import Checkpoint, offset_key
@@ -19,7 +18,7 @@ class Commit:
         self._batch, self._lineage = batch, checkpoint.lineage
         self._state = batch.topics.name(batch.service, "state"), batch.partition
         self.records, batch.records = batch.records, defaultdict(list)
-        self._tally, batch.tally = batch.tally, Tally()
+        self._tally = batch.tally.take()
         self._after, batch.after_commit = batch.after_commit, []
         rows, copy = batch.table.seal(), batch.table.committed
         self._changes = copy.stage(rows)

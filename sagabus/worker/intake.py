@@ -71,9 +71,7 @@ class Intake:
                 continue
             self._unflushed, self._latest = self._unflushed + 1, key
             if self._poison.found.pop(key, None) and (value := table.raw(key)):
-                table.changed[key] = rows.pack(
-                    value[rows.HEAD : -1], self._batch.now() + _POISON_PAUSE, value[rows.TAG]
-                )
+                table.changed[key] = rows.with_wake(value, self._batch.now() + _POISON_PAUSE)
             elif key.startswith(_DELAYED) and (value := table.raw(key)):
                 envelope = Envelope.from_row(rows.unpack(value))
                 envelope.suspect = int(value[rows.WAKE]) <= self._checkpoint.suspect_time

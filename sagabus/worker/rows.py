@@ -10,7 +10,8 @@ import orjson
 
 from sagabus.errors import Refused
 
-FORMAT = 1
+FORMAT = 2
+"""Format 1 differs only in the rows of runs, which `tracker.format1` reads."""
 NO_TAG = b"-"
 NEVER = 0
 
@@ -20,8 +21,8 @@ WAKE = slice(7, 20)
 WAKE_TEXT = b"%13d"
 NEVER_TEXT = WAKE_TEXT % NEVER
 
-_START = b'[%d,"' % FORMAT
-_ROW = _START + b'%b",' + WAKE_TEXT + b",%b]"
+_STARTS = tuple(b'[%d,"' % each for each in range(1, FORMAT + 1))
+_ROW = _STARTS[-1] + b'%b",' + WAKE_TEXT + b",%b]"
 
 
 def row_key(kind: str, routing_key: str, rest: str | None = None) -> bytes:
@@ -36,15 +37,19 @@ def pack(body: bytes, wake: int = NEVER, tag: bytes = NO_TAG) -> bytes:
     return _ROW % (tag, wake, body)
 
 
+def with_wake(value: bytes, wake: int) -> bytes:
+    return value[: WAKE.start] + WAKE_TEXT % wake + value[WAKE.stop :]
+
+
 def unpack(value: bytes) -> Any:
     return orjson.loads(value)[3]
 
 
 def check_format(key: bytes | None, value: bytes | None, topic: str) -> bytes:
-    if not key or (value is not None and not (value.startswith(_START) and len(value) > HEAD)):
+    if not key or (value is not None and not (value.startswith(_STARTS) and len(value) > HEAD)):
         raise Refused(
-            f"Topic {topic} holds a row, {key!r}, that is not in format {FORMAT}. If a later release of sagabus wrote "
-            "it, run that release. Nothing else may write to a state topic."
+            f"Topic {topic} holds a row, {key!r}, that is not in format {FORMAT} or an earlier one. If a later release "
+            "of sagabus wrote it, run that release. Nothing else may write to a state topic."
         )
     return key
 

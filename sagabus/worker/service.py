@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Collection, Iterable
 
 from sagabus.log.meta import Meta
-from sagabus.telemetry.metrics import Series
+from sagabus.tally import Series
 from sagabus.wire.envelope import Envelope
 from sagabus.wire.routing import Channel
 from sagabus.worker.batch import Batch

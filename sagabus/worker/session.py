@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 
 from sagabus.errors import Unavailable
 from sagabus.log.base import Reader, TopicPartition
-from sagabus.telemetry.metrics import Series
+from sagabus.tally import Series
 from sagabus.worker.alarm import Alarm
 from sagabus.worker.batch import Batch
 from sagabus.worker.checkpoint import Checkpoint

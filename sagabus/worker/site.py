@@ -12,7 +12,8 @@ from sagabus.log.base import Membership, TopicPartition
 from sagabus.log.meta import Meta
 from sagabus.log.safety import Hazard, hazards
 from sagabus.log.topics import Topics
-from sagabus.telemetry.metrics import Metrics, Tally
+from sagabus.tally import Tally
+from sagabus.telemetry.metrics import Metrics
 from sagabus.worker.fencing import transactional_id
 from sagabus.worker.pins import pin, pin_count, refuse_half_moved
 from sagabus.worker.rounds import Rounds

@@ -6,7 +6,8 @@ from collections.abc import Iterator
 
 from sagabus.errors import Refused, SagabusError, Unavailable
 from sagabus.log.topics import Topics
-from sagabus.telemetry.metrics import Metrics, Series
+from sagabus.tally import Series
+from sagabus.telemetry.metrics import Metrics
 from sagabus.worker.files import is_out_of_files, out_of_files
 from sagabus.worker.intake import Poison
 from sagabus.worker.service import Service

@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 
 from sagabus.engine import view
-from sagabus.engine.state import START
+from sagabus.engine.parts import START
 from sagabus.engine.timers import is_over
 from sagabus.plan.nodes import Node, Plan
 from sagabus.testing.records import committed

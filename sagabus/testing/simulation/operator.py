@@ -9,7 +9,7 @@ import orjson
 
 from sagabus.client import Client
 from sagabus.engine import view
-from sagabus.engine.state import Run
+from sagabus.engine.run import ROLLBACK, RunState
 from sagabus.errors import NotFound, Refused, Unavailable
 from sagabus.plan.nodes import Value
 from sagabus.testing.simulation.world import LONG, Decision, Name, World, is_forgotten, item_of
@@ -32,28 +32,30 @@ class Operator:
         self._visits = 0
         world.run_changed.append(self._notice)
 
-    def _notice(self, saga: str, run: Run) -> None:
-        world, name = self._world, (saga, run._process_id)
-        if run.paused or any(is_forgotten(pending.stuck) for pending in run.pending.values()):
+    def _notice(self, saga: str, run: RunState) -> None:
+        world, name = self._world, (saga, run.process_id)
+        if run.paused or any(is_forgotten(pending.stuck) for pending in run.operations.values()):
             return self._visit_later(name, run)
-        resting = {(id, each.attempt) for id, each in run.pending.items() if each.resting} - self._backoffs
+        resting = {
+            (id, each.attempt) for id, each in run.operations.items() if each.is_between_attempts
+        } - self._backoffs
         self._backoffs |= resting
-        if not run.parent and not run.rollback and not run.ending:
+        if not run.parent and run.phase not in ROLLBACK and not run.ending:
             if world.choices.choose((False, True), 2 if resting else 0.1):
-                world.trouble(f"{run._process_id} is cancelled")
+                world.trouble(f"{run.process_id} is cancelled")
                 return world.later(0, partial(self._send, name, Repair(action="cancel")))
-        is_meddled_with = bool(run.pending) and world.choices.choose((False, True), 0.6 if resting else 0.15)
+        is_meddled_with = bool(run.operations) and world.choices.choose((False, True), 0.6 if resting else 0.15)
         if is_meddled_with:
             self._meddle(name, run)
 
-    def _meddle(self, name: Name, run: Run) -> None:
+    def _meddle(self, name: Name, run: RunState) -> None:
         world, status = self._world, view.status(name[0], run, None)
         repairs = [Repair(action="pause"), *self._verdicts(name, status.pending)]
         repairs += [Repair(action="retry")] * self._may_vouch(status) + [Repair(action="cancel")] * (not run.parent)
         repair, hesitation = world.choices.pick(repairs), world.choices.pick(_HESITATIONS)
         world.later(0, partial(self._decide, name, status, repair, hesitation))
 
-    def _visit_later(self, name: Name, run: Run) -> None:
+    def _visit_later(self, name: Name, run: RunState) -> None:
         world = self._world
         if name not in self._expected and self._visits < _MOST_VISITS:
             self._visits += 1

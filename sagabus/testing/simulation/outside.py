@@ -7,7 +7,8 @@ import orjson
 
 from sagabus.client import Client
 from sagabus.client.records import Draft
-from sagabus.engine.state import START, Run
+from sagabus.engine.parts import START
+from sagabus.engine.run import RunState
 from sagabus.log.memory import MemoryLog
 from sagabus.plan.nodes import Node, Plan
 from sagabus.settings import Settings
@@ -40,11 +41,11 @@ class Outside:
                 world.trouble(f"{process_id} is started again", LONG)
                 world.later(LONG / 4, send)
 
-    def _look_at(self, saga: str, run: Run) -> None:
-        world, plan, name = self._world, self._world.cast.plans[saga], (saga, run._process_id)
+    def _look_at(self, saga: str, run: RunState) -> None:
+        world, plan, name = self._world, self._world.cast.plans[saga], (saga, run.process_id)
         if run.item(START, 0) and self._is_new(*name):
             self._begin(plan, run)
-        for pending in run.pending.values():
+        for pending in run.operations.values():
             if (
                 pending.kind == "wait"
                 and self._is_outside(node := plan.nodes[pending.step])
@@ -52,7 +53,7 @@ class Outside:
             ):
                 self._answer_wait(plan, run, node, (pending.expires - world.cluster.now()) / 1000)
 
-    def _begin(self, plan: Plan, run: Run) -> None:
+    def _begin(self, plan: Plan, run: RunState) -> None:
         world = self._world
         answers = {cls for node in plan.nodes.values() if node.commands for cls in node.answers.values()}
         triggers = dict.fromkeys(cls for node in plan.nodes.values() for cls in node.triggers.values())
@@ -66,11 +67,11 @@ class Outside:
                 and self._is_outside(node)
                 and world.choices.choose((False, True))
             ):
-                self._seen.add((plan.name, run._process_id, node.name))
+                self._seen.add((plan.name, run.process_id, node.name))
                 world.trouble(f'What "{node.name}" waits for comes early')
                 world.later(0, partial(self._signal, plan, run, node, _successes(node)[0]))
 
-    def _answer_wait(self, plan: Plan, run: Run, node: Node, time_left: float) -> None:
+    def _answer_wait(self, plan: Plan, run: RunState, node: Node, time_left: float) -> None:
         world, successes = self._world, _successes(node)
         options = [(cls, 0.0) for cls in (*successes, *(node.answers[name] for name in sorted(node.failures)))]
         cls, delay = world.choices.choose([*options, (successes[0], max(LONG, time_left + 1))])
@@ -81,8 +82,8 @@ class Outside:
         # The ending comes after whatever there is to react to.
         world.later(delay + (node.name == plan.until), partial(self._signal, plan, run, node, cls))
 
-    async def _signal(self, plan: Plan, run: Run, node: Node | None, cls: type[Message]) -> None:
-        world, process_id, connection = self._world, run._process_id, self.client.connection
+    async def _signal(self, plan: Plan, run: RunState, node: Node | None, cls: type[Message]) -> None:
+        world, process_id, connection = self._world, run.process_id, self.client.connection
         event, id = world.cast.examples.one(cls, _known(plan, run)), connection.next_id()
         if node and spec_of(cls).type not in node.failures:
             world.effects[id] = Effect(
@@ -114,8 +115,8 @@ def _successes(node: Node) -> list[type[Message]]:
     return [cls for name, cls in node.answers.items() if name not in node.failures]
 
 
-def _known(plan: Plan, run: Run) -> dict[str, Any]:
+def _known(plan: Plan, run: RunState) -> dict[str, Any]:
     """The fields of the start and of the answers so far, from which an event can take the ids that `match` compares."""
     items = [item for name in (START, *plan.nodes) if (item := run.item(name, 0))]
-    texts = [orjson.loads(text) for item in items for text in (item.body, item.answer) if text]
+    texts = [orjson.loads(text) for item in items for text in (item.command.text, item.answer.text) if text]
     return {name: value for fields in texts if isinstance(fields, dict) for name, value in fields.items()}

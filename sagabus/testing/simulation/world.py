@@ -6,14 +6,17 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from sagabus.engine.state import Run, revive_part
+from sagabus.engine.invariants import check
+from sagabus.engine.run import RunState
 from sagabus.log.memory import MemoryCluster
 from sagabus.testing.loop import VirtualLoop
 from sagabus.testing.simulation.cast import Cast
 from sagabus.testing.simulation.choices import Choices
+from sagabus.tracker import Tracker
 from sagabus.tracker.runs import HEAD, PART
+from sagabus.tracker.stored import read_head, read_part
 from sagabus.wire.requests import Entry, RunStatus
-from sagabus.worker import rows
+from sagabus.worker.rows import row_key
 
 EPOCH = 1_800_000_000
 NAMESPACE = "simulation"
@@ -79,7 +82,7 @@ class World:
         self.story: list[tuple[float, str]] = []
         self.violations: list[str] = []
         self.effects: dict[str, Effect] = {}
-        self.runs: dict[Name, Run] = {}
+        self.runs: dict[Name, RunState] = {}
         """As last committed, by saga and ProcessId. They are kept even when they expire."""
         self.deadlines: dict[Name, int] = {}
         self.wait_ends: dict[tuple[str, str, str], int] = {}
@@ -88,7 +91,7 @@ class World:
         self.held_off: list[str] = []
         """The commands, in any round, that an operator keeps from happening."""
         self.rows: dict[tuple[str, bytes], bytes] = {}
-        self.run_changed: list[Callable[[str, Run], None]] = []
+        self.run_changed: list[Callable[[str, RunState], None]] = []
         self.unfinished = 0
         """Troubles and handlers that have yet to play out."""
         self.calm_from = 0.0
@@ -100,6 +103,9 @@ class World:
         self.may_age = bool(self._ages)
         """No trouble has yet lasted past a retention. One for each schedule is enough."""
         self.longest_delay = max(self._ages, default=0) + 20 * LONG
+        for service in cast.services:
+            if isinstance(service, Tracker):
+                service.after_input = self._check
 
     def outlast_a_retention(self) -> float:
         self.may_age = False
@@ -142,26 +148,37 @@ class World:
         self.rows.update(((service, key), value) for key, value in changes)
         for key, value in changes if service in self.cast.plans else ():
             if key.startswith(HEAD.encode()) and (run := self._load(service, key[1:].decode(), value)).token:
-                self.runs[service, run._process_id] = run
-                self._keep_times((service, run._process_id), run)
+                self.runs[service, run.process_id] = run
+                self._keep_times((service, run.process_id), run)
                 for listener in self.run_changed:
                     listener(service, run)
 
-    def _keep_times(self, name: Name, run: Run) -> None:
+    def _check(self, saga: str, run: RunState) -> None:
+        self.violations += [f"The state of {run.process_id} breaks a rule of sagabus: {rule}" for rule in check(run)]
+
+    def _keep_times(self, name: Name, run: RunState) -> None:
         if run.deadline:
             self.deadlines[name] = run.deadline
-        for pending in run.pending.values():
+        for pending in run.operations.values():
             if pending.kind == "wait" and pending.expires:
                 self.wait_ends[*name, pending.step] = pending.expires
 
-    def _load(self, saga: str, process_id: str, value: bytes) -> Run:
-        def fetch(key: str) -> Any:
-            part = self.rows.get((saga, rows.row_key(PART, process_id, key)))
-            return part and revive_part(key, rows.unpack(part))
+    def _load(self, saga: str, process_id: str, value: bytes) -> RunState:
+        return read_head(process_id, value, lambda: _CommittedParts(self.rows, saga, process_id))
 
-        run = Run.load(process_id, rows.unpack(value))
-        run._fetch = fetch
-        return run
+
+@dataclass
+class _CommittedParts:
+    rows: dict[tuple[str, bytes], bytes]
+    saga: str
+    process_id: str
+
+    def get(self, key: str) -> Any:
+        value = self.rows.get((self.saga, row_key(PART, self.process_id, key)))
+        return value and read_part(key, value)
+
+    def drop(self, key: str) -> None:
+        raise RuntimeError("The simulator only reads runs.")
 
 
 def item_of(transaction_id: str) -> str:

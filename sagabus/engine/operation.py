@@ -1,0 +1,73 @@
+"""An operation is something that a run waits for: the answer to a command or compensation, an event, or a time.
+
+    State                   It waits for                                  Next
+    sent                    An answer. At `due` it is sent again          backing off, declined, undoing before retry
+    backing off             `due`, after an error. It may have happened   sent, declined, undoing before retry
+    declined                `due`, after a failure. Nothing is open       sent, under a new TransactionId
+    undoing before retry    The compensation of its last try              declined
+    waiting                 An event, or the end of a sleep
+
+From any state it is done once `outcomes.end` has taken it out of the run. It can also be stuck in any state: it then
+goes on being sent and backing off, slowly, in case the trouble passes by itself.
+"""
+
+from dataclasses import dataclass
+from typing import Literal
+
+Kind = Literal["command", "compensation", "wait", "sleep"]
+State = Literal["sent", "backing off", "declined", "undoing before retry", "waiting"]
+
+
+@dataclass(eq=False)
+class Operation:
+    id: str
+    """Its TransactionId; for a wait or a sleep, the name of its step."""
+    kind: Kind
+    state: State
+    step: str
+    index: int
+    since: int
+    expires: int = 0
+    """When it times out, or a sleep ends; 0 for never."""
+    due: int = 0
+    attempt: int = 1
+    """Under this TransactionId."""
+    retries: int = 0
+    silences: int = 0
+    sent: int = 0
+    """When this TransactionId was first sent, if that was after `since`."""
+    first_sent: int = 0
+    """The same, once a person's retry has moved `sent` or `since`."""
+    has_erred: bool = False
+    """An attempt under this TransactionId did, so a failure no longer proves that nothing happened."""
+    stuck: str = ""
+    awaits_deploy: bool = False
+    """It is stuck only because its command or its answer is not understood."""
+    backoff: int = 0
+    """While it is undoing before a retry: the pause that is to follow."""
+    suspended: "Operation | None" = None
+    """Of a compensation: the command that is to be tried again after it."""
+
+    @property
+    def is_between_attempts(self) -> bool:
+        return self.state in ("backing off", "declined")
+
+    def back_off(self, until: int) -> None:
+        self.state = "declined" if self.state == "declined" else "backing off"
+        self.due, self.silences = until, 0
+
+    def decline(self, next_id: str, until: int) -> None:
+        """A failure has closed its TransactionId for good."""
+        self.id, self.state, self.due = next_id, "declined", until
+        self.attempt, self.silences, self.first_sent, self.has_erred = 0, 0, 0, False
+
+    def suspend(self, backoff: int) -> None:
+        self.state, self.backoff = "undoing before retry", backoff
+        self.sent, self.stuck, self.awaits_deploy = 0, "", False
+
+    def retry(self, now: int) -> None:
+        if self.state == "declined":
+            self.sent = now
+        self.state = "sent"
+        self.attempt += 1
+        self.retries += 1

@@ -1,0 +1,99 @@
+"""What grows with a run: its steps, their items, and its mail. The tracker may store each in a row of its own."""
+
+from dataclasses import dataclass
+from typing import Final, Literal
+
+from sagabus.wire.builtin import Cause
+from sagabus.wire.envelope import Envelope
+from sagabus.wire.messages import Event, Message
+from sagabus.wire.readings import next_reading
+
+# Two steps that no plan declares. The start is the only item of one, and reactions' commands are those of the other.
+START: Final = ""
+REACTIONS: Final = "*"
+
+ItemOutcome = Literal["open", "succeeded", "failed", "unknown", "overruled"]
+""""overruled": a person said that it failed while it was unanswered, so it may yet succeed."""
+
+
+@dataclass(eq=False)
+class Stored:
+    """A message as a run keeps it."""
+
+    type: str
+    text: str
+    unread: Message | None = None
+    """As it was decoded on arrival, until a function is given it."""
+
+    def read(self, cls: "Class") -> Message:
+        """Each call is given a message of its own: a function may sort a list in it, and the next must not see."""
+        message, self.unread = self.unread, None
+        if message is None:
+            message, stored = next_reading(cls, body := self.text.encode())
+            if stored is not body:
+                self.text = stored.decode()  # with the defaults that were drawn
+        return message
+
+
+Class = type[Message]
+NOTHING: Final = Stored("", "")
+
+
+@dataclass(eq=False)
+class StepState:
+    phase: Literal["forward", "settled", "undoing", "undone"] = "forward"
+    since: int = 0
+    timeout: int = 0
+    outcome: Literal["", "succeeded", "skipped", "failed"] = ""
+    """Set only once its edges may be taken."""
+    items: int = 0
+    cursor: int = 0
+    """The next item to send, or to undo."""
+    open: int = 0
+    """The number of its operations."""
+    cause: Cause | None = None
+    failed_item: int = 0
+    has_made_way: bool = False
+    """In a rollback: the steps before it need not wait for it any longer."""
+
+
+@dataclass(eq=False)
+class Item:
+    """One command of a step, or one event that a wait has taken, and what became of it."""
+
+    command: Stored = NOTHING
+    key: str = ""
+    """The routing key, if it is not the ProcessId."""
+    is_child: bool = False
+    round: int = 1
+    """Rises when it is tried again after a failure, which takes a new TransactionId."""
+    outcome: ItemOutcome = "open"
+    answer: Stored = NOTHING
+    sent: int = 0
+    """If its outcome is unknown: the earliest that its participant can have recorded one."""
+    late_success: Stored = NOTHING
+    """It came after the command was given up, and the compensation is given it."""
+    was_answered_late: bool = False
+
+    undo: Literal["not needed", "needed", "skipped"] = "not needed"
+    """"skipped": without an answer its compensation found nothing to undo, which a late success would prove wrong."""
+    compensation: Stored = NOTHING
+    compensation_key: str = ""
+    compensation_round: int = 0
+
+    reaction: str = ""
+    trigger: Stored = NOTHING
+    timeout: int = 0
+    """Of a reaction's command: which reaction sent it, for which event, and how long it may take."""
+    event_identity: str = ""
+    event_transaction_id: str = ""
+    """Of an event that a wait has taken."""
+    as_sent: str = ""
+    """Of a start to which defaults have been added."""
+
+
+@dataclass(eq=False)
+class Mail:
+    envelope: Envelope
+    unread: Event | None = None
+    """As it was decoded on arrival. If a wait is open, it takes the event before this is ever stored."""

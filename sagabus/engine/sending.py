@@ -1,0 +1,88 @@
+"""Sending a command or a compensation, and sending it again."""
+
+from typing import Final
+
+from sagabus.engine import outbox
+from sagabus.engine.calls import call, written
+from sagabus.engine.operation import Operation
+from sagabus.engine.parts import Item, StepState, Stored
+from sagabus.engine.turn import Faulted, Turn
+from sagabus.plan.nodes import Node
+from sagabus.wire.messages import service_of
+
+# Operations are in the run's head, which is written at every event. So a step has at most this many open.
+_WINDOW: Final = 128
+_CROWDED: Final = 1024
+# Re-sends back off to this many times `overdue_after`: about an hour, by default.
+_MOST_DOUBLINGS: Final = 7
+
+Compensation = tuple[Stored, str]
+"""The command, and its routing key."""
+
+
+def has_room(turn: Turn, step: StepState) -> bool:
+    return not step.open or (step.open < _WINDOW and len(turn.run.operations) < _CROWDED)
+
+
+def open_command(turn: Turn, name: str, step: StepState, index: int) -> None:
+    run = turn.run
+    item = run.item(name, index)
+    timeout = item.timeout or step.timeout
+    expires = timeout and turn.now + timeout
+    if run.deadline and turn.node(name, item).undoes_unknown:
+        expires = min(expires or run.deadline, run.deadline)
+    id = outbox.command_id(turn, name, index, item)
+    operation = run.operations[id] = Operation(id, "command", "sent", name, index, turn.now, expires)
+    step.open += 1
+    turn.note("began", name, index, 1, item.command.type)
+    transmit(turn, operation, item)
+
+
+def build_compensation(turn: Turn, node: Node, item: Item) -> Compensation | None:
+    if item.is_child and not node.compensate:
+        return Stored("sagabus.cancel", "{}"), item.key
+    if node.compensate is None or (returned := call(turn, node.compensate, node.name, undoing=item)) is None:
+        return None
+    command, key = written(returned, node.compensations, node.compensate, node.name)
+    if service_of(item.command.type) != service_of(command.type):
+        return command, key
+    # It follows its command down the same lane, so that it can never overtake it.
+    if key and key != (item.key or turn.run.process_id):
+        raise Faulted(node.name, f"{node.compensate.name} names the key {key!r}, but must follow its command's key.")
+    return command, item.key
+
+
+def open_compensation(turn: Turn, name: str, index: int, item: Item, compensation: Compensation) -> Operation:
+    item.undo, (item.compensation, item.compensation_key) = "needed", compensation
+    item.compensation_round += 1
+    id = outbox.compensation_id(turn, name, index, item)
+    operation = turn.run.operations[id] = Operation(id, "compensation", "sent", name, index, turn.now)
+    turn.run.begun(name).open += 1
+    turn.note("compensating", name, index, f"u{item.compensation_round}", item.compensation.type)
+    turn.effects.tally.counts["compensations", turn.plan.name, item.reaction or name] += 1
+    transmit(turn, operation, item)
+    return operation
+
+
+def next_round(turn: Turn, operation: Operation, item: Item, due: int) -> None:
+    """After a failure, the next try takes another TransactionId."""
+    turn.run.operations.pop(operation.id, None)
+    if operation.kind == "compensation":
+        item.compensation_round += 1
+        operation.decline(outbox.compensation_id(turn, operation.step, operation.index, item), due)
+    else:
+        item.round += 1
+        operation.decline(outbox.command_id(turn, operation.step, operation.index, item), due)
+    turn.run.operations[operation.id] = operation
+
+
+def retry(turn: Turn, operation: Operation) -> None:
+    item = turn.run.item(operation.step, operation.index)
+    operation.retry(turn.now)
+    turn.effects.tally.counts["retries", turn.plan.name, item.reaction or operation.step] += 1
+    transmit(turn, operation, item)
+
+
+def transmit(turn: Turn, operation: Operation, item: Item) -> None:
+    operation.due = turn.now + (turn.plan.overdue_after << min(operation.silences, _MOST_DOUBLINGS))
+    outbox.send(turn, operation, item)
