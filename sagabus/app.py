@@ -89,9 +89,16 @@ def _rocks(settings: Settings) -> Stores:
 
 
 class App:
-    """`await App(checkout, payments).run()`, or `async with App(...)` beside other work.
+    """Runs sagas and participants in this process. `sagabus run` makes one; make your own to embed them in a program.
 
-    `middleware` runs around every handler of every participant, outside their own.
+    `await App(checkout, payments).run()` serves until `stop()`. `async with App(...)` waits until the app is ready,
+    serves in the background, and stops it at the end of the block. An app runs only once.
+
+    Args:
+        definitions: Sagas, participants, bridges and outboxes. A `DefinitionError` lists every problem in them.
+        settings: Default: the `SAGABUS_*` variables.
+        middleware: Runs around every handler and local step, outside a participant's own middleware.
+        log, stores: Replace Kafka and RocksDB, as the sandbox does.
     """
 
     def __init__(
@@ -118,24 +125,25 @@ class App:
 
     @property
     def names(self) -> list[str]:
+        """The names of the services that this app runs."""
         return [service.name for service in self.services]
 
     @property
     def ready(self) -> bool:
-        """Every service is in its group, and all its partitions make progress."""
+        """Whether every service has joined its consumer group, and all its partitions are making progress."""
         return not self.troubles()
 
     def troubles(self) -> list[str]:
-        """Why it is not ready."""
+        """The reasons why the app is not ready; empty when it is."""
         return [trouble for worker in self.workers for trouble in worker.troubles()]
 
     def stop(self) -> None:
-        """Let running handlers finish, commit, and hand the partitions over; then `run` returns."""
+        """Ask the app to let running handlers finish, commit, and hand its partitions over. Then `run` returns."""
         for worker in self.workers:
             worker.stop()
 
     async def run(self) -> None:
-        """Until `stop`, or until one service meets an error that waiting cannot mend; that stops the others too."""
+        """Serve until `stop()`. If one service meets an error that waiting cannot mend, stop them all and raise it."""
         # As with `recheck`, only real time needs watching.
         with self.watchdog.watching() if self._recheck_every else contextlib.nullcontext():
             await self._run()

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 
 class SagabusError(Exception):
-    """The base of every error below."""
+    """The base class of every error that sagabus raises."""
 
 
 class DefinitionError(SagabusError):
-    """A message, saga or participant is declared in a way that cannot work."""
+    """A message, saga or participant is declared in a way that cannot work. `problems` lists each reason."""
 
     def __init__(self, problems: str | Sequence[str]) -> None:
         self.problems = [problems] if isinstance(problems, str) else list(problems)
@@ -24,15 +24,15 @@ class TooLarge(BadInput):
 
 
 class Refused(SagabusError):
-    """Going on would lose or repeat work. Waiting does not help: a person must apply the remedy."""
+    """A repair does not apply, Kafka denied access, or going on would lose or repeat work. Waiting does not help."""
 
 
 class Unavailable(SagabusError):
-    """The broker or a service did not answer. What was asked may or may not have happened."""
+    """The broker or a service did not answer. The request may or may not have taken effect."""
 
 
 class NotFound(SagabusError):
-    """The tracker that would own this run answered that it has none."""
+    """The saga's tracker answered that it has no such run."""
 
 
 class Conflict(SagabusError):
@@ -40,4 +40,4 @@ class Conflict(SagabusError):
 
 
 class HandlerError(SagabusError):
-    """A called handler raised until its retries were spent, so its outcome is unknown."""
+    """The handler of a `Client.call` raised until its retries ran out, so the outcome is unknown."""

@@ -14,6 +14,8 @@ TokenCallback = Callable[[], str | Awaitable[str]]
 
 
 class Settings(BaseSettings):
+    """How a process reaches Kafka and where it keeps its files. Each field defaults to its `SAGABUS_*` variable."""
+
     model_config = SettingsConfigDict(
         env_prefix="SAGABUS_", env_ignore_empty=True, hide_input_in_errors=True, frozen=True
     )
@@ -56,7 +58,7 @@ class Settings(BaseSettings):
 
     @classmethod
     def load(cls, **given: Any) -> Self:
-        """The given values that are not None, over the environment's."""
+        """Build settings from the environment and the given values that are not None. Raises `BadInput`."""
         try:
             return cls(**{name: value for name, value in given.items() if value is not None})
         except ValidationError as error:
@@ -69,22 +71,26 @@ class Settings(BaseSettings):
 
     @property
     def addresses(self) -> list[tuple[str, int]]:
+        """Internal: `brokers` as pairs of host and port."""
         return _addresses(self.brokers)
 
     @property
     def client_name(self) -> str:
+        """Internal: the client id to give to Kafka."""
         return self.client_id or self.namespace
 
     @property
     def extensions(self) -> dict[str, str]:
+        """Internal: `sasl_extensions` as a dict."""
         return _extensions(self.sasl_extensions)
 
     def of_service(self, service: str) -> Self:
-        """With a client id of the service's own, so that it does not share a quota with every other."""
+        """Internal: a copy with the service's own client id, so that it does not share a quota with every other."""
         return self.model_copy(update={"client_id": self.client_id or f"{self.namespace}.{service}"})
 
     @property
     def encrypted(self) -> bool:
+        """Internal: whether any setting turns TLS on."""
         return self.tls or self.tls_ca_file is not None or self.tls_cert_file is not None
 
     @field_validator("brokers")

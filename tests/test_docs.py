@@ -1,15 +1,20 @@
-"""The manual is true: its examples run, and its links lead somewhere."""
+"""The manual is true: its examples run, its links lead somewhere, and its API page follows the code."""
 
+import inspect
+import json
 import os
 import re
 import subprocess
 import sys
+from importlib import import_module
 from pathlib import Path
 
 import pytest
 
 from sagabus import Settings, errors
 from sagabus.plan import limits
+from tests import api_page
+from tests.support.tools import require
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
@@ -18,6 +23,17 @@ FENCE = re.compile(r"^( *)```(\w*)[^\n]*\n(.*?)^\1```$", re.MULTILINE | re.DOTAL
 LINK = re.compile(r"\]\(([^)\s]+)\)")
 OWN_FILE = re.compile(r"# (\w+\.py)\n")
 NO_TESTS = pytest.ExitCode.NO_TESTS_COLLECTED
+
+MERMAID = ["mermaid@11.17.2", "jsdom@29.1.1"]
+PARSE_PICTURES = """
+import { readFileSync } from "node:fs";
+import { JSDOM } from "jsdom";
+globalThis.window = new JSDOM().window;
+const { default: mermaid } = await import("mermaid");
+const errors = [];
+for (const picture of JSON.parse(readFileSync(0))) errors.push(await mermaid.parse(picture).then(() => "", String));
+console.log(JSON.stringify(errors));
+"""
 
 
 def module_of(text):
@@ -91,3 +107,46 @@ def test_the_reference_has_every_setting_limit_and_error():
     names = [*Settings.model_fields, *(name for name in dir(errors) if _is_error(getattr(errors, name)))]
     assert [number for number in numbers if f"| {number:,} |" not in text] == []
     assert [name for name in names if f"`{name}`" not in text] == []
+
+
+def test_pictures_parse():
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    folder = cache / "sagabus" / "-".join(MERMAID).replace("@", "-")
+    if not (installed := folder / "installed").exists():
+        folder.mkdir(parents=True, exist_ok=True)
+        options = ["--no-package-lock", "--no-audit", "--no-fund", "--ignore-scripts", "--prefix", folder]
+        subprocess.run([require("npm"), "install", *options, *MERMAID], check=True)
+        installed.touch()
+    pictures = [block[3] for page in PAGES for block in FENCE.finditer(page.read_text()) if block[2] == "mermaid"]
+    given = json.dumps(["flowchart TD\n    a --> [", *pictures]).encode()
+    command = [require("node"), "--input-type=module", "-e", PARSE_PICTURES]
+    of_the_broken_one, *problems = json.loads(subprocess.check_output(command, cwd=folder, input=given))
+    assert "Parse error" in of_the_broken_one
+    assert problems == [""] * len(pictures)
+
+
+def undocumented():
+    for package, names in api_page.public_names().items():
+        for name in names:
+            if not api_page.docstring(*api_page.definition(package, name)):
+                yield name
+            thing = getattr(import_module(package), name)
+            for attribute, member in vars(thing).items() if inspect.isclass(thing) else ():
+                is_method = inspect.isfunction(member) or isinstance(member, property | classmethod | staticmethod)
+                if is_method and not attribute.startswith("_") and not member.__doc__:
+                    yield f"{name}.{attribute}"
+
+
+def test_every_public_name_has_a_docstring():
+    assert set(undocumented()) - {"Finding", "Middleware", "Report"} == set()
+
+
+def test_the_api_page_is_current():
+    assert api_page.PAGE.read_text() == api_page.render(), "Run `python -m tests.api_page`."
+
+
+def test_nothing_says_to_install_sagabus_from_pypi():
+    """The package of that name on PyPI is not ours."""
+    by_name = re.compile(r"(?<![/\w])sagabus\[|install ['\"`]?sagabus\b(?! from)")
+    files = [*PAGES, *ROOT.glob("sagabus/**/*.py"), *ROOT.glob("sagabus/**/*.md")]
+    assert {file.name for file in files if by_name.search(file.read_text())} - {"tracing.py"} == set()

@@ -79,11 +79,13 @@ class Bridge(Service):
 
     @contextlib.asynccontextmanager
     async def running(self, meta: Meta) -> AsyncIterator[None]:
+        """Internal: entered for as long as the bridge runs."""
         self._check_answers()
         await record_beginnings(meta, [topic for topic, source in self.sources.items() if not source.from_start])
         yield
 
     def open(self, batch: Batch, meta: Meta, unclean: bool) -> BridgeProcessor:
+        """Internal: called by the worker for each partition that it gains."""
         return BridgeProcessor(batch, self.sources, self.sinks, self.retention, beginnings(meta))
 
     def _check_answers(self) -> None:

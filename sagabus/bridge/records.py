@@ -28,7 +28,7 @@ class Record:
 
     @classmethod
     def json(cls, value: Any, key: str | None = None, headers: Mapping[str, str] | None = None) -> Self:
-        """A model or plain data as JSON, with the key and headers in UTF-8."""
+        """Make a record whose value is a model or plain data as JSON, with the key and headers in UTF-8."""
         encoded = {name: text.encode() for name, text in (headers or {}).items()}
         return cls(dump(value), None if key is None else key.encode(), encoded)
 
@@ -37,16 +37,16 @@ class Record:
     @overload
     def read(self, annotation: type[T]) -> T: ...
     def read(self, annotation: Any = Any) -> Any:
-        """The value's JSON, as that model or as plain data."""
+        """Parse the value as JSON, into that model or into plain data."""
         return decode_value(annotation, self.value or b"")
 
 
 @dataclass(frozen=True)
 class Mapped(Generic[M]):
-    """What a source makes of a record."""
+    """What a source returns: a message, and the run that it belongs to."""
 
     message: M
     process_id: str
     """For an answer to a sink's command, that command's reference."""
     idempotency_key: str | None = None
-    """What is equal in two copies of a record, if the existing service may write one twice."""
+    """An id that two copies of a record share, if the existing service may write one twice."""

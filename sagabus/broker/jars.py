@@ -13,6 +13,7 @@ from sagabus.broker.errors import BrokerError, ToolchainMissingError
 logger = logging.getLogger(__name__)
 
 KAFKA_VERSION = "4.4.0"
+"""The release of Apache Kafka that is fetched with Maven."""
 
 Artifacts = Sequence[tuple[str, str, str]]
 """Maven's coordinates: group, name and version."""

@@ -22,6 +22,7 @@ _STOP_GRACE = 30.0
 
 
 def new_cluster_id() -> str:
+    """A random Kafka cluster id, for the nodes of one cluster to share."""
     # Kafka's tools would take an id that starts with a dash for an option.
     while (encoded := base64.urlsafe_b64encode(uuid.uuid4().bytes)).startswith(b"-"):
         pass
@@ -72,18 +73,21 @@ class Broker:
 
     @property
     def address(self) -> str:
+        """The `host:port` that clients connect to."""
         return f"{HOST}:{self.port}"
 
     @property
     def pid(self) -> int:
+        """The id of Kafka's process. Raises `BrokerError` before the first start."""
         return self._started().pid
 
     @property
     def running(self) -> bool:
+        """Whether Kafka's process is alive."""
         return self._child is not None and self._child.running
 
     def start(self) -> None:
-        """Returns when clients can connect. Does nothing to a broker that already runs."""
+        """Start Kafka, unless it is running, and return when clients can connect."""
         if self.running:
             return
         self._held.close()
@@ -95,13 +99,13 @@ class Broker:
             raise
 
     def stop(self) -> None:
-        """A clean shutdown; one that takes too long ends in a kill."""
+        """Shut Kafka down cleanly, and kill it if that takes too long."""
         with self._held:
             if self._child is not None:
                 self._child.stop(_STOP_GRACE)
 
     def kill(self) -> None:
-        """`kill -9`."""
+        """End Kafka at once, as `kill -9` does."""
         self._held.close()
 
     def wait(self, timeout: float | None = None) -> int:

@@ -8,6 +8,7 @@ import socket
 from sagabus.broker.errors import BrokerError, PortInUseError
 
 HOST = "127.0.0.1"
+"""The address that a local broker listens on."""
 # Below those that Linux and macOS give to outgoing connections, which could take one before its server has started.
 _QUIET_PORTS = range(10_000, 32_768)
 

@@ -35,7 +35,7 @@ def monitor(
 ) -> None:
     """Serve the dashboard and the HTTP API. Writes need SAGABUS_MONITOR_TOKEN; on loopback one is made up if unset."""
     if not importlib.util.find_spec("faust"):
-        raise Refused("The monitor needs Faust. Install it with: pip install 'sagabus[monitor]'")
+        raise Refused("The monitor needs Faust. In your checkout of sagabus, run: pip install '.[monitor]'")
     from sagabus.monitor.guard import check_token, is_loopback
 
     name = name or re.sub(r"[^A-Za-z0-9]+", "-", socket.gethostname()).strip("-")[:80]

@@ -60,7 +60,10 @@ def _giving_runs(
 
 
 class BlockingRun:
+    """What `BlockingClient` returns in place of a `Run`. It has the same methods, called without `await`."""
+
     def __init__(self, client: "BlockingClient", run: Run) -> None:
+        """Internal: made by `BlockingClient`."""
         self.saga, self.process_id = run.saga, run.process_id
         self._client, self._run = client, run
 
@@ -76,7 +79,10 @@ class BlockingRun:
 
 
 class BlockingClient:
-    """Make one, at import time if you like, and share it between threads. It connects anew in a forked child."""
+    """The client for code with no event loop. It has the methods of `Client`, called without `await`.
+
+    Make one, at import time if you like, and share it between threads. It connects anew in a forked child.
+    """
 
     def __init__(self, settings: Settings | None = None, **given: Any) -> None:
         self.settings = settings_from(settings, given)
@@ -90,7 +96,7 @@ class BlockingClient:
         self.close()
 
     def close(self) -> None:
-        """Calls that are still waiting raise `Unavailable`."""
+        """Close the connections to Kafka. Calls that are still waiting raise `Unavailable`."""
         if portal := self._portals.pop(os.getpid(), None):
             portal.close()
 
@@ -111,9 +117,11 @@ class BlockingClient:
     state = _of_client(Client.state)
 
     def run(self, saga: str, process_id: str) -> BlockingRun:
+        """A handle on a run that was started elsewhere."""
         return BlockingRun(self, self._portal().client.run(saga, process_id))
 
     def runs(self, /, saga: str, timeout: float = PATIENCE, **filters: Any) -> Iterator[RunSummary]:
+        """As `Client.runs`, for a plain `for` loop."""
         portal = self._portal()
         return _pulled(portal, portal.client.runs(saga, timeout, **filters))
 
@@ -121,6 +129,7 @@ class BlockingClient:
     def subscribe(
         self, events: Any, *, of: str | Sequence[str] = (), stream: str | None = None, from_start: bool = False
     ) -> Iterator[Iterator[Received]]:
+        """As `Client.subscribe`, for a plain `with` and `for`."""
         portal = self._portal()
         subscription = portal.client.subscribe(events, of=of, stream=stream, from_start=from_start)
         received = portal.wait(subscription.__aenter__())

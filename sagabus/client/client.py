@@ -28,9 +28,10 @@ _STARTS_AT_ONCE = 5000
 
 
 class Client:
-    """`async with Client() as bus`. Keyword arguments are those of `Settings`, over the `SAGABUS_*` variables.
+    """Starts runs, sends messages and asks about runs, from async code: `async with Client() as bus`.
 
-    Every call that sends returns once Kafka has the record on all its in-sync replicas.
+    Keyword arguments are fields of `Settings`, and override the `SAGABUS_*` variables. Every method that sends
+    returns once Kafka has the record on all in-sync replicas.
     """
 
     def __init__(self, settings: Settings | None = None, *, log: Log | None = None, **given: Any) -> None:
@@ -39,6 +40,7 @@ class Client:
 
     @property
     def connection(self) -> Connection:
+        """Internal: this process's connection to Kafka."""
         return self._connection.in_this_process()
 
     async def __aenter__(self) -> Self:
@@ -48,6 +50,7 @@ class Client:
         await self.close()
 
     async def close(self) -> None:
+        """Close the connections to Kafka. Runs that were started go on."""
         await self.connection.close()
 
     async def start(
@@ -70,7 +73,7 @@ class Client:
     async def start_many(
         self, starts: Mapping[str, Message] | Iterable[Message], *, saga: str | None = None, headers: UserHeaders = None
     ) -> list[Run]:
-        """Many starts in few writes. If it raises, some may have started; with ProcessIds it is safe to repeat."""
+        """Start many runs in few writes. If it raises, some may have started; with ProcessIds it is safe to repeat."""
         runs, flights = [], set()
         pairs = starts.items() if isinstance(starts, Mapping) else ((None, message) for message in starts)
         for process_id, message in pairs:
@@ -84,35 +87,45 @@ class Client:
         return runs
 
     def run(self, saga: str, process_id: str) -> Run:
-        """A run that was started elsewhere: for its `result`, its `status`, or its repair."""
+        """A handle on a run that was started elsewhere. Nothing is sent until one of its methods is called."""
         return Run(self.connection, saga, check_key(process_id))
 
     async def result(self, saga: str, process_id: str, timeout: float | None = None) -> Outcome:
+        """Short for `run(saga, process_id).result(...)`."""
         return await self.run(saga, process_id).result(timeout)
 
     async def status(self, saga: str, process_id: str, timeout: float = PATIENCE) -> RunStatus:
+        """Short for `run(saga, process_id).status(...)`."""
         return await self.run(saga, process_id).status(timeout)
 
     async def cancel(self, /, saga: str, process_id: str, why: str = "", **options: Any) -> RunStatus:
+        """Short for `run(saga, process_id).cancel(...)`."""
         return await self.run(saga, process_id).cancel(why, **options)
 
     async def pause(self, /, saga: str, process_id: str, why: str = "", **options: Any) -> RunStatus:
+        """Short for `run(saga, process_id).pause(...)`."""
         return await self.run(saga, process_id).pause(why, **options)
 
     async def retry(self, /, saga: str, process_id: str, why: str = "", **options: Any) -> RunStatus:
+        """Short for `run(saga, process_id).retry(...)`."""
         return await self.run(saga, process_id).retry(why, **options)
 
     async def resolve(
         self, /, saga: str, process_id: str, verdict: Any = "done", why: str = "", **options: Any
     ) -> RunStatus:
+        """Short for `run(saga, process_id).resolve(...)`."""
         return await self.run(saga, process_id).resolve(verdict, why, **options)
 
     async def page(self, /, saga: str, timeout: float = PATIENCE, **filters: Any) -> RunPage:
-        """One page of runs. The filters are the fields of `wire.requests.ListRuns`."""
+        """One page of runs, in the order of their ProcessIds.
+
+        The filters are `status`, `step`, `version`, `overdue`, `prefix` and `started_before` (milliseconds since 1970).
+        `limit` is the size of the page, and `after` takes the `after` of the page before.
+        """
         return await listing.page(self.connection, saga, checked(ListRuns, **filters), timeout)
 
     async def runs(self, /, saga: str, timeout: float = PATIENCE, **filters: Any) -> AsyncIterator[RunSummary]:
-        """Every run that passes the filters, in the order of ProcessIds."""
+        """Every run that passes the filters of `page`, in the order of their ProcessIds."""
         after: str | None = filters.pop("after", "")
         while after is not None:
             page = await self.page(saga, timeout, **{"limit": 1000, **filters, "after": after})
@@ -121,7 +134,7 @@ class Client:
             after = page.after
 
     async def counts(self, saga: str, timeout: float = PATIENCE) -> dict[str, int]:
-        """Stored runs by status, and how many of them are "overdue"."""
+        """The number of stored runs in each status, and under "overdue" the number that are overdue."""
         return await listing.counts(self.connection, saga, timeout)
 
     async def publish(
@@ -133,7 +146,10 @@ class Client:
         idempotency_key: str | None = None,
         headers: UserHeaders = None,
     ) -> None:
-        """Write an event, or a command, to its service's topic. A `Payload` is taken for an event."""
+        """Write an event, or a command, to its service's topic. A `Payload` is treated as an event.
+
+        `stream` is a label that subscribers can filter by. It changes neither the topic nor who receives the event.
+        """
         channel: Channel | None = "events" if isinstance(message, Payload) else None
         record = self._draft(message, process_id, idempotency_key, None, channel, headers)
         if stream is not None:
@@ -186,17 +202,21 @@ class Client:
         idempotency_key: str | None = None,
         headers: UserHeaders = None,
     ) -> None:
-        """Give one run an event that it waits for or reacts to. It may be early, even before the start."""
+        """Give one run an event that it waits for or reacts to. The event may come early, even before the start."""
         await self.connection.sender.send(self._draft(event, process_id, idempotency_key, saga, "commands", headers))
 
     def subscribe(
         self, events: Any, *, of: str | Sequence[str] = (), stream: str | None = None, from_start: bool = False
     ) -> contextlib.AbstractAsyncContextManager[AsyncIterator[Received]]:
-        """`async with bus.subscribe(A | B) as events`: those published from then on. For durable ones, use `on`."""
+        """Follow events as they are committed: `async with bus.subscribe(A | B) as events`. No position is stored.
+
+        `of` names the sagas or participants whose built-in events are meant. `stream` keeps only the events that were
+        published with that label. `from_start` begins at the oldest event that Kafka still has, instead of now.
+        """
         return subscription(self.connection.topics, events, [of] if isinstance(of, str) else of, stream, from_start)
 
     async def state(self, participant: str, key: Any, model: type[Model], timeout: float = PATIENCE) -> Model:
-        """A key's committed state; the model's defaults if it has none yet. `key` is the value of the key's field."""
+        """A routing key's committed `ctx.state`, or the model's defaults if the key has none yet."""
         request = self.connection.request(participant, key_of(key), ReadState())
         payload = (await self.connection.ask(request, State, timeout)).payload
         return model() if payload is None else payload.read(model)

@@ -22,10 +22,16 @@ _OUTCOME = {spec_of(Outcome).type: Outcome}
 
 
 class Run:
+    """A handle on one run, from `Client.start` or `Client.run`. It has the attributes `saga` and `process_id`.
+
+    The run itself lives in the saga's tracker, and goes on if the handle is dropped. The four repairs return the
+    run's new status, and raise `Refused` if they do not apply, or if `seen` is no longer the run's `revision`.
+    """
+
     def __init__(
         self, connection: Connection, saga: str, process_id: str, slot: Slot | None = None, due: int = 0
     ) -> None:
-        """`slot` is for the replies to its start, and `due` is when a delayed start takes effect."""
+        """Internal: `slot` is for the replies to its start, and `due` is when a delayed start takes effect."""
         self.saga, self.process_id = saga, process_id
         self._origin, self._start_slot, self._due = connection, slot, due
 
@@ -45,11 +51,11 @@ class Run:
         return self._start_slot if self._connection is self._origin else None
 
     def through(self, connection: Connection) -> "Run":
-        """The same run, asked about on that connection."""
+        """Internal: the same run, asked about on that connection."""
         return self if connection is self._origin else Run(connection, self.saga, self.process_id)
 
     async def result(self, timeout: float | None = None) -> Outcome:
-        """Wait for the end, through restarts of the tracker. A run that is stuck has not ended.
+        """Wait until the run ends, through restarts of the tracker. A run that is stuck has not ended.
 
         Raises `Conflict` if the ProcessId was taken by other input, and `TimeoutError` after `timeout` seconds.
         """
@@ -62,7 +68,7 @@ class Run:
             raise TimeoutError(f"{self} has not ended within {timeout:g} s. It goes on; see its `status()`.") from None
 
     async def status(self, timeout: float = PATIENCE) -> RunStatus:
-        """With its whole timeline. Raises `NotFound`, or `Unavailable` if the tracker is silent."""
+        """The run's status and whole timeline. Raises `NotFound`, or `Unavailable` if the tracker is silent."""
         status = await self._show(0, timeout)
         timeline = list(status.timeline)
         while len(timeline) < status.entries and (more := (await self._show(len(timeline), timeout)).timeline):
@@ -72,13 +78,13 @@ class Run:
     async def cancel(
         self, why: str = "", *, who: str = "", seen: str | None = None, timeout: float = PATIENCE
     ) -> RunStatus:
-        """Roll it back. If its pivot is open this waits for that answer; past the pivot it raises `Refused`."""
+        """Roll the run back. A pivot that is in flight is waited for; past the pivot this raises `Refused`."""
         return await self.repair(checked(Repair, action="cancel", why=why, who=who, seen=seen), timeout)
 
     async def pause(
         self, why: str = "", *, who: str = "", seen: str | None = None, timeout: float = PATIENCE
     ) -> RunStatus:
-        """Send nothing more for it, and fire no timer, until `retry` or `resolve`. Answers are still recorded."""
+        """Send no command and fire no timer for this run until `retry` or `resolve`. Answers are still recorded."""
         return await self.repair(checked(Repair, action="pause", why=why, who=who, seen=seen), timeout)
 
     async def retry(
@@ -90,7 +96,7 @@ class Run:
         seen: str | None = None,
         timeout: float = PATIENCE,
     ) -> RunStatus:
-        """End a pause, and try now, with a fresh budget of retries, whatever is stuck, resting or overdue."""
+        """End a pause, and retry now, with a fresh budget, whatever is stuck, between retries or overdue."""
         return await self.repair(checked(Repair, action="retry", why=why, who=who, step=step, seen=seen), timeout)
 
     async def resolve(
@@ -105,7 +111,7 @@ class Run:
         seen: str | None = None,
         timeout: float = PATIENCE,
     ) -> RunStatus:
-        """Give a person's word for one open command, compensation or wait. Name it if several are open."""
+        """Declare the outcome of one open command, compensation or wait. Name its `step` if several are open."""
         if isinstance(answer, Event):
             answer = Payload(type=spec_of(type(answer)).type, text=encode(answer).decode())
         repair = checked(
@@ -114,10 +120,7 @@ class Run:
         return await self.repair(repair, timeout)
 
     async def repair(self, repair: Repair, timeout: float = PATIENCE) -> RunStatus:
-        """Returns the status after it, without the timeline. Raises `Refused` if it does not apply.
-
-        `seen` is the `revision` of the status that the repair was decided on. If the run has moved on, it is refused.
-        """
+        """Internal: send any repair, and return the status after it, without the timeline."""
         connection = self._connection
         if repair.action == "resolve" and repair.seen is None:
             # A request can lie in Kafka for hours, and must not then settle whatever is open by that time.

@@ -24,6 +24,8 @@ _REMEMBERED = 50_000
 
 @dataclass(frozen=True)
 class Received:
+    """An event that `Client.subscribe` yields, with the ids and user headers of its record."""
+
     event: Any
     process_id: str
     transaction_id: str

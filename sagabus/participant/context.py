@@ -27,9 +27,12 @@ class Original:
 
 
 class Context(Injected):
+    """What a handler or local step gets by declaring `ctx: Context`: its message's ids, keyed state and outputs."""
+
     __slots__ = ("_call",)
 
     def __init__(self, call: "Call") -> None:
+        """Internal: made for each call of a handler."""
         self._call = call
 
     @property
@@ -39,6 +42,7 @@ class Context(Injected):
 
     @property
     def process_id(self) -> str:
+        """The ProcessId of the run that the message belongs to."""
         return self._call.job.process_id
 
     @property
@@ -48,23 +52,27 @@ class Context(Injected):
 
     @property
     def attempt(self) -> int:
-        """1 at first. It rises after an error, but not after a crash."""
+        """The attempt's number, from 1. It rises after an error, but not after a crash."""
         return self._call.job.attempt
 
     @property
     def participant(self) -> str:
+        """The participant's name."""
         return self._call.batch.service
 
     @property
     def handler(self) -> str:
+        """The handler's name."""
         return self._call.job.handler.name
 
     @property
     def headers(self) -> dict[str, str]:
+        """The message's user headers."""
         return h.user_headers(self._call.job.envelope.headers)
 
     @property
     def original(self) -> Original:
+        """The transaction that this compensation undoes. Raises `DefinitionError` unless `is_compensation`."""
         if self._call.original is None:
             raise DefinitionError(
                 f"{self.handler} read `ctx.original`, but this command undoes nothing. Check `ctx.is_compensation`."
@@ -73,7 +81,7 @@ class Context(Injected):
 
     @property
     def is_compensation(self) -> bool:
-        """Whether the command undoes a transaction. That of a compensation-only step does not."""
+        """Whether the command undoes a transaction. False for the command of a compensation-only step."""
         return self._call.original is not None
 
     @property

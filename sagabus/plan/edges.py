@@ -22,6 +22,7 @@ class Join:
 Condition = Edge | Join
 
 START = Join((), needs_all=True)
+"""`after=START` begins a step when the run starts, in parallel with the first step."""
 
 
 @dataclass(frozen=True)
@@ -32,12 +33,12 @@ class Step:
 
     @property
     def failed(self) -> Edge:
-        """It failed, or its outcome was unknown and it has been compensated."""
+        """The edge that is taken when the step has failed or timed out, and any effect of it has been undone."""
         return Edge(self.name, "failed")
 
     @property
     def finished(self) -> Edge:
-        """It passed or failed."""
+        """The edge that is taken when the step has succeeded, been skipped or failed."""
         return Edge(self.name, "finished")
 
 
@@ -45,7 +46,7 @@ After = Step | Condition | str | Sequence["After"]
 
 
 def any_of(*arms: After) -> Join:
-    """Start as soon as one of these holds."""
+    """For `after=`: start the step as soon as one of these holds. The others are not cancelled."""
     return Join(tuple(map(condition, arms)), needs_all=False)
 
 

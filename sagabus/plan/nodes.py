@@ -21,7 +21,7 @@ Version = tuple[int, int, int]
 
 
 class RunInfo(BaseModel):
-    """A step function that asks for it is told about its run."""
+    """Facts about the run, for a step function that declares a parameter of this type."""
 
     model_config = ConfigDict(frozen=True)
 
@@ -36,7 +36,7 @@ class RunInfo(BaseModel):
 
 @dataclass(frozen=True)
 class From:
-    """`Annotated[X, From("step")]` says whose answer is meant where two steps answer alike."""
+    """`Annotated[X, From("step")]` picks the step whose answer is meant, where several steps answer with an `X`."""
 
     step: str
 

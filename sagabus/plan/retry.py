@@ -33,7 +33,10 @@ class Options(TypedDict, total=False):
 
 @dataclass(frozen=True)
 class Retry:
-    """`retries=3` means 4 calls. By default every error is retried, and no failure is."""
+    """A retry policy, built with a class method. `retries=3` means 4 calls.
+
+    By default every error is retried, and no failure is.
+    """
 
     delays: tuple[int, ...] = field(default=(), repr=False)
     cap: int | None = None
@@ -47,14 +50,17 @@ class Retry:
 
     @classmethod
     def constant(cls, retries: int, delay: Duration = 1, **options: Unpack[Options]) -> Self:
+        """The same delay before each retry."""
         return cls._build(lambda: _first(retries, repeat(milliseconds(delay, "`delay`", zero=True))), None, options)
 
     @classmethod
     def exponential(cls, retries: int, base: Duration = 1, rate: float = 2, **options: Unpack[Options]) -> Self:
+        """The first delay is `base`, and each later one is `rate` times the one before."""
         return cls._build(lambda: _first(retries, _powers(milliseconds(base, "`base`"), rate)), _DAY, options)
 
     @classmethod
     def fibonacci(cls, retries: int, base: Duration = 1, **options: Unpack[Options]) -> Self:
+        """The delays are 1, 2, 3, 5, 8, ... times `base`."""
         return cls._build(lambda: _first(retries, _fibonacci(milliseconds(base, "`base`"))), _DAY, options)
 
     @classmethod
@@ -64,9 +70,11 @@ class Retry:
 
     @classmethod
     def none(cls) -> Self:
+        """No retries."""
         return cls()
 
     def covers(self, trouble: Event) -> bool:
+        """Internal: whether the policy retries this failure or error."""
         if self.when:
             return bool(immediate(self.when(trouble), "It"))
         if _lists(self.never, trouble):
@@ -76,7 +84,7 @@ class Retry:
         return _lists(self.on, trouble)
 
     def delay(self, retries: int, elapsed: int, seed: str) -> int | None:
-        """Milliseconds until the next call, after this many retries and this long; None when they are spent."""
+        """Internal: milliseconds until the next call, after this many retries and this long; None if they ran out."""
         if retries >= len(self.delays):
             return None
         delay = self.delays[retries]

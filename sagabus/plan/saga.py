@@ -68,36 +68,43 @@ class Saga:
         return f'Saga "{self.name}" {self.version}'
 
     def step(self, function: Function | None = None, **options: Unpack[StepOptions]) -> Step:
-        """Send what `function` returns: a command, a list of them, or None. Without one, the step only compensates."""
+        """Add a step that sends what `function` returns: a command, a list of commands, or None.
+
+        Without a function the step does nothing going forward, and only compensates.
+        """
         name = _name_of(function or options.get("compensate"))
         return self._add("command" if function else "nothing", name, options, function=function)
 
     def local(self, function: Function, **options: Unpack[StepOptions]) -> Step:
-        """Call `function` beside the tracker. It may have side effects, return a value, or raise `Fail`."""
+        """Add a step that calls `function` in the tracker's process. It may have side effects, and raise `Fail`."""
         return self._add("local", _name_of(function), options, function=function)
 
     def wait(
         self, event: Any, *, fails_on: Any = None, match: Function | None = None, **options: Unpack[WaitOptions]
     ) -> Step:
-        """Send nothing, and wait for an event of this class or union. One that came early counts."""
+        """Add a step that sends nothing, and waits for an event of this class or union. An early event counts.
+
+        An event of `fails_on` fails the step. `match` is a predicate that picks among the events.
+        """
         return self._add("wait", _name_of(members(event)[0]), options, events=event, fails_on=fails_on, match=match)
 
     def sleep(self, duration: Duration | Function, **options: Unpack[Placing]) -> Step:
+        """Add a step that only lets time pass. Its timer survives restarts."""
         earlier = sum(step.kind == "sleep" for step in self.declaration.steps)
         return self._add("sleep", f"sleep_{earlier + 1}" if earlier else "sleep", options, duration=duration)
 
     def on(self, event: Any, function: Function, **options: Unpack[ReactionOptions]) -> None:
-        """Each time that such an event arrives while the run goes forward, send what `function` returns."""
+        """Add a reaction: each time this event arrives while the run goes forward, send what `function` returns."""
         self._add("reaction", _name_of(function), options, function=function, events=event)
 
     def result(self, function: F) -> F:
-        """Build the result of a run that completes."""
+        """Register the function that builds the result of a completed run. Use it as a decorator."""
         self.declaration.results.append(function)
         self._plan = None
         return function
 
     def plan(self) -> Plan:
-        """Raises `DefinitionError` with every problem found."""
+        """Check and compile the saga. Raises `DefinitionError` with every problem found."""
         if self._plan is None:
             self._plan = compile_plan(self.declaration)
         return self._plan

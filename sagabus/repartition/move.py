@@ -37,18 +37,23 @@ _SEALED = {"max.message.bytes": "80"}
 
 @dataclass(frozen=True)
 class Moved:
+    """What `repartition` moved."""
+
     partitions: int
     services: list[str]
     """Empty if there was nothing to do."""
     rows: int = 0
     records: int = 0
-    """Of unread input. An event counts once for each service that had yet to read it."""
+    """Records of unread input. An event counts once for each service that had yet to read it."""
 
 
 async def repartition(
     settings: Settings, partitions: int, *, drop_history: bool = False, report: Report = lambda _: None
 ) -> Moved:
-    """Raises `Refused` while a worker runs. After any interruption, call it again."""
+    """Change a namespace's partition count, as `sagabus repartition` does.
+
+    Raises `Refused` while a worker runs. After any interruption, call it again.
+    """
     log, admin = KafkaLog(settings), KafkaAdmin(settings)
     async with contextlib.AsyncExitStack() as stack:
         stack.push_async_callback(log.close)

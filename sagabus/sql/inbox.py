@@ -27,10 +27,10 @@ _SWEEP_EVERY = 60_000
 
 
 class SqlInbox(Inbox):
-    """`Participant("bank", inbox=SqlInbox(engine))`. As many handlers run at once as the engine's pool is large.
+    """Commits a handler's SQL writes together with its answer: `Participant("bank", inbox=SqlInbox(engine))`.
 
     On an async engine `async def` handlers ask for an `AsyncConnection` or an `AsyncSession`. On a plain one `def`
-    handlers ask for a `Connection` or a `Session`.
+    handlers ask for a `Connection` or a `Session`. As many handlers run at once as the engine's pool is large.
     """
 
     def __init__(self, engine: Engine | AsyncEngine) -> None:
@@ -38,6 +38,7 @@ class SqlInbox(Inbox):
         self._next_sweep = 0
 
     def provides(self, wanted: Wanted) -> bool:
+        """Internal: whether a handler's parameter is to be given the database transaction."""
         ours, others = (_ASYNC, _PLAIN) if self._database.is_async else (_PLAIN, _ASYNC)
         if any(cls in wanted.types for cls in others):
             names = " or ".join(sorted(cls.__name__ for cls in ours))
@@ -46,11 +47,13 @@ class SqlInbox(Inbox):
 
     @contextlib.asynccontextmanager
     async def running(self, participant: str, retention: int) -> AsyncIterator[None]:
+        """Internal: entered for as long as the participant runs."""
         # It does not connect yet: a database that is down at start-up is waited for, as at any other time.
         self._turns = asyncio.Semaphore(self._database.width)
         yield
 
     async def run(self, call: Call) -> None:
+        """Internal: call the handler in a database transaction, unless its result is already stored."""
         async with self._turns:
             now = call.batch.now()
             if now >= self._next_sweep:

@@ -25,9 +25,9 @@ UserHeaders = Mapping[str, str] | None
 
 
 class SqlOutbox(Service):
-    """Each method returns a statement to execute in your transaction: `db.execute(outbox.start(order, "order-17"))`.
+    """Sends messages only if your own database transaction commits: `db.execute(outbox.start(order, "order-17"))`.
 
-    Run the outbox, as you would a participant, to deliver them. Its name must be unique within a namespace.
+    Run the outbox, as you would a participant, to relay them to Kafka. Its name must be unique within a namespace.
     """
 
     own_inputs = ("commands", "forwarded")
@@ -43,6 +43,7 @@ class SqlOutbox(Service):
     def start(
         self, message: Message, process_id: str, *, delay: Duration | None = None, headers: UserHeaders = None
     ) -> Insert:
+        """An `INSERT` that starts a run once it is committed."""
         return self._insert(message, process_id, headers, delay)
 
     def send(
@@ -53,15 +54,19 @@ class SqlOutbox(Service):
         delay: Duration | None = None,
         headers: UserHeaders = None,
     ) -> Insert:
+        """An `INSERT` that sends a command once it is committed."""
         return self._insert(as_command(command), process_id, headers, delay)
 
     def publish(self, event: Event, process_id: str | None = None, *, headers: UserHeaders = None) -> Insert:
+        """An `INSERT` that publishes an event once it is committed."""
         return self._insert(event, process_id, headers)
 
     def signal(self, saga: str, process_id: str, event: Event, *, headers: UserHeaders = None) -> Insert:
+        """An `INSERT` that gives a run an event once it is committed."""
         return self._insert(event, process_id, headers, None, saga, "commands")
 
     def open(self, batch: Batch, meta: Meta, unclean: bool) -> Relay:
+        """Internal: called by the worker for each partition that it gains."""
         return Relay(self._database, batch)
 
     def _insert(

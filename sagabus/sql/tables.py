@@ -7,7 +7,7 @@ from sagabus.errors import Refused
 FORMAT = 1
 
 metadata = MetaData()
-"""For migrations, or `metadata.create_all(engine)`."""
+"""The SQLAlchemy tables of the inbox and the outbox, for migrations or `metadata.create_all(engine)`."""
 
 inbox = Table(
     "sagabus_inbox",

@@ -16,7 +16,13 @@ M = TypeVar("M", bound=Message)
 
 
 class Sent(Generic[M]):
+    """A message that was sent in a sandbox. If it is a command, the test can answer in the participant's place.
+
+    It has the attributes `message`, `process_id`, `transaction_id`, `attempt`, `undoes`, `headers` and `at`.
+    """
+
     def __init__(self, sandbox: "Sandbox", envelope: Envelope, message: M) -> None:
+        """Internal: made by `Sandbox.expect` and `Sandbox.sent`."""
         self.message = message
         self.process_id = envelope.process_id()
         self.transaction_id = envelope.text(h.TRANSACTION_ID)
@@ -31,11 +37,11 @@ class Sent(Generic[M]):
         return f"Sent({self.message!r}, process_id={self.process_id!r}, at={self.at:g})"
 
     def answer(self, event: Event | None = None, *, uncertain: bool = False) -> None:
-        """Any event under this transaction. `uncertain` marks a failure that may hide an earlier attempt's effect."""
+        """Answer the command. `uncertain` marks a failure that may hide an earlier attempt's effect."""
         self._send(event or Done(), [(h.OUTCOME, h.UNCERTAIN)] if uncertain else [])
 
     def error(self, error: Exception) -> None:
-        """As if the handler had raised it."""
+        """Report an error, as if the command's handler had raised this exception."""
         self._send(Errored(message=describe(error), kinds=kinds_of(error)), [(h.ATTEMPT, b"%d" % self.attempt)])
 
     def _send(self, event: Event, extra: h.Headers) -> None:

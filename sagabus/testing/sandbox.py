@@ -31,10 +31,13 @@ _PATIENCE = timedelta(days=90)
 
 
 class Sandbox:
-    """Each call returns once everything that can happen without time passing has happened."""
+    """Runs real sagas and participants on an in-memory log and a virtual clock, for tests.
+
+    Each method returns once everything has happened that can happen without time passing.
+    """
 
     EPOCH = 1_800_000_000
-    """Its clock begins here, in seconds since 1970."""
+    """The time at which the virtual clock begins, in seconds since 1970."""
 
     def __init__(self, *definitions: Definition, middleware: Sequence[Middleware] = (), partitions: int = 1) -> None:
         self._definitions, self._middleware = definitions, middleware
@@ -61,20 +64,22 @@ class Sandbox:
         self.close()
 
     def close(self) -> None:
+        """Stop everything that the sandbox runs. The fixture and `with` do this for you."""
         atexit.unregister(self.close)
         if not self._loop.is_closed():
             self._loop.shut_down()
 
     @property
     def now(self) -> float:
-        """Seconds since it began."""
+        """Seconds of virtual time since the sandbox began."""
         return self._loop.time()
 
     def advance(self, duration: Duration = 0) -> None:
+        """Let virtual time pass, and fire the timers that come due."""
         self._run(milliseconds(duration, "The duration", zero=True) / 1000)
 
     def wait(self, call: Awaitable[T], within: Duration = _PATIENCE) -> T:
-        """The result of any call of `client` or of a run, for which time passes as far as it must."""
+        """Await a call of `client` or of a run, letting virtual time pass until it returns."""
         task = asyncio.ensure_future(call, loop=self._loop)
         self._run(milliseconds(within, "`within`", zero=True) / 1000, task.done)
         if not task.done():
@@ -83,15 +88,19 @@ class Sandbox:
         return task.result()
 
     def start(self, message: Message, process_id: str | None = None, **options: Any) -> Run:
+        """Start a run, as `Client.start` does."""
         return self.wait(self.client.start(message, process_id, **options))
 
     def publish(self, message: Message, process_id: str | None = None, **options: Any) -> None:
+        """Publish an event or a command, as `Client.publish` does."""
         self.wait(self.client.publish(message, process_id, **options))
 
     def signal(self, run: Run, event: Event, **options: Any) -> None:
+        """Give the run an event, as `Client.signal` does."""
         self.wait(self.client.signal(run.saga, run.process_id, event, **options))
 
     def status(self, run: Run) -> RunStatus:
+        """The run's present status and timeline."""
         return self.wait(run.status())
 
     def result(self, run: Run, within: Duration = _PATIENCE) -> Outcome:
@@ -110,7 +119,7 @@ class Sandbox:
         return task.result()
 
     def stub(self, command: type[Command[Any]], *answers: Any) -> None:
-        """Handle this command with these answers in turn, and then with the last for good.
+        """Handle this command with these answers in turn, and repeat the last one from then on.
 
         Each is an event, None, an exception to raise, or a function of `(command)` or `(command, ctx)`.
         """
@@ -142,11 +151,11 @@ class Sandbox:
         ]
 
     def dead_letters(self) -> list[Envelope]:
-        """Each has its `reason`, `key`, `value` and `headers`."""
+        """Every dead letter so far. Each has its `reason`, `key`, `value` and `headers`."""
         return committed(self.cluster, "dead")
 
     def write(self, topic: str, key: bytes | None, value: bytes | None, headers: h.Headers) -> None:
-        """A raw record, as a client in another language would write it."""
+        """Write a raw record, as a client in another language would."""
 
         async def write() -> None:
             partition = key_hash(key or b"") % self.cluster.topics[topic].partitions
@@ -155,7 +164,7 @@ class Sandbox:
         self.wait(write())
 
     def deploy(self, *definitions: Definition) -> None:
-        """Stop what runs, cleanly, and run these instead on the same topics. With none, nothing runs."""
+        """Stop the running services cleanly, and run these instead on the same topics. With none, nothing runs."""
         stubbed = with_stubs(definitions, self._stubs)
         log = MemoryLog(self.cluster)
         app = (
@@ -172,7 +181,7 @@ class Sandbox:
         self._run(0)
 
     def crash(self) -> None:
-        """Lose all that is not committed, handlers at work and local copies included, and start again."""
+        """Lose everything that is not committed, running handlers and state stores included, and start again."""
         if self._serving:
             (_, task), self._serving = self._serving, None
             task.cancel()

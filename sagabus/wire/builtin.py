@@ -22,7 +22,7 @@ class Payload(BaseModel):
     text: str
 
     def read(self, annotation: "builtins.type[T] | None" = None) -> "T | Any":
-        """As `annotation`; without one, as its message class if that is imported, or else as plain data."""
+        """Parse the text as `annotation`. Default: as its message class if that is imported, else as plain data."""
         if annotation is None and self.type and (cls := find_class(self.type)):
             return decode(cls, self.text.encode())
         return decode_value(annotation or Any, self.text.encode())
@@ -50,23 +50,31 @@ class Lifecycle(Event):
 
 
 class Started(Lifecycle, type="sagabus.started"):
-    pass
+    """The event that a saga publishes when a run begins."""
 
 
 class Stuck(Lifecycle, type="sagabus.stuck"):
+    """The event that a saga publishes when a run becomes stuck."""
+
     step: str
     reason: str
 
 
 class Completed(Lifecycle, type="sagabus.completed"):
+    """The event that a saga publishes when a run has completed."""
+
     result: Payload | None = None
 
 
 class Compensated(Lifecycle, type="sagabus.compensated"):
+    """The event that a saga publishes when a run has been rolled back."""
+
     cause: Cause
 
 
 class Partial(Lifecycle, type="sagabus.partial"):
+    """The event that a "compensate-failed" saga publishes when a run has ended with some steps failed."""
+
     cause: Cause
 
 
@@ -84,7 +92,7 @@ class Failed(Failure, type="sagabus.failed"):
 
 
 class Errored(Event, type="sagabus.error"):
-    """A handler raised or would not start, so the outcome is unknown."""
+    """The event that says that a handler raised or could not be started, so the outcome is unknown."""
 
     message: str = ""
     kinds: list[str] = []
@@ -102,7 +110,10 @@ class Release(Command, type="sagabus.release"):
 
 
 class Fail(Exception):
-    """Raise it in a handler or a local step to say no. Like any failure, it promises that nothing was changed."""
+    """Raise it in a handler or a local step to fail the step. Like a `Failure`, it promises that nothing changed.
+
+    The saga receives it as the event `Failed`.
+    """
 
 
 ANSWERS: dict[str, type[Event]] = {"sagabus.done": Done, "sagabus.failed": Failed, "sagabus.error": Errored}

@@ -52,7 +52,7 @@ class Event(Message):
 
 
 class Failure(Event):
-    """An answer by which a participant says no, and promises that it changed nothing."""
+    """The base class of answers by which a participant declines a command, and promises that it changed nothing."""
 
 
 class Command(Message, Generic[Answer]):

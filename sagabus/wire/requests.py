@@ -96,6 +96,7 @@ class Outcome(Event, type="sagabus.outcome"):
         return self.payload.read() if self.payload else None
 
     def result_as(self, annotation: type[T]) -> T:
+        """The run's result, validated as `annotation`. Raises `BadInput` if the run has none."""
         if self.payload is None:
             raise BadInput(f"The run ended {self.status} with no result.")
         return self.payload.read(annotation)
@@ -125,7 +126,7 @@ class Entry(BaseModel):
 
 
 class Pending(BaseModel):
-    """Something that a run is waiting for."""
+    """A command, compensation, wait or sleep that a run has open."""
 
     step: str
     item: int = 0
@@ -139,6 +140,8 @@ class Pending(BaseModel):
 
 
 class RunSummary(BaseModel):
+    """A run as it is listed. Times are milliseconds since 1970."""
+
     saga: str
     process_id: str
     version: str
@@ -156,6 +159,8 @@ class RunSummary(BaseModel):
 
 
 class RunStatus(RunSummary, Event, type="sagabus.status"):
+    """A run in full, from `Run.status`: the fields of `RunSummary`, what the run waits for, and its timeline."""
+
     cause: Cause | None = None
     result: Payload | None = None
     pending: list[Pending] = []
@@ -167,6 +172,8 @@ class RunStatus(RunSummary, Event, type="sagabus.status"):
 
 
 class RunPage(Event, type="sagabus.page"):
+    """One page of runs, from `Client.page`."""
+
     runs: list[RunSummary]
     after: str | None = None
     """Where the next page begins; None after the last."""
