@@ -138,7 +138,7 @@ def undocumented():
 
 
 def test_every_public_name_has_a_docstring():
-    assert set(undocumented()) - {"Finding", "Middleware", "Report"} == set()
+    assert list(undocumented()) == []
 
 
 def test_the_api_page_is_current():
@@ -149,4 +149,4 @@ def test_nothing_says_to_install_sagabus_from_pypi():
     """The package of that name on PyPI is not ours."""
     by_name = re.compile(r"(?<![/\w])sagabus\[|install ['\"`]?sagabus\b(?! from)")
     files = [*PAGES, *ROOT.glob("sagabus/**/*.py"), *ROOT.glob("sagabus/**/*.md")]
-    assert {file.name for file in files if by_name.search(file.read_text())} - {"tracing.py"} == set()
+    assert [file.name for file in files if by_name.search(file.read_text())] == []

@@ -13,6 +13,7 @@ from sagabus.telemetry.watchdog import HANDLER_TASK
 from sagabus.wire.messages import BUILT_IN, Command, Event, Message, is_message, spec_of
 
 Middleware = Callable[[Any, Context, Callable[[], Awaitable[Any]]], Awaitable[Any]]
+"""An `async (message, ctx, call_next)` function that wraps a handler, and returns `await call_next()`."""
 
 
 @dataclass(eq=False)

@@ -23,7 +23,9 @@ def spans() -> "Spans | None":
     except ModuleNotFoundError:
         # A platform may set these variables for every process, so they must not stop one.
         if exporters:
-            logger.warning("OTEL variables are set, but nothing is traced. Install `sagabus[otel]`.")
+            logger.warning(
+                "OTEL variables are set, but nothing is traced. In your checkout of sagabus, run: pip install '.[otel]'"
+            )
         return None
     return Spans.of_process(exporters)
 

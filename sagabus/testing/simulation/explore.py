@@ -17,6 +17,8 @@ from sagabus.wire.messages import Message
 
 @dataclass(frozen=True)
 class Finding:
+    """A schedule that broke a guarantee or the invariant: the problem, its timeline, and the seed that repeats it."""
+
     problem: str
     seed: str
     timeline: list[str]
@@ -27,6 +29,8 @@ class Finding:
 
 @dataclass
 class Report:
+    """What `simulate` tried, and its first finding, if any."""
+
     schedules: int = 0
     exhaustive: int = 0
     """Every schedule with up to this many troubles was tried."""
@@ -43,7 +47,7 @@ class Report:
         return f"Nothing found in {self.schedules:,} schedule{'s' * (self.schedules > 1)}{every}. Runs: {ended}."
 
     def check(self) -> None:
-        """For tests."""
+        """Raise `AssertionError` if there is a finding."""
         if self.finding:
             raise AssertionError(str(self.finding))
 
