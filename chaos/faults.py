@@ -214,9 +214,9 @@ async def _holder(role: str, rig: Rig, chance: Random) -> tuple[Broker, str]:
         name = transactional_id(name, await _writer_of(rig, (name, number)) or number)
     with contextlib.closing(Cluster(rig.direct, _RECOVERY)) as cluster:
         if role == "leader":
-            (node,) = await cluster.insist(partial(cluster.by_leader, [(name, number)]))
+            (node,) = await cluster.retry(partial(cluster.by_leader, [(name, number)]))
         else:
-            node = await cluster.insist(partial(cluster.coordinator, GROUP if role == "group" else TRANSACTION, name))
+            node = await cluster.retry(partial(cluster.coordinator, GROUP if role == "group" else TRANSACTION, name))
     return rig.cluster.brokers[node], f"broker {node}, of {name}"
 
 

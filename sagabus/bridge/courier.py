@@ -14,7 +14,7 @@ from collections import Counter
 from collections.abc import Collection
 
 from sagabus.bridge.deliveries import BATCH_BYTES, Delivery, Item, target_of
-from sagabus.bridge.outcomes import Outcome, Outcomes
+from sagabus.bridge.outcomes import DeliveryOutcome, Outcomes
 from sagabus.bridge.parcels import Parcel, Parcels
 from sagabus.errors import BadInput, Unavailable
 from sagabus.log.base import TopicPartition, Unfit, Writer
@@ -39,9 +39,9 @@ class Courier:
         self._task: asyncio.Task[None] | None = None
         self._error: Exception | None = None
         if self._inherited or any(parcels):
-            self.stir()
+            self.notify()
 
-    def stir(self) -> None:
+    def notify(self) -> None:
         """Call it when a parcel may have become free to go."""
         if not self._task and not self._error:
             self._task = asyncio.create_task(self._run())
@@ -176,7 +176,7 @@ class Courier:
                 parcel.record, parcel.most_in_batch = item.record, len(delivery.items) // 2
                 self._parcels.save(parcel)
 
-    def _settle(self, delivery: Delivery, outcome: Outcome, why: str = "") -> None:
+    def _settle(self, delivery: Delivery, outcome: DeliveryOutcome, why: str = "") -> None:
         delivery.delete(self._batch.table)
         for item in delivery.items:
             self._outcomes.settle(item.reference, item.id, outcome, why)

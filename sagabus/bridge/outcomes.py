@@ -11,7 +11,7 @@ from sagabus.wire.envelope import Envelope
 from sagabus.wire.requests import Rejected, ReplyTo
 from sagabus.worker.batch import Batch
 
-Outcome = Literal["written", "expired", "refused", "unknown"]
+DeliveryOutcome = Literal["written", "expired", "refused", "unknown"]
 
 
 class Outcomes:
@@ -20,7 +20,7 @@ class Outcomes:
         self.origin = batch.topics.name(batch.service, "state")
         """A bridge has no input from this topic, so as an origin it marks an outcome from another partition."""
 
-    def settle(self, reference: str, id: str, outcome: Outcome, why: str = "") -> None:
+    def settle(self, reference: str, id: str, outcome: DeliveryOutcome, why: str = "") -> None:
         if (parcel := self._parcels.get(reference, id)) is None:
             return self._forward(reference, id, outcome, why)
         self._parcels.remove(parcel)
@@ -48,7 +48,7 @@ class Outcomes:
         if self._parcels.get(reference, id):
             self.settle(reference, id, outcome, why)
 
-    def _forward(self, reference: str, id: str, outcome: Outcome, why: str) -> None:
+    def _forward(self, reference: str, id: str, outcome: DeliveryOutcome, why: str) -> None:
         """A repartition keeps a delivery whole, and so can part it from some of its parcels."""
         batch = self._batch
         headers: h.Headers = [(h.ORIGIN, f"{self.origin} {batch.partition} 0 {batch.now()}".encode())]

@@ -48,7 +48,7 @@ class BridgeProcessor(Processor):
             self._reply(envelope)
         elif envelope.topic == self._outcomes.origin:
             self._outcomes.receive(envelope)
-            self._courier.stir()
+            self._courier.notify()
         elif sink := self._sinks.get(envelope.type):
             self._to_sink(envelope, sink)
         else:
@@ -135,4 +135,4 @@ class BridgeProcessor(Processor):
             target_of(self._batch, sink.topic, record)
             self._parcels.add(Parcel(reference, [asked], envelope, sink.topic, record))
             self._transactions.accept(reference, asked, envelope)
-            self._courier.stir()
+            self._courier.notify()

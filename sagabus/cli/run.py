@@ -1,6 +1,7 @@
 """`sagabus run`."""
 
 import asyncio
+import faulthandler
 import gc
 import logging
 import os
@@ -45,6 +46,7 @@ def run(
     SIGTERM or Ctrl-C lets handlers finish, commits, and hands the partitions over. A second signal ends it at once.
     """
     logs.configure(log_format, log_level)
+    faulthandler.enable()  # a segfault then leaves the Python stack in the log
     found = discover(modules)
     # A batch makes many short-lived objects and few cycles. Python's thresholds would scan them again and again.
     gc.freeze()

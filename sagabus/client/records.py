@@ -7,7 +7,7 @@ from pydantic import ValidationError
 
 from sagabus.errors import BadInput
 from sagabus.plan.durations import Duration, remaining
-from sagabus.telemetry.tracing import current_headers
+from sagabus.telemetry.trace_context import current_headers
 from sagabus.wire import headers as h
 from sagabus.wire.builtin import Payload
 from sagabus.wire.codec import PAYLOAD_LIMIT, check_json, encode, too_large

@@ -3,57 +3,56 @@
 import asyncio
 import logging
 from time import perf_counter
-from typing import TYPE_CHECKING
 
-from sagabus.participant.call import Call
-from sagabus.participant.context import Original
+from sagabus.errors import is_interrupt
+from sagabus.participant.call import Call, Original
+from sagabus.participant.inbox import Inbox
+from sagabus.participant.invocation import invoke
 from sagabus.participant.jobs import FORGOTTEN, STATE, Job, Recorded, Verdict
 from sagabus.participant.quarantine import ProcessDied
+from sagabus.participant.runtime import Runtime
 from sagabus.participant.undoing import shared_id
 from sagabus.wire import headers as h
 from sagabus.wire.builtin import Errored, Payload, clip, describe, kinds_of
 from sagabus.wire.codec import decode, encode
-from sagabus.wire.messages import BUILT_IN
+from sagabus.wire.messages import BUILT_IN, service_of
 from sagabus.wire.routing import digest
 from sagabus.worker.batch import Batch
 from sagabus.worker.rows import row_key
 from sagabus.worker.store import StoreFailed
 
-if TYPE_CHECKING:
-    from sagabus.participant.service import ParticipantService
-
 logger = logging.getLogger("sagabus")
 
+_DIED = "The process died or froze while this ran alone. Look for a segfault, the OOM killer, or a held GIL."
 _OUTCOMES = {"success": h.SUCCESS, "failure": h.FAILURE, "uncertain": h.UNCERTAIN}
 
 
 class Answering:
-    def __init__(self, service: "ParticipantService", batch: Batch) -> None:
-        self._service, self._batch = service, batch
+    def __init__(self, runtime: Runtime, inbox: Inbox | None, batch: Batch) -> None:
+        self._runtime, self._inbox, self._batch = runtime, inbox, batch
 
     async def attempt(self, job: Job) -> bool:
-        """Returns False if the job is to be tried again, at its `rest_until`."""
+        """Returns False if the job is to be tried again, at its `retry_at`."""
         batch = self._batch
         recorded = self._recorded(job)
         if not self._may_run(job, recorded):
             return True
         recorded = recorded or Recorded()
-        call, began = Call(self._service, batch, job, recorded), perf_counter()
+        call, began = Call(self._runtime, batch, job, recorded), perf_counter()
         try:
             if job.undoes:
                 call.original = self._mark_undone(job)
-            inbox = self._service.inbox
+            inbox = self._inbox
             # With an inbox the database has the last word, also on what a compensation undoes and on keyed state.
-            in_inbox = inbox and (job.handler.inbox_params or job.undoes or self._service.state)
-            await (inbox.run(call) if inbox and in_inbox else call.run(job.handler.resources))
+            in_inbox = inbox and (job.handler.inbox_params or job.undoes or self._runtime.state)
+            await (inbox.run(call) if inbox and in_inbox else invoke(call, job.handler.resources))
             if call.outgoing or (call.answer_type and not job.handler.takes_commands):
                 topics = [outgoing[0] for outgoing in call.outgoing]
                 await batch.topics.require_writable([*topics, self._topic_of(call.answer_type or BUILT_IN)])
-        except (StoreFailed, KeyboardInterrupt):
-            raise
         except BaseException as error:
             # The task cannot be asked whether it was cancelled: a handler's own TaskGroup can leave it saying so.
-            if isinstance(error, asyncio.CancelledError | GeneratorExit) and batch.lost.done():
+            is_cancelled = isinstance(error, asyncio.CancelledError | GeneratorExit) and batch.lost.done()
+            if is_cancelled or isinstance(error, StoreFailed) or is_interrupt(error):
                 raise
             self._count(job, "error", began)
             return self._erred(job, call, error)
@@ -69,17 +68,12 @@ class Answering:
             return False
         recorded.trials = job.trials
         self._count(job, "error", perf_counter())
-        error = ProcessDied("The process died while this ran alone. Look for a segfault or the OOM killer.")
-        return self._erred(job, Call(self._service, self._batch, job, recorded), error)
+        error = ProcessDied(_DIED)
+        return self._erred(job, Call(self._runtime, self._batch, job, recorded), error)
 
     def earlier_trials(self, job: Job) -> int:
         recorded = self._recorded(job)
         return recorded.trials if recorded else 0
-
-    def refuse(self, job: Job, why: str) -> None:
-        """Say that the outcome is unknown, without running anything."""
-        if job.handler.takes_commands:
-            self._send(job, "error", job.attempt, "sagabus.error", encode(Errored(message=clip(why))).decode(), {})
 
     def _recorded(self, job: Job) -> Recorded | None:
         batch = self._batch
@@ -90,20 +84,25 @@ class Answering:
     def _may_run(self, job: Job, recorded: Recorded | None) -> bool:
         now = self._batch.now()
         if recorded and recorded.undone:
-            self.refuse(job, "It has already been compensated.")
+            self._refuse(job, "It has already been compensated.")
         elif recorded and (recorded.verdict in _OUTCOMES or _has_erred(job, recorded)):
             if job.handler.takes_commands:
-                headers = h.propagated(job.envelope.headers, self._service.propagate)
+                headers = h.propagated(job.envelope.headers, self._runtime.propagate)
                 self._send(job, recorded.verdict, recorded.attempt, recorded.type, recorded.text, headers)
         elif 0 < job.expires <= now:
-            self.refuse(job, "It had expired before it could start.")
-        elif recorded is None and self._service.may_have_forgotten(job, now):
-            self.refuse(job, FORGOTTEN)
+            self._refuse(job, "It had expired before it could start.")
+        elif recorded is None and self._runtime.may_have_forgotten(job, now):
+            self._refuse(job, FORGOTTEN)
             if not job.tracked:
                 self._batch.dead_letter(job.envelope, FORGOTTEN)
         else:
             return True
         return False
+
+    def _refuse(self, job: Job, why: str) -> None:
+        """Say that the outcome is unknown, without running anything."""
+        if job.handler.takes_commands:
+            self._send(job, "error", job.attempt, "sagabus.error", encode(Errored(message=clip(why))).decode(), {})
 
     def _undone(self, job: Job) -> str:
         """The event that a compensation undoes. It may name an error, after which a replay has succeeded."""
@@ -115,10 +114,10 @@ class Answering:
         """From here on the original cannot run, even if it has yet to arrive."""
         table, envelope = self._batch.table, job.envelope
         original = Recorded.load(table, job.key, job.undoes) or Recorded()
-        if original.attempt and not self._service.inbox:
+        if original.attempt and not self._inbox:
             job.undoes_sent = 0  # however old, it is on record, and a success would have replaced that
         original.undone = True
-        original.save(table, job.key, job.undoes, self._service.keep_until(job, self._batch.now()))
+        original.save(table, job.key, job.undoes, self._runtime.keep_until(job, self._batch.now()))
         if h.ORIGINAL in envelope.headers:
             return Original(job.undoes, Payload(type=envelope.text(h.ORIGINAL_TYPE), text=envelope.text(h.ORIGINAL)))
         succeeded = original.verdict == "success"
@@ -134,20 +133,15 @@ class Answering:
         for outgoing in call.outgoing:
             batch.send(*outgoing)
         recorded = Recorded(verdict, job.attempt, call.answer_type, call.answer_text)
-        recorded.save(batch.table, job.key, job.id, self._service.keep_until(job, batch.now()))
+        recorded.save(batch.table, job.key, job.id, self._runtime.keep_until(job, batch.now()))
         if call.answer_type:
             self._send(job, verdict, job.attempt, call.answer_type, call.answer_text, call.headers)
 
     def _erred(self, job: Job, call: Call, error: BaseException) -> bool:
         batch, now, recorded = self._batch, self._batch.now(), call.recorded
         where = f"{batch.service}.{job.handler.name}"
-        logger.warning(
-            "%s raised on attempt %d.",
-            where,
-            job.attempt,
-            exc_info=error,
-            extra={"process_id": job.process_id, "transaction_id": job.id},
-        )
+        fields = {"process_id": job.process_id, "transaction_id": job.id}
+        logger.warning("%s raised on attempt %d.", where, job.attempt, exc_info=error, extra=fields)
         event = Errored(message=describe(error), kinds=kinds_of(error), answers=job.handler.answer_types())
         delay = None if job.tracked else self._delay(job, event, now)
         recorded.attempt = job.attempt
@@ -161,20 +155,19 @@ class Answering:
                 # With no verdict on record, a replay of the dead letter runs.
                 recorded.verdict = ""
         else:
-            job.attempt, job.rest_until = job.attempt + 1, now + delay
-            job.message = decode(
-                type(job.message), job.envelope.payload()
-            )  # this attempt may have changed a list in it
-        recorded.save(batch.table, job.key, job.id, self._service.keep_until(job, now + (delay or 0)))
+            job.attempt, job.retry_at = job.attempt + 1, now + delay
+            # This attempt may have changed a list in it.
+            job.message = decode(type(job.message), job.envelope.payload())
+        recorded.save(batch.table, job.key, job.id, self._runtime.keep_until(job, now + (delay or 0)))
         return delay is None
 
     def _delay(self, job: Job, event: Errored, now: int) -> int | None:
         job.since = job.since or now
         try:
             covered = job.handler.retry.covers(event)
-        except KeyboardInterrupt:
-            raise
-        except BaseException:
+        except BaseException as error:
+            if is_interrupt(error):
+                raise
             logger.exception("The `when` of the retry policy of %s raised, so there is no retry.", job.handler.name)
             return None
         return job.handler.retry.delay(job.attempt - 1, now - job.since, job.id) if covered else None
@@ -194,7 +187,7 @@ class Answering:
             batch.reply(job.reply_to, type_name, body)
 
     def _topic_of(self, type_name: str) -> str:
-        service = type_name.partition(".")[0]
+        service = service_of(type_name)
         return self._batch.topics.name(self._batch.service if service == BUILT_IN else service, "events")
 
     def _count(self, job: Job, outcome: str, began: float) -> None:

@@ -41,8 +41,9 @@ class Backlog:
         self._tracked: dict[tuple[str, int], Job] = {}
         self._jobs = self._bytes = self._sequence = 0
 
-    def resume(self, unclean: bool) -> Iterator[Job]:
+    def resume(self) -> Iterator[Job]:
         """Take up the rows that the last owner left, and give the head of each queue."""
+        unclean = self._batch.handover != "clean"
         for row, value in self._table.committed.scan(QUEUED.encode()):
             self._sequence = max(self._sequence, int(row[-16:], 16))
             key = routing_key_of(row).decode()

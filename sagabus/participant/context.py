@@ -1,35 +1,23 @@
 """What a handler is given besides its message."""
 
 from collections.abc import Awaitable, Callable, Coroutine, Mapping
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, TypeVar, overload
+from typing import Any, TypeVar, overload
 
 from sagabus.errors import DefinitionError
+from sagabus.participant.call import Call, Original
 from sagabus.plan.durations import Duration
 from sagabus.plan.nodes import Injected
 from sagabus.wire import headers as h
-from sagabus.wire.builtin import Payload
 from sagabus.wire.messages import Command, Event, Message
-
-if TYPE_CHECKING:
-    from sagabus.participant.call import Call
 
 T = TypeVar("T")
 
 
-@dataclass(frozen=True)
-class Original:
-    """The transaction that a compensation undoes."""
-
-    transaction_id: str
-    answer: Payload | None
-    """Its answer, if it is known to have succeeded."""
-
-
 class Context(Injected):
-    __slots__ = ("_call",)
+    """What a handler or local step gets by declaring `ctx: Context`: its message's ids, keyed state and outputs."""
 
-    def __init__(self, call: "Call") -> None:
+    def __init__(self, call: Call) -> None:
+        """Internal: made for each call of a handler."""
         self._call = call
 
     @property
@@ -39,6 +27,7 @@ class Context(Injected):
 
     @property
     def process_id(self) -> str:
+        """The ProcessId of the run that the message belongs to."""
         return self._call.job.process_id
 
     @property
@@ -48,23 +37,27 @@ class Context(Injected):
 
     @property
     def attempt(self) -> int:
-        """1 at first. It rises after an error, but not after a crash."""
+        """The attempt's number, from 1. It rises after an error, but not after a crash."""
         return self._call.job.attempt
 
     @property
     def participant(self) -> str:
+        """The participant's name."""
         return self._call.batch.service
 
     @property
     def handler(self) -> str:
+        """The handler's name."""
         return self._call.job.handler.name
 
     @property
     def headers(self) -> dict[str, str]:
+        """The message's user headers."""
         return h.user_headers(self._call.job.envelope.headers)
 
     @property
     def original(self) -> Original:
+        """The transaction that this compensation undoes. Raises `DefinitionError` unless `is_compensation`."""
         if self._call.original is None:
             raise DefinitionError(
                 f"{self.handler} read `ctx.original`, but this command undoes nothing. Check `ctx.is_compensation`."
@@ -73,7 +66,7 @@ class Context(Injected):
 
     @property
     def is_compensation(self) -> bool:
-        """Whether the command undoes a transaction. That of a compensation-only step does not."""
+        """Whether the command undoes a transaction. False for the command of a compensation-only step."""
         return self._call.original is not None
 
     @property
@@ -110,7 +103,7 @@ class Context(Injected):
         An `async def` handler awaits it. A `def` handler is given the result itself.
         A crash between the call and its record repeats it, so it still needs the idempotency key.
         """
-        return self._call.blocks().run(name, function)
+        return self._call.run_block(name, function)
 
     def _queue(
         self,

@@ -2,12 +2,9 @@
 
 from abc import ABC, abstractmethod
 from contextlib import AbstractAsyncContextManager
-from typing import TYPE_CHECKING
 
+from sagabus.participant.call import Call
 from sagabus.plan.signatures import Wanted
-
-if TYPE_CHECKING:
-    from sagabus.participant.call import Call
 
 
 class Inbox(ABC):
@@ -20,5 +17,5 @@ class Inbox(ABC):
         """Entered for as long as the participant runs. Answers are to be kept for `retention` milliseconds."""
 
     @abstractmethod
-    async def run(self, call: "Call") -> None:
-        """In place of `call.run`: either make that call within a transaction, or give the call its stored result."""
+    async def run(self, call: Call) -> None:
+        """In place of `invoke`: either make that call within a transaction, or give the call its stored result."""

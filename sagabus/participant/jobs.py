@@ -1,8 +1,9 @@
 """A message that has been read and has yet to be answered, and the record of what became of it."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal, Self
+from typing import Any, Literal, Self
 
+from sagabus.participant.handler import Handler
 from sagabus.wire import headers as h
 from sagabus.wire.envelope import Envelope
 from sagabus.wire.messages import Message
@@ -10,9 +11,6 @@ from sagabus.wire.requests import ReplyTo
 from sagabus.wire.routing import check_key, digest
 from sagabus.worker.rows import expiry, row_key
 from sagabus.worker.table import Table
-
-if TYPE_CHECKING:
-    from sagabus.participant.handlers import Handler
 
 # The kinds of a participant's rows.
 ANSWER, QUEUED, STATE, SUSPECT = "a", "q", "s", "u"
@@ -25,13 +23,7 @@ Standing = Literal["free", "on trial", "killed"]
 
 
 class Job:
-    __slots__ = (
-        *("attempt", "envelope", "expires", "handler", "id", "key", "message", "process_id", "reply_to"),
-        *("answers_id", "rest_until", "row", "sent", "since", "tracked", "undoes", "undoes_event", "undoes_sent"),
-        *("began", "must_save", "size", "standing", "trials", "was_suspect"),
-    )
-
-    def __init__(self, envelope: Envelope, handler: "Handler", participant: str, reply_to: ReplyTo | None) -> None:
+    def __init__(self, envelope: Envelope, handler: Handler, participant: str, reply_to: ReplyTo | None) -> None:
         """Raises `BadInput` for a header that cannot be read."""
         self.envelope, self.handler, self.reply_to = envelope, handler, reply_to
         self.process_id = self.key = envelope.process_id()
@@ -65,17 +57,17 @@ class Job:
             if h.UNDOES in headers:
                 self.undoes = check_key(envelope.text(h.UNDOES), f"Header {h.UNDOES}")
                 self.undoes_event, self.undoes_sent = envelope.text(h.UNDOES_EVENT), envelope.number(h.UNDOES_SENT)
-        self.since = self.rest_until = 0
+        self.since = self.retry_at = 0
         """While the participant retries it: the time of its first call, and of its next."""
         self.row = b""
         """Its key in the table, once a commit has had to pass it."""
 
     def to_row(self) -> list[Any]:
-        row = [self.envelope.to_row(), self.envelope.suspect, self.attempt, self.since, self.rest_until]
+        row = [self.envelope.to_row(), self.envelope.suspect, self.attempt, self.since, self.retry_at]
         return [*row, self.trials, self.standing] if self.trials else row
 
     def restore(self, key: bytes, row: list[Any]) -> None:
-        self.row, (self.was_suspect, self.attempt, self.since, self.rest_until) = key, row[1:5]
+        self.row, (self.was_suspect, self.attempt, self.since, self.retry_at) = key, row[1:5]
         self.trials, self.standing = row[5:] or (0, "free")
         self.must_save = self.to_row() != row
 

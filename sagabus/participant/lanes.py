@@ -7,19 +7,16 @@ import logging
 from collections import Counter, deque
 from collections.abc import Iterator
 from functools import partial
-from typing import TYPE_CHECKING
 
 from sagabus.errors import Refused, SagabusError, Unavailable
 from sagabus.participant.answering import Answering
 from sagabus.participant.backlog import Backlog, Revive
 from sagabus.participant.jobs import Job
 from sagabus.participant.quarantine import trial_seconds
+from sagabus.participant.runtime import Runtime
 from sagabus.tally import Series
 from sagabus.wire.builtin import describe
 from sagabus.worker.batch import Batch
-
-if TYPE_CHECKING:
-    from sagabus.participant.service import ParticipantService
 
 logger = logging.getLogger("sagabus")
 
@@ -35,16 +32,16 @@ _CANCEL_PATIENCE = 1
 
 
 class Lanes:
-    def __init__(self, service: "ParticipantService", batch: Batch, answering: Answering, revive: Revive) -> None:
-        self._service, self._batch, self._answering = service, batch, answering
-        self._concurrency, self._quarantine = service.concurrency, service.quarantine
+    def __init__(self, runtime: Runtime, batch: Batch, answering: Answering, revive: Revive) -> None:
+        self._runtime, self._batch, self._answering = runtime, batch, answering
+        self._concurrency, self._quarantine = runtime.concurrency, runtime.quarantine
         self._loop = asyncio.get_running_loop()
         # Each call starts from this, and not from that of the call before it, whose task starts the next.
         self._context = contextvars.copy_context()
         self.backlog = Backlog(batch, revive, self._schedule)
         self._ready: deque[Job] = deque()
         self._running: dict[Job, asyncio.Task[None]] = {}
-        self._resting: dict[Job, asyncio.TimerHandle] = {}
+        self._backing_off: dict[Job, asyncio.TimerHandle] = {}
         self._trial_ends: set[asyncio.Task[None]] = set()
         self._spill_timer: asyncio.TimerHandle | None = None
         self._slow_timer: asyncio.TimerHandle | None = None
@@ -52,9 +49,9 @@ class Lanes:
         self._stopped = False
         self._error: Exception | None = None
 
-    def resume(self, unclean: bool) -> None:
-        for job in self.backlog.resume(unclean):
-            if self._batch.follows_crash and job.rest_until <= self._batch.now():
+    def resume(self) -> None:
+        for job in self.backlog.resume():
+            if self._batch.handover == "crashed" and job.retry_at <= self._batch.now():
                 job.note_crash()
             elif job.standing == "on trial":
                 job.standing = "free"
@@ -93,7 +90,7 @@ class Lanes:
 
     def stop(self) -> None:
         self._stopped = True
-        for timer in (*self._resting.values(), self._spill_timer, self._slow_timer):
+        for timer in (*self._backing_off.values(), self._spill_timer, self._slow_timer):
             if timer:
                 timer.cancel()
 
@@ -107,19 +104,19 @@ class Lanes:
             for task in tasks:
                 task.cancel()
             await asyncio.wait(tasks, timeout=_CANCEL_PATIENCE)
-        strays = self._service.strays
+        strays = self._runtime.strays
         for job, task in [(job, task) for job, task in self._running.items() if not task.done()]:
             self._warn(job, "cannot be stopped, and is left behind. This process will not serve its key meanwhile")
             strays[job.key] = task
             task.add_done_callback(partial(strays.pop, job.key))
 
     def _schedule(self, job: Job) -> None:
-        if self._resting:
-            self._resting.pop(job, None)
+        if self._backing_off:
+            self._backing_off.pop(job, None)
         if self._stopped:
             return
-        if job.rest_until and (rest := job.rest_until - self._batch.now()) > 0:
-            self._resting[job] = self._loop.call_later(rest / 1000, self._schedule, job)
+        if job.retry_at and (backoff := job.retry_at - self._batch.now()) > 0:
+            self._backing_off[job] = self._loop.call_later(backoff / 1000, self._schedule, job)
         elif self._ready or len(self._running) >= self._concurrency:
             self._ready.append(job)
         else:
@@ -133,11 +130,11 @@ class Lanes:
     async def _run(self, job: Job) -> None:
         done = False
         try:
-            if job.must_save or self._service.strays:
+            if job.must_save or self._runtime.strays:
                 await self._await_turn(job)
             if job.handler.needs_thread:
                 # Taken first, so that expiry and ownership are checked when the thread really starts.
-                async with self._service.thread_slots:
+                async with self._runtime.thread_slots:
                     done = await self._attempt(job)
             else:
                 done = await self._attempt(job)
@@ -161,7 +158,7 @@ class Lanes:
     async def _await_turn(self, job: Job) -> None:
         while job.must_save and not self._stopped:
             await self._batch.committed()
-        if stray := self._service.strays.get(job.key):
+        if stray := self._runtime.strays.get(job.key):
             self._time(job, self._batch.now())
             await asyncio.wait([stray])
 
@@ -196,7 +193,7 @@ class Lanes:
         self._trial_ends.add(ending)
         ending.add_done_callback(self._trial_ends.discard)
         if not self._stopped:
-            self._warn(job, "was at work when its process died, more than once, so it now runs alone")
+            self._warn(job, "was at work at two crashes, perhaps by chance, so it now runs alone")
             job.standing = "on trial"
             self.backlog.changed(job)
             await self._batch.committed()
@@ -215,7 +212,7 @@ class Lanes:
     def _spill(self) -> None:
         self._spill_timer = None
         # With every handler busy, to read on would only move the backlog from Kafka into the table.
-        if not self._ready and not self._service.thread_slots.locked():
+        if not self._ready and not self._runtime.thread_slots.locked():
             self.backlog.spill()
             self._batch.notify()
 

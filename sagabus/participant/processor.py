@@ -1,14 +1,15 @@
 """Turning a partition's records into jobs."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 from sagabus.errors import BadInput
 from sagabus.participant.answering import Answering
-from sagabus.participant.handlers import Handler
+from sagabus.participant.handler import Handler
+from sagabus.participant.inbox import Inbox
 from sagabus.participant.jobs import QUEUED, STATE, Job
 from sagabus.participant.lanes import Lanes
 from sagabus.participant.refusals import refuse
+from sagabus.participant.runtime import Runtime
 from sagabus.tally import Series
 from sagabus.wire import headers as h
 from sagabus.wire.builtin import NO_HANDLER, Payload
@@ -16,31 +17,27 @@ from sagabus.wire.envelope import Envelope
 from sagabus.wire.messages import Message, spec_of
 from sagabus.wire.readings import next_reading
 from sagabus.wire.requests import ReadState, State
-from sagabus.wire.routing import key_from
+from sagabus.wire.routing import address_of, key_from
 from sagabus.worker.batch import Batch
 from sagabus.worker.rows import row_key, unpack
 from sagabus.worker.service import Processor
 
-if TYPE_CHECKING:
-    from sagabus.participant.service import ParticipantService
-
 
 class ParticipantProcessor(Processor):
-    def __init__(self, service: "ParticipantService", batch: Batch, unclean: bool) -> None:
-        self._service, self._batch = service, batch
-        self._routes = {(batch.topics.name(*address), name): route for (address, name), route in service.routes.items()}
-        self._answering = Answering(service, batch)
+    def __init__(self, runtime: Runtime, inbox: Inbox | None, batch: Batch) -> None:
+        self._runtime, self._batch = runtime, batch
+        self._routes = {(batch.topics.name(*address), name): route for (address, name), route in runtime.routes.items()}
         self._rekeyed_at = 0
-        self._lanes = Lanes(service, batch, self._answering, self._revive)
-        self._lanes.resume(unclean)
+        self._lanes = Lanes(runtime, batch, Answering(runtime, inbox, batch), self._revive)
+        self._lanes.resume()
 
     def receive(self, envelope: Envelope) -> None:
         if route := self._routes.get((envelope.topic, envelope.type)):
             if job := self._job(envelope, *route):
                 self._lanes.backlog.add(job)
-        elif envelope.type == spec_of(ReadState).type and envelope.topic.endswith(".queries"):
+        elif (channel := address_of(envelope.topic)[1]) == "queries" and envelope.type == spec_of(ReadState).type:
             self._read_state(envelope)
-        elif not envelope.type or not envelope.topic.endswith(".events"):
+        elif not envelope.type or channel != "events":
             self._unknown(envelope)
 
     def wake(self, key: bytes, until: int) -> None:
@@ -76,7 +73,7 @@ class ParticipantProcessor(Processor):
         batch = self._batch
         envelope.check_size()
         job = Job(envelope, handler, batch.service, batch.reply_to(envelope) if handler.takes_commands else None)
-        h.propagated(envelope.headers, self._service.propagate)
+        h.propagated(envelope.headers, self._runtime.propagate)
         try:
             job.message, stored = next_reading(cls, envelope.payload())
         except BadInput as error:
@@ -90,7 +87,7 @@ class ParticipantProcessor(Processor):
             job.key = key_from(job.message, field)
         elif job.tracked and envelope.key != envelope.headers.get(h.PROCESS_ID):
             job.key = envelope.routing_key()
-        if spellings := self._service.spellings:
+        if spellings := self._runtime.spellings:
             job.key = spellings.get(job.key, job.key) if field or job.key != job.process_id else job.key
         return job if batch.admit(envelope, job.key) else None
 
@@ -108,7 +105,7 @@ class ParticipantProcessor(Processor):
         if job and row_key(QUEUED, job.key, "") != key[:-16]:
             # This deploy keys it otherwise, so it joins the end of that key's queue. The times keep the order.
             self._rekeyed_at = max(self._rekeyed_at + 1, self._batch.now())
-            self._batch.put_by(envelope, job.key, self._rekeyed_at)
+            self._batch.defer(envelope, job.key, self._rekeyed_at)
             return None
         if job:
             job.restore(key, row)
@@ -116,7 +113,7 @@ class ParticipantProcessor(Processor):
 
     def _read_state(self, envelope: Envelope) -> None:
         key, to = envelope.routing_key(), self._batch.reply_to(envelope)
-        key = self._service.spellings.get(key, key)
+        key = self._runtime.spellings.get(key, key)
         if to and self._batch.admit(envelope, key):
             text = self._batch.table.get(row_key(STATE, key))
             self._batch.reply_with(to, State(payload=None if text is None else Payload(text=text)))
@@ -124,7 +121,7 @@ class ParticipantProcessor(Processor):
     def _unknown(self, envelope: Envelope) -> None:
         envelope.payload()
         known = (
-            ", ".join(sorted(name for (_, channel), name in self._service.routes if channel == "commands")) or "none"
+            ", ".join(sorted(name for (_, channel), name in self._runtime.routes if channel == "commands")) or "none"
         )
         why = f'"{self._batch.service}" has no handler for the type {envelope.type[:200]!r}. Its commands: {known}.'
         refuse(self._batch, envelope, BadInput(why), [NO_HANDLER])

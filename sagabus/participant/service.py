@@ -12,14 +12,15 @@ from pydantic import BaseModel
 
 from sagabus.errors import DefinitionError
 from sagabus.log.meta import Meta
+from sagabus.participant.declarations import Middleware, check_original, read_handler
 from sagabus.participant.deploys import register_state
-from sagabus.participant.handlers import Handler, Middleware, check_original, read_handler
-from sagabus.participant.jobs import STATE, Job
+from sagabus.participant.handler import Handler
+from sagabus.participant.jobs import STATE
 from sagabus.participant.participant import Participant
 from sagabus.participant.processor import ParticipantProcessor
 from sagabus.participant.quarantine import Quarantine, of_this_process
+from sagabus.participant.runtime import Routes, Runtime
 from sagabus.participant.spellings import old_spellings
-from sagabus.participant.undoing import UNDONE_KEPT
 from sagabus.plan import retry
 from sagabus.plan.deferred import wraps_async
 from sagabus.plan.durations import milliseconds
@@ -31,29 +32,18 @@ from sagabus.wire.messages import BUILT_IN, NAME, RESERVED, Message, check_survi
 from sagabus.wire.routing import home_of
 from sagabus.worker.batch import Batch
 from sagabus.worker.rows import unpack
-from sagabus.worker.service import Address, Service
+from sagabus.worker.service import Service
 
 # For `def` handlers, over all partitions; and as many again for plain blocks.
 _THREADS = 64
 
 
 class ParticipantService(Service):
-    threads: ThreadPoolExecutor
-    block_threads: ThreadPoolExecutor
-    thread_slots: asyncio.Semaphore
-    loop: tuple[asyncio.AbstractEventLoop, bool]
-    spellings: dict[str, str]
-    quarantine: Quarantine
-    strays: dict[str, asyncio.Task[None]]
-    """By key: the handlers of ended sessions that could not be stopped."""
-
     def __init__(self, participant: Participant, middleware: Sequence[Middleware] = ()) -> None:
         """Raises `DefinitionError` with every problem found."""
-        self.name, self.state, self.concurrency = participant.name, participant.state, participant.concurrency
-        self.propagate, self.retention = participant.propagate, 0
-        self.inbox = participant.inbox
+        self.name, self.state, self.inbox, self.retention = participant.name, participant.state, participant.inbox, 0
         self.handlers: list[Handler] = []
-        self.routes: dict[tuple[Address, str], tuple[Handler, type[Message]]] = {}
+        self.routes: Routes = {}
         self._participant = participant
         self._problems: list[str] = []
         with self._about("it"):
@@ -75,7 +65,7 @@ class ParticipantService(Service):
         async with contextlib.AsyncExitStack() as stack:
             if self.state:
                 await register_state(self.name, self.state, meta)
-            self.spellings = await old_spellings(meta, self.name, self._key_fields(), self._holds_state)
+            spellings = await old_spellings(meta, self.name, self._key_fields(), self._holds_state)
             if self.inbox:
                 await stack.enter_async_context(self.inbox.running(self.name, self.retention))
             resources: list[Any] = []
@@ -86,38 +76,26 @@ class ParticipantService(Service):
                 with self._about(f"handler {handler.name}"):
                     self._supply(handler, resources)
             self._raise_problems()
-            self.threads, self.thread_slots = ThreadPoolExecutor(_THREADS, self.name), asyncio.Semaphore(_THREADS)
-            self.block_threads = ThreadPoolExecutor(_THREADS, f"{self.name}-block")
-            loop = asyncio.get_running_loop()
-            self.loop = loop, await loop.run_in_executor(self.threads, threading.get_ident) == threading.get_ident()
-            self.quarantine, self.strays = of_this_process.get() or Quarantine(), {}
-            stack.callback(self.threads.shutdown, wait=False)
-            stack.callback(self.block_threads.shutdown, wait=False)
+            threads, block_threads = (ThreadPoolExecutor(_THREADS, name) for name in (self.name, f"{self.name}-block"))
+            stack.callback(threads.shutdown, wait=False)
+            stack.callback(block_threads.shutdown, wait=False)
+            loop, given = asyncio.get_running_loop(), self._participant
+            is_inline = await loop.run_in_executor(threads, threading.get_ident) == threading.get_ident()
+            self._runtime = Runtime(
+                *(self.name, self.routes, self.state, bool(self.inbox), self.retention),
+                *(given.propagate, given.concurrency, spellings, of_this_process.get() or Quarantine()),
+                *(threads, block_threads, asyncio.Semaphore(_THREADS), (loop, is_inline)),
+            )
             yield
 
-    def open(self, batch: Batch, meta: Meta, unclean: bool) -> ParticipantProcessor:
-        return ParticipantProcessor(self, batch, unclean)
+    def open(self, batch: Batch, meta: Meta) -> ParticipantProcessor:
+        return ParticipantProcessor(self._runtime, self.inbox, batch)
 
     def counters(self) -> Iterator[Series]:
         for _, type_name in self.routes:
             yield from (
                 ("messages_handled", self.name, type_name, outcome) for outcome in ("success", "failure", "error")
             )
-
-    def is_atomic(self, command_type: str) -> bool:
-        """Whether that command's handler is. With no type: whether every handler of an event is."""
-        if command_type:
-            route = self.routes.get(((self.name, "commands"), command_type))
-            return route is not None and route[0].atomic
-        return all(handler.atomic for handler in self.handlers if not handler.takes_commands)
-
-    def keep_until(self, job: Job, now: int) -> int:
-        """A record outlives every duplicate that would still be allowed to run, whichever clock is ahead."""
-        return max(now, job.sent) + (max(self.retention, UNDONE_KEPT) if job.undoes_event else self.retention)
-
-    def may_have_forgotten(self, job: Job, now: int) -> bool:
-        """Whether a record of this command could have expired by now."""
-        return job.handler.takes_commands and job.sent + self.retention < now
 
     async def _enter(self, stack: contextlib.AsyncExitStack, lifespan: Callable[[], Any]) -> Any:
         """By what the call returns, since a decorator hides what kind of function it is."""
@@ -148,8 +126,8 @@ class ParticipantService(Service):
             )
         if not participant.declared:
             problems.append("has no handlers. Add one with `handle` or `on`.")
-        if not isinstance(self.concurrency, int) or self.concurrency < 1:
-            problems.append(f"has `concurrency={self.concurrency!r}`. Give a whole number of at least 1.")
+        if not isinstance(participant.concurrency, int) or participant.concurrency < 1:
+            problems.append(f"has `concurrency={participant.concurrency!r}`. Give a whole number of at least 1.")
         if participant.retry is not None and (problem := retry.problem_with(participant.retry)):
             problems.append(f"has a `retry` that cannot work: {problem}")
         if self.state is not None:
@@ -160,7 +138,7 @@ class ParticipantService(Service):
                 check_survives(self.state)
         if problems:
             raise Problem(*problems)
-        check_policy(self.propagate, repr(participant))
+        check_policy(participant.propagate, repr(participant))
         self.retention = milliseconds(participant.retention, "has a `retention` that")
 
     def _add(self, handler: Handler) -> None:

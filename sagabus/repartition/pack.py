@@ -13,11 +13,11 @@ from sagabus.wire.envelope import Envelope, record_size
 from sagabus.wire.routing import key_hash
 from sagabus.worker.batch import Batch
 from sagabus.worker.checkpoint import Checkpoint, offset_key
-from sagabus.worker.copy import Copy
 from sagabus.worker.inputs import resume
 from sagabus.worker.pins import pinned, recreated
 from sagabus.worker.restore import restore
 from sagabus.worker.rows import routing_key_of
+from sagabus.worker.state_store import StateStore
 from sagabus.worker.store import MemoryStore, Stores
 from sagabus.worker.table import Table
 
@@ -83,9 +83,9 @@ class Packer:
 
     async def _pack_rows(self, number: int, stores: Stores) -> Checkpoint | None:
         state_id = self._topics.known[self._state].id
-        with closing(Copy(stores.open(self._service, number))) as copy:
-            checkpoint = await restore(self._log, (self._state, number), copy, lambda _: None, state_id)
-            for key, value in copy.scan(b""):
+        with closing(StateStore(stores.open(self._service, number))) as store:
+            checkpoint = await restore(self._log, (self._state, number), store, lambda _: None, state_id)
+            for key, value in store.scan(b""):
                 await self._scratch.stow((self._state, key_hash(routing_key_of(key)) % self._count), (key, value, []))
                 self._packed.rows += 1
         stores.destroy(self._service, number)
@@ -124,7 +124,7 @@ class Packer:
         await self._scratch.stow((self._forwarded, partition), (key, value, headers))
 
     async def _dead_letter(self, envelope: Envelope) -> None:
-        batch = Batch(self._topics, self._service, 0, Table(Copy(MemoryStore())), bool, lambda: None)
+        batch = Batch(self._topics, self._service, 0, Table(StateStore(MemoryStore())), bool, lambda: None)
         batch.dead_letter(envelope, "The record is too large to be handled, or carried to another partition.")
         for destination, (letter,) in batch.records.items():
             await self._scratch.stow(destination, letter)

@@ -13,9 +13,9 @@ from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine, AsyncSession
 from sqlalchemy.orm import Session
 
 from sagabus.errors import Refused
-from sagabus.participant.call import Call
-from sagabus.participant.context import Original
+from sagabus.participant.call import Call, Original
 from sagabus.participant.inbox import Inbox
+from sagabus.participant.invocation import invoke
 from sagabus.participant.jobs import FORGOTTEN, Recorded
 from sagabus.plan.signatures import Problem, Wanted
 from sagabus.sql.database import Database, Transaction
@@ -27,10 +27,10 @@ _SWEEP_EVERY = 60_000
 
 
 class SqlInbox(Inbox):
-    """`Participant("bank", inbox=SqlInbox(engine))`. As many handlers run at once as the engine's pool is large.
+    """Commits a handler's SQL writes together with its answer: `Participant("bank", inbox=SqlInbox(engine))`.
 
     On an async engine `async def` handlers ask for an `AsyncConnection` or an `AsyncSession`. On a plain one `def`
-    handlers ask for a `Connection` or a `Session`.
+    handlers ask for a `Connection` or a `Session`. As many handlers run at once as the engine's pool is large.
     """
 
     def __init__(self, engine: Engine | AsyncEngine) -> None:
@@ -38,6 +38,7 @@ class SqlInbox(Inbox):
         self._next_sweep = 0
 
     def provides(self, wanted: Wanted) -> bool:
+        """Internal: whether a handler's parameter is to be given the database transaction."""
         ours, others = (_ASYNC, _PLAIN) if self._database.is_async else (_PLAIN, _ASYNC)
         if any(cls in wanted.types for cls in others):
             names = " or ".join(sorted(cls.__name__ for cls in ours))
@@ -46,11 +47,13 @@ class SqlInbox(Inbox):
 
     @contextlib.asynccontextmanager
     async def running(self, participant: str, retention: int) -> AsyncIterator[None]:
+        """Internal: entered for as long as the participant runs."""
         # It does not connect yet: a database that is down at start-up is waited for, as at any other time.
         self._turns = asyncio.Semaphore(self._database.width)
         yield
 
     async def run(self, call: Call) -> None:
+        """Internal: call the handler in a database transaction, unless its result is already stored."""
         async with self._turns:
             now = call.batch.now()
             if now >= self._next_sweep:
@@ -74,7 +77,7 @@ class _Attempt:
         self._state: str | None = None
         # Most calls are the first of their transaction, and save a statement by looking only as they record.
         job = call.job
-        self._looks_first = bool(job.undoes or job.attempt > 1 or job.envelope.suspect or call.service.state)
+        self._looks_first = bool(job.undoes or job.attempt > 1 or job.envelope.suspect or call.runtime.state)
 
     async def run(self) -> None:
         call, transaction = self._call, self._transaction
@@ -99,14 +102,14 @@ class _Attempt:
 
     def _may_have_been_swept(self) -> bool:
         """An event is handled however old it is, unless it may have been begun so long ago that its row has gone."""
-        job, service, now = self._call.job, self._call.service, self._call.batch.now()
+        job, runtime, now = self._call.job, self._call.runtime, self._call.batch.now()
         begun = job.sent if job.envelope.suspect else job.since if job.attempt > 1 else now
-        return service.may_have_forgotten(job, now) or (not job.tracked and 0 < begun < now - service.retention)
+        return runtime.may_have_forgotten(job, now) or (not job.tracked and 0 < begun < now - runtime.retention)
 
     def _hold(self, connection: Connection, result: str | None = None) -> tuple[str | None, str | None]:
         """Lock the rows, and give the stored results of this transaction and of the one that it undoes."""
         job, rows = self._call.job, self._rows
-        if self._call.service.state:
+        if self._call.runtime.state:
             self._state = rows.state(connection)
         original = rows.merge(connection, job.undoes, undone=True).result if job.undoes else None
         row = rows.merge(connection, job.id, result)
@@ -137,11 +140,11 @@ class _Attempt:
         resources = dict.fromkeys(handler.inbox_params, given) | handler.resources
         names = [name for name, each in handler.inbox_params.items() if {Session, AsyncSession} & set(each.types)]
         if not names:
-            return await call.run(resources)
+            return await invoke(call, resources)
         # Joined in this mode, a session's `commit` only flushes.
         kind = AsyncSession if self._database.is_async else Session
         session = kind(given, join_transaction_mode="rollback_only", expire_on_commit=False)
         plain = session.sync_session if isinstance(session, AsyncSession) else session
-        await call.run(resources | dict.fromkeys(names, session))
+        await invoke(call, resources | dict.fromkeys(names, session))
         if call.verdict == "success":
             await self._transaction.run(lambda _: plain.commit())

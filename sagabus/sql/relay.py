@@ -22,9 +22,9 @@ from sagabus.wire.builtin import describe
 from sagabus.wire.envelope import Envelope, record_size
 from sagabus.wire.routing import key_hash
 from sagabus.worker.batch import Batch
-from sagabus.worker.copy import FAR
 from sagabus.worker.rows import row_key
 from sagabus.worker.service import Processor
+from sagabus.worker.state_store import FAR
 
 logger = logging.getLogger("sagabus")
 

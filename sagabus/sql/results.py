@@ -1,16 +1,14 @@
 """The inbox's rows: what came of each transaction, and each key's state."""
 
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import orjson
 from sqlalchemy import Connection, delete, select, text, tuple_
 
+from sagabus.participant.call import Call, Emitted
 from sagabus.participant.jobs import Verdict
 from sagabus.sql.tables import FORMAT, check_format, inbox, states
 from sagabus.wire.envelope import Envelope
-
-if TYPE_CHECKING:
-    from sagabus.participant.call import Call, Outgoing
 
 SWEPT_AT_ONCE = 1000
 
@@ -38,7 +36,7 @@ class Result(NamedTuple):
     verdict: Verdict
     type: str
     text: str
-    outgoing: list["Outgoing"]
+    outgoing: list[Emitted]
 
     @classmethod
     def read(cls, stored: str) -> "Result":
@@ -48,7 +46,7 @@ class Result(NamedTuple):
         return cls(verdict, type_name, answer, outgoing)
 
 
-def written(call: "Call") -> str:
+def written(call: Call) -> str:
     rows = [Envelope(topic, 0, 0, 0, key, value, dict(made)).to_row() for topic, key, value, made in call.outgoing]
     return orjson.dumps([call.verdict, call.answer_type, call.answer_text, rows]).decode()
 
@@ -61,13 +59,13 @@ class Row(NamedTuple):
 class Rows:
     """Those of one call's key."""
 
-    def __init__(self, call: "Call") -> None:
+    def __init__(self, call: Call) -> None:
         batch = call.batch
         self._shared = {
             "participant": f"{batch.topics.namespace}.{batch.service}",
             "key": call.job.key,
             "format": FORMAT,
-            "expires": call.service.keep_until(call.job, batch.now()),
+            "expires": call.runtime.keep_until(call.job, batch.now()),
         }
 
     def add(self, connection: Connection, id: str, result: str) -> bool:

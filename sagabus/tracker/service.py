@@ -54,7 +54,7 @@ class Tracker(Service):
         await register(self.versions, meta)
         yield
 
-    def open(self, batch: Batch, meta: Meta, unclean: bool) -> TrackerProcessor:
+    def open(self, batch: Batch, meta: Meta) -> TrackerProcessor:
         return TrackerProcessor(batch, self.versions, awaited_types(meta), self._trace, self.after_input)
 
     def counters(self) -> Iterator[Series]:

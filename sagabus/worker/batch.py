@@ -4,6 +4,7 @@ import asyncio
 import logging
 from collections import defaultdict
 from collections.abc import Callable
+from typing import Literal
 
 from sagabus.errors import Unavailable
 from sagabus.log.base import Outgoing, TopicPartition
@@ -33,18 +34,14 @@ class Batch:
         alive: Callable[[], bool],
         notify: Callable[[], None],
     ) -> None:
-        self.topics = topics
-        self.service = service
-        self.partition = partition
-        self.table = table
-        self.now = topics.log.now
-        self.source = h.source_of(topics.namespace, service)
+        self.topics, self.service, self.partition, self.table = topics, service, partition, table
+        self.now, self.source = topics.log.now, h.source_of(topics.namespace, service)
         self.alive = alive
         """Whether the partition is certain to be still ours. No outside effect may begin otherwise."""
         self.notify = notify
         """Call it after adding to the batch from a task."""
-        self.follows_crash = False
-        """The last owner was another process, and it did not let go."""
+        self.handover: Literal["clean", "interrupted", "crashed"] = "clean"
+        """Unless it was clean, the last owner may have begun handlers whose answers were never committed."""
         self.records: defaultdict[TopicPartition, list[Outgoing]] = defaultdict(list)
         self.tally = Tally()
         self.after_commit: list[Callable[[], object]] = []
@@ -71,7 +68,7 @@ class Batch:
         return to if to.service == self.service else None
 
     def admit(self, envelope: Envelope, routing_key: str) -> bool:
-        """Whether to handle the record here and now. If not, it has been forwarded to its partition, or put by."""
+        """Whether to handle the record here and now. If not, it has been forwarded to its partition, or deferred."""
         key = routing_key.encode()
         if key_hash(key) % self._partitions != self.partition:
             envelope.check_size()
@@ -82,11 +79,11 @@ class Batch:
             )
             return False
         if h.NOT_BEFORE in envelope.headers and (time := envelope.number(h.NOT_BEFORE)) > self.now():
-            self.put_by(envelope, routing_key, time)
+            self.defer(envelope, routing_key, time)
             return False
         return True
 
-    def put_by(self, envelope: Envelope, routing_key: str, time: int) -> None:
+    def defer(self, envelope: Envelope, routing_key: str, time: int) -> None:
         """Deliver it again at that time, once all input written before then has been delivered."""
         envelope.check_size()
         key = row_key(DELAYED, routing_key, envelope.identity())
@@ -94,10 +91,10 @@ class Batch:
             self.table.put(key, envelope.to_row(), time)
 
     def defer_once(self, envelope: Envelope, routing_key: str, time: int) -> bool:
-        """As `put_by`, unless this is that second delivery. Returns whether it is deferred."""
+        """As `defer`, unless this is that second delivery. Returns whether it is deferred."""
         if first := h.NOT_BEFORE not in envelope.headers:
             envelope.headers[h.NOT_BEFORE] = b"0"
-            self.put_by(envelope, routing_key, time)
+            self.defer(envelope, routing_key, time)
         return first
 
     def dead_letter(self, envelope: Envelope, reason: str) -> None:

@@ -1,4 +1,4 @@
-"""The last row of every transaction: how far the inputs have been read, and what proves a copy whole."""
+"""The last row of every transaction: how far the inputs have been read, and what proves a state store whole."""
 
 from dataclasses import dataclass, field
 from typing import Self
@@ -13,10 +13,10 @@ KEY = b"!"
 @dataclass
 class Checkpoint:
     lineage: str
-    """Drawn for the first checkpoint of a partition. A copy with another lineage is of another topic or cluster."""
+    """Drawn for the first checkpoint of a partition. A state store with another lineage is of another topic or cluster."""
     partitions: int
     rows: int = 0
-    """A copy with more rows has missed a tombstone that compaction has since removed."""
+    """A state store with more rows has missed a tombstone that compaction has since removed."""
     offsets: dict[str, int] = field(default_factory=dict)
     """By "topic partition". Inputs that only another deploy reads are kept as they are."""
     topic_ids: dict[str, str] = field(default_factory=dict)

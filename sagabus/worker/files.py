@@ -1,4 +1,4 @@
-"""The process's limit on open files. Each partition's local copy holds several, so the usual 1,024 is soon reached."""
+"""The process's limit on open files. Each partition's state store holds several, so the usual 1,024 is soon reached."""
 
 import contextlib
 import errno

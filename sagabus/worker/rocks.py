@@ -79,8 +79,8 @@ class RocksStore:
 
     def _failed(self, error: Exception) -> StoreFailed | Refused:
         if is_out_of_files(error):
-            return out_of_files(f"The local copy in {self._folder}")  # the copy is sound, and must be kept
-        return StoreFailed(f"The local copy in {self._folder} failed: {error}. Check that its disk has room.")
+            return out_of_files(f"The state store in {self._folder}")  # the state store is sound, and must be kept
+        return StoreFailed(f"The state store in {self._folder} failed: {error}. Check that its disk has room.")
 
 
 class RocksStores:

@@ -69,8 +69,7 @@ class Service(ABC):
         yield
 
     @abstractmethod
-    def open(self, batch: Batch, meta: Meta, unclean: bool) -> Processor:
-        """`unclean`: the last owner may have begun handlers whose answers were never committed."""
+    def open(self, batch: Batch, meta: Meta) -> Processor: ...
 
     def counters(self) -> Iterable[Series]:
         """Those that should show as 0 from the start, so that their first rise is seen as one."""

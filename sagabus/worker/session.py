@@ -1,30 +1,34 @@
-"""One spell of owning one partition: take it over, then commit batch after batch until told to stop or an error."""
+"""One spell of owning one partition: take it over, then commit batch after batch until told to stop or an error.
+
+    Phase          What it does                                              Next
+    taking over    Fences the last owner, restores, and commits a claim      serving, giving up
+    giving up      The same, for a moment more: it has been told to stop     draining
+    serving        Takes input, and commits                                  draining
+    draining       Commits what its handlers finish, and then lets go        closed
+
+An error ends any phase. The worker then starts another session.
+"""
 
 import asyncio
 import contextlib
 from collections.abc import Iterator
-from functools import partial
 from typing import Literal, NamedTuple
 
 from sagabus.errors import Unavailable
-from sagabus.log.base import Reader, TopicPartition
 from sagabus.tally import Series
 from sagabus.worker.alarm import Alarm
-from sagabus.worker.batch import Batch
-from sagabus.worker.checkpoint import Checkpoint
-from sagabus.worker.commits import Commit
-from sagabus.worker.copy import FAR
-from sagabus.worker.deadlines import Deadlines
+from sagabus.worker.commit import commit
 from sagabus.worker.intake import Intake, Poison
-from sagabus.worker.rounds import COMMIT_TIMEOUT, Records, Rounds
-from sagabus.worker.service import Processor
 from sagabus.worker.site import Site
-from sagabus.worker.takeover import Taken, take_over
+from sagabus.worker.state_store import FAR
+from sagabus.worker.takeover import take_over
+from sagabus.worker.timers import Timers
+from sagabus.worker.writer import COMMIT_TIMEOUT
 
 # How long a stop waits for handlers. Past it they are cancelled, and the next owner runs them again.
 DRAIN_MS = 25_000
-# A stop waits this long for a start to finish, which leaves a clean checkpoint, but not for a long restore.
-_OPENING_GRACE = 1
+# A stop waits this long for a takeover to finish, which leaves a clean checkpoint, but not for a long restore.
+_TAKEOVER_GRACE = 1
 # Offsets that passed only records of no interest are committed this late.
 _IDLE_COMMIT_MS = 5000
 _MARKER_POLL = 0.005
@@ -38,154 +42,150 @@ class Stall(NamedTuple):
 
 
 class Session:
-    _rounds: Rounds
-    _reader: Reader
-    _checkpoint: Checkpoint
-    _batch: Batch
-    _processor: Processor
-    _intake: Intake
-    _deadlines: Deadlines
-    _commit: Commit
-    _committed: dict[TopicPartition, int]
-
     def __init__(self, site: Site, partition: int, poison: Poison) -> None:
-        self.serving = self._taking = False
-        self.serving_since = FAR
-        self._site, self._log, self.partition, self._poison = site, site.topics.log, partition, poison
-        self._state = site.topics.name(site.service.name, "state"), partition
-        self.term = site.membership.term
-        self._alarm = Alarm(self._log.now)
-        self._commit_by = FAR
-        self._stop_by = FAR
+        self._phase: Literal["taking over", "giving up", "serving", "draining", "closed"] = "taking over"
+        self._site, self._log, self._partition, self._poison = site, site.topics.log, partition, poison
+        self._term, self._alarm, self._takeover_limit = (
+            site.membership.term,
+            Alarm(self._log.now),
+            asyncio.timeout(None),
+        )
+        self.serving_since = self._commit_by = self._stop_by = FAR
         self._restore_remaining = 0
-        self._opening: asyncio.Timeout | None = None
 
     def stop(self) -> None:
-        if self._opening and self._stop_by == FAR:
-            self._opening.reschedule(asyncio.get_running_loop().time() + _OPENING_GRACE)
+        if self._phase == "taking over":
+            self._phase = "giving up"
+            self._takeover_limit.reschedule(asyncio.get_running_loop().time() + _TAKEOVER_GRACE)
+        elif self._phase == "serving":
+            self._phase = "draining"
         self._stop_by = min(self._stop_by, self._log.now() + DRAIN_MS)
-        self.stir()
+        self.notify()
 
-    def stir(self, *_: object) -> None:
-        self._alarm.stirred.set()
+    def notify(self, *_: object) -> None:
+        self._alarm.notified.set()
 
     async def run(self) -> None:
         async with contextlib.AsyncExitStack() as stack:
             try:
-                async with asyncio.timeout(None) as self._opening:
-                    taken = await take_over(self._site, self, stack)
+                async with self._takeover_limit:
+                    await self._take_over(stack)
+                stack.push_async_callback(self._close)
+                self._phase, self.serving_since = "serving" if self._stop_by == FAR else "draining", self._log.now()
+                await self._serve()
+                await self._drain()
             except TimeoutError:
-                raise Unavailable("It was told to stop before it had started.") from None
+                if self._takeover_limit.expired():
+                    raise Unavailable("It was told to stop before it had started.") from None
+                raise
             finally:
-                self._opening = None
-            self._begin(taken)
-            stack.push_async_callback(self._abandon)
-            self.serving, self.serving_since = True, self._log.now()
-            stack.callback(self._close)
-            await self._serve()
+                self._phase = "closed"
 
     def gauges(self) -> Iterator[tuple[Series, float]]:
         name = self._site.service.name
         yield ("restore_remaining", name), self._restore_remaining
-        if self.serving:
+        if self._phase in ("serving", "draining"):
             yield ("partitions_owned", name), 1
             yield ("input_lag", name), self._reader.lag()
             yield from self._processor.gauges()
 
     def stall(self) -> Stall | None:
-        if not self.serving:
-            return Stall("starting", "It is being taken over or restored.")
-        if self._stop_by != FAR:
+        if self._phase == "serving":
+            return Stall("fetching", trouble) if (trouble := self._reader.trouble()) else None
+        if self._phase == "draining":
             return Stall("draining", "It reads nothing more, and waits for its handlers to end.")
-        return Stall("fetching", trouble) if (trouble := self._reader.trouble()) else None
+        return Stall("starting", "It is being taken over or restored.")
 
-    def is_ours(self) -> bool:
-        return self._site.membership.alive() and self._site.membership.term == self.term
-
-    def note_restored(self, remaining: int) -> None:
-        self._restore_remaining = remaining
-        self._check_term()
-
-    def _begin(self, taken: Taken) -> None:
-        self._rounds, self._reader = taken.rounds, taken.reader
-        self._batch, self._checkpoint = taken.batch, taken.checkpoint
-        self._committed = dict(taken.reader.positions)
-        self._deadlines = Deadlines(self._log, self._reader, self._batch.table.committed)
-        self._processor = self._site.service.open(self._batch, self._site.meta, taken.unclean)
+    async def _take_over(self, stack: contextlib.AsyncExitStack) -> None:
+        site = self._site
+        await site.check_topics()
+        self._writer = await stack.enter_async_context(site.shared_writer(self._term))
+        self._writer.failed.add_done_callback(self.notify)
+        stack.callback(self._writer.failed.remove_done_callback, self.notify)
+        self._reader, self._batch, self._checkpoint = await take_over(
+            site, self._partition, self._writer.name, self._is_ours, self.notify, self._note_restored, stack
+        )
+        self._committed = dict(self._reader.positions)
+        self._timers = Timers(self._log, self._reader, self._batch.table.committed)
+        self._processor = site.service.open(self._batch, site.meta)
         self._intake = Intake(self._reader, self._batch, self._processor, self._checkpoint, self._poison)
 
     async def _serve(self) -> None:
-        processor = self._processor
-        while self._stop_by == FAR:
-            await self._deadlines.sample()
-            await self._round()
-            if self._stop_by == FAR:
-                timed = self._taking and not self._checkpoint.carried
-                await self._alarm.rest(min(self._commit_by, self._deadlines.next_look() if timed else FAR))
-        processor.stop()
-        while processor.is_busy() and self._log.now() < self._stop_by:
-            await self._round()
-            if processor.is_busy():
-                await self._alarm.rest(self._stop_by)
-        await self._round(last=True)
+        while self._phase == "serving":
+            await self._timers.sample()
+            may_fire_timers = await self._process_batch() and not self._checkpoint.carried
+            if self._phase == "serving":
+                await self._alarm.wait(min(self._commit_by, self._timers.next_time() if may_fire_timers else FAR))
+
+    async def _drain(self) -> None:
+        self._processor.stop()
+        while self._processor.is_busy() and self._log.now() < self._stop_by:
+            await self._process_batch()
+            if self._processor.is_busy():
+                await self._alarm.wait(self._stop_by)
+        await self._process_batch(is_last=True)
         # A successor that could not yet see that commit would fence the writer, under the partitions that stay.
+        state = self._site.topics.name(self._batch.service, "state"), self._partition
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(COMMIT_TIMEOUT):
-                while await self._log.stable_end(self._state) <= self._batch.table.committed.offset:
+                while await self._log.stable_end(state) <= self._batch.table.committed.offset:
                     await asyncio.sleep(_MARKER_POLL)
 
-    async def _round(self, last: bool = False) -> None:
-        if offsets := await self._rounds.take_part(partial(self._prepare, last)):
-            self._commit.finish(offsets, self._site)
-            self._committed, self._commit_by = self._commit.positions, FAR
-            del self._commit
+    async def _process_batch(self, is_last: bool = False) -> bool:
+        """Returns whether it could take input."""
+        processor, checkpoint = self._processor, self._checkpoint
+        async with self._writer.next_transaction(self._partition) as write:
+            self._alarm.notified.clear()
+            if self._phase == "serving":
+                self._check_term()
+            if takes_input := self._phase == "serving" and processor.has_room() and self._is_ours():
+                await self._take_input()
+            self._intake.flush()
+            if is_last:
+                # One that the group has dropped may have fenced the real owner in the middle of its work.
+                checkpoint.clean, checkpoint.writer = not processor.is_busy() and self._is_ours(), ""
+            if is_last or self._is_commit_due():
+                processor.before_commit()
+                await commit(self._site, self._batch, checkpoint, positions := self._intake.positions(), write)
+                self._committed, self._commit_by = positions, FAR
+        return takes_input
 
-    async def _prepare(self, last: bool, share: int) -> Records:
-        processor, batch = self._processor, self._batch
-        self._alarm.stirred.clear()
-        if self._stop_by == FAR:
-            self._check_term()
-            self._taking = processor.has_room() and self.is_ours()
-            if self._taking:
-                await self._take(share)
-        self._intake.flush()
-        if last:
-            # One that the group has dropped may have fenced the real owner in the middle of its work.
-            self._checkpoint.clean, self._checkpoint.writer = not processor.is_busy() and self.is_ours(), ""
-        if self._commit_by == FAR and self._reader.positions != self._committed:
-            self._commit_by = self._log.now() + _IDLE_COMMIT_MS
-        has_changes = batch.records or batch.table.changed or batch.after_commit or self._site.is_writer_idle()
-        if not (last or has_changes or self._commit_by <= self._log.now()):
-            return {}
-        processor.before_commit()
-        self._commit = Commit(batch, self._checkpoint, self._intake.positions())
-        return self._commit.records
-
-    async def _take(self, share: int) -> None:
-        intake, deadlines = self._intake, self._deadlines
+    async def _take_input(self) -> None:
+        intake, timers, share = self._intake, self._timers, self._writer.share_ms
         had_backlog = intake.has_backlog()
         intake.records(stop_at=self._log.now() + share)
         if had_backlog or intake.has_backlog():
-            self.stir()
+            self.notify()
         if not intake.has_backlog():
             if not self._checkpoint.carried:
-                intake.timers(deadlines.due(), deadlines.read_until, stop_at=self._log.now() + share)
+                intake.timers(timers.due(), timers.read_until, stop_at=self._log.now() + share)
             elif min(self._reader.positions.values()) >= self._checkpoint.carried:
                 self.stop()  # the next session reads every input
         if self._processor.is_busy():
             await self._processor.settle()
 
-    async def _abandon(self) -> None:
+    def _is_commit_due(self) -> bool:
+        batch, now = self._batch, self._log.now()
+        if self._commit_by == FAR and self._reader.positions != self._committed:
+            self._commit_by = now + _IDLE_COMMIT_MS
+        has_changes = bool(batch.records or batch.table.changed or batch.after_commit)
+        return has_changes or self._commit_by <= now or self._site.is_writer_idle()
+
+    async def _close(self) -> None:
+        self._alarm.cancel()
+        self._batch.lost.set_result(None)
         task = asyncio.current_task()
         patience = 0 if task and task.cancelling() else min(DRAIN_MS, self._stop_by - self._log.now())
         await self._processor.abandon(patience / 1000)
 
-    def _check_term(self) -> None:
-        if self._site.membership.term != self.term:
-            raise Unavailable("The group dropped this process, which was silent for longer than the session timeout.")
+    def _is_ours(self) -> bool:
+        membership = self._site.membership
+        return self._phase != "closed" and membership.alive() and membership.term == self._term
 
-    def _close(self) -> None:
-        self.serving = False
-        self.term = -1
-        self._alarm.cancel()
-        self._batch.lost.set_result(None)
+    def _note_restored(self, remaining: int) -> None:
+        self._restore_remaining = remaining
+        self._check_term()
+
+    def _check_term(self) -> None:
+        if self._site.membership.term != self._term:
+            raise Unavailable("The group dropped this process, which was silent for longer than the session timeout.")

@@ -16,9 +16,9 @@ from sagabus.tally import Tally
 from sagabus.telemetry.metrics import Metrics
 from sagabus.worker.fencing import transactional_id
 from sagabus.worker.pins import pin, pin_count, refuse_half_moved
-from sagabus.worker.rounds import Rounds
 from sagabus.worker.service import Service
 from sagabus.worker.store import Stores
+from sagabus.worker.writer import SharedWriter
 
 logger = logging.getLogger("sagabus")
 
@@ -43,11 +43,11 @@ class Site:
         addresses = [*((service.name, channel) for channel in service.own_inputs), *service.reads]
         self._read = list(dict.fromkeys(topics.name(*address) for address in addresses))
         self._checking: asyncio.Task[None] | None = None
-        self._rounds: Rounds | None = None
+        self._shared: SharedWriter | None = None
         self.writers: deque[str] = deque(maxlen=_WRITERS_KEPT)
         """The names of those that it has started."""
         self._term = 0
-        self._sharing = Counter[Rounds]()
+        self._sharing = Counter[SharedWriter]()
         self._starting = asyncio.Lock()
         self._committed_at = time.monotonic()
         self._warned: set[Hazard] = set()
@@ -72,23 +72,23 @@ class Site:
         await asyncio.shield(self._checking)
 
     @contextlib.asynccontextmanager
-    async def rounds(self, term: int) -> AsyncIterator[Rounds]:
+    async def shared_writer(self, term: int) -> AsyncIterator[SharedWriter]:
         """A writer that may have been fenced is never started again: its successors count on that."""
         async with self._starting:
-            rounds = self._rounds
-            if not rounds or not self._sharing[rounds] or rounds.failed.done() or term != self._term:
+            shared = self._shared
+            if not shared or not self._sharing[shared] or shared.failed.done() or term != self._term:
                 name = self.topics.log.unique()
                 writer = await self.topics.log.writer(transactional_id(self._state, name))
                 self.writers.append(name)
-                rounds = Rounds(name, writer, self._time_commit)
-                self._rounds, self._term, self._committed_at = rounds, term, time.monotonic()
-        self._sharing[rounds] += 1
+                shared = SharedWriter(name, writer, self._time_commit)
+                self._shared, self._term, self._committed_at = shared, term, time.monotonic()
+        self._sharing[shared] += 1
         try:
-            yield rounds
+            yield shared
         finally:
-            self._sharing -= Counter([rounds])
-            if not self._sharing[rounds]:
-                rounds.close()
+            self._sharing -= Counter([shared])
+            if not self._sharing[shared]:
+                shared.close()
 
     def is_writer_idle(self) -> bool:
         """Then a partition commits its checkpoint, though nothing has changed. Kafka goes by real time."""

@@ -1,4 +1,4 @@
-"""The ordered key-value store under a table's local copy."""
+"""The ordered key-value store under a table's state store."""
 
 from bisect import bisect_left, insort
 from collections.abc import Iterable, Iterator
@@ -11,7 +11,7 @@ Change = tuple[bytes, bytes | None]
 
 
 class StoreFailed(Unavailable):
-    """The local copy cannot be read or written. It is thrown away and restored."""
+    """The state store cannot be read or written. It is thrown away and restored."""
 
 
 class Store(Protocol):

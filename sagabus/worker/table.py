@@ -1,16 +1,16 @@
-"""The table as a service sees it: the committed copy under the changes that have yet to commit."""
+"""The table as a service sees it: the state store under the changes that have yet to commit."""
 
 from typing import Any
 
 import orjson
 
-from sagabus.worker.copy import Copy
 from sagabus.worker.rows import NEVER, NO_TAG, pack, unpack
+from sagabus.worker.state_store import StateStore
 
 
 class Table:
-    def __init__(self, copy: Copy) -> None:
-        self.committed = copy
+    def __init__(self, store: StateStore) -> None:
+        self.committed = store
         """For scans, which do not see changes until they have committed."""
         self.changed: dict[bytes, bytes | None] = {}
         # A handler may finish, and read, while a commit is under way.

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Iterator
+from typing import Literal
 
 from sagabus.errors import Refused, SagabusError, Unavailable
 from sagabus.log.topics import Topics
@@ -31,7 +32,8 @@ class Worker:
         self._failures: dict[int, tuple[int, str]] = {}
         """How often in a row each partition was interrupted, and the last cause."""
         self._changed = asyncio.Event()
-        self._joined = self._stopping = False
+        self._phase: Literal["checking topics", "starting", "joined"] = "checking topics"
+        self._stopping = False
         self._error: BaseException | None = None
         metrics.gauges.append(self._gauges)
         for series in (
@@ -48,7 +50,9 @@ class Worker:
         """Why it is not ready."""
         if self._stopping:
             return [f"{self.name} is stopping."]
-        if not self._joined or not self._site.membership.alive():
+        if self._phase == "starting":
+            return [f"{self.name} is starting. If this lasts, one of its lifespans has not yielded."]
+        if self._phase != "joined" or not self._site.membership.alive():
             return [f"{self.name} is not in its group: it is starting, or cut off from Kafka."]
         stalls = ((partition, self._stall(partition)) for partition in sorted(self._site.membership.assigned))
         return [f"{self.name}, partition {partition}: {stall.detail}" for partition, stall in stalls if stall]
@@ -62,12 +66,13 @@ class Worker:
         site = self._site
         if not await self._set_up():
             return
+        self._phase = "starting"
         async with site.service.running(site.meta):
             group, topics = f"{site.topics.namespace}.{self.name}", site.topics
             site.membership = topics.log.join(
                 group, topics.name(self.name, "commands"), topics.partitions, self._changed.set
             )
-            self._joined = True
+            self._phase = "joined"
             try:
                 while self._owners or not self._stopping:
                     await self._changed.wait()
@@ -85,7 +90,7 @@ class Worker:
     async def recheck(self) -> None:
         """Notice topics that were changed under a running worker, and a clock that was set."""
         site = self._site
-        if not self._joined:
+        if self._phase != "joined":
             return
         before = [site.inputs(partition) for partition in range(site.topics.partitions)]
         try:
@@ -95,7 +100,7 @@ class Worker:
         except Exception as error:
             return self._fail(error)
         for partition, session in self._sessions.items():
-            session.stir() if site.inputs(partition) == before[partition] else session.stop()
+            session.notify() if site.inputs(partition) == before[partition] else session.stop()
 
     async def _set_up(self) -> bool:
         """An address at which nothing answers is an error. A cluster that has answered, and is slow, is waited for."""
@@ -131,7 +136,7 @@ class Worker:
             if partition in self._owners and self._owners[partition].done():
                 del self._owners[partition]
             if session := self._sessions.get(partition):
-                session.stir() if self._wants(partition) else session.stop()
+                session.notify() if self._wants(partition) else session.stop()
             elif partition not in self._owners and self._wants(partition):
                 self._owners[partition] = asyncio.create_task(self._own(partition))
                 self._owners[partition].add_done_callback(lambda _: self._changed.set())
@@ -183,7 +188,7 @@ class Worker:
         yield ("partitions_owned", self.name), 0
         for session in self._sessions.values():
             yield from session.gauges()
-        for partition in {*self._owners, *(self._site.membership.assigned if self._joined else ())}:
+        for partition in {*self._owners, *(self._site.membership.assigned if self._phase == "joined" else ())}:
             if stall := self._stall(partition):
                 yield ("partition_stalled", self.name, str(partition), stall.reason), 1
 

@@ -84,7 +84,7 @@ async def test_two_processes_share_one_folder(stage):
     assert set(await stage.count(*MANY)) == {2}
     assert await asyncio.to_thread(processes[1].stop) == 0
     assert set(await stage.count(*MANY)) == {3}
-    assert not any("local copy" in process.output for process in processes)
+    assert not any("state store" in process.output for process in processes)
 
 
 async def test_a_folder_that_cannot_be_made_is_refused_with_the_remedy(stage):

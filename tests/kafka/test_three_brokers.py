@@ -154,7 +154,7 @@ async def test_a_member_leaves_a_deposed_coordinator_that_still_takes_its_heartb
     topic, _ = await three.create(f"{namespace}.topic", {})
     for group in (f"{namespace}-{number}" for number in itertools.count()):
         with contextlib.closing(Connections(Settings(brokers=three.address(CONTROLLER)), 60)) as cluster:
-            if (node := await cluster.insist(partial(cluster.coordinator, GROUP, group))) != CONTROLLER:
+            if (node := await cluster.retry(partial(cluster.coordinator, GROUP, group))) != CONTROLLER:
                 break
     async with three.bench(node, group) as old, three.bench(CONTROLLER, group) as new:
         first = old.join(topic, 2)

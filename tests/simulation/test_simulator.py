@@ -12,7 +12,7 @@ from sagabus.participant.lanes import Lanes
 from sagabus.testing import simulate
 from sagabus.tracker.barrier import Barrier
 from sagabus.worker import fencing, takeover
-from sagabus.worker.deadlines import Deadlines
+from sagabus.worker.timers import Timers
 from tests.simulation.plans import messages, sends, start_of
 from tests.simulation.sweep import try_plan
 
@@ -54,7 +54,7 @@ def assume_that_unknown_means_no(patch):
 
 
 def time_out_while_behind(patch):
-    patch.setattr(Deadlines, "_has_passed", lambda self, ends: True)
+    patch.setattr(Timers, "_has_passed", lambda self, ends: True)
 
 
 def let_compensations_overtake(patch):

@@ -16,7 +16,7 @@ from aiokafka.protocol.admin import (
 
 from sagabus.errors import Refused
 from sagabus.log.kafka.cluster import GROUP, Cluster
-from sagabus.log.kafka.codes import UNKNOWN_TOPIC, Passing, check
+from sagabus.log.kafka.codes import UNKNOWN_TOPIC, Retriable, check
 from sagabus.log.kafka.metadata import MetadataRequest
 from sagabus.log.kafka.transactions import transactional_ids
 from sagabus.settings import Settings
@@ -46,14 +46,14 @@ class KafkaAdmin:
         self._cluster.close()
 
     async def members(self, group: str) -> int:
-        return await self._cluster.insist(partial(self._members, group))
+        return await self._cluster.retry(partial(self._members, group))
 
     async def transactional_ids(self, prefix: str) -> list[str]:
-        return await self._cluster.insist(partial(transactional_ids, self._cluster, prefix))
+        return await self._cluster.retry(partial(transactional_ids, self._cluster, prefix))
 
     async def layouts(self, names: Collection[str]) -> dict[str, Layout]:
         """Of those that exist."""
-        return await self._cluster.insist(partial(self._layouts, names)) if names else {}
+        return await self._cluster.retry(partial(self._layouts, names)) if names else {}
 
     async def create(self, layouts: Mapping[str, Layout], partitions: int) -> None:
         wanted = [(name, partitions, each.replicas, (), list(each.config.items())) for name, each in layouts.items()]
@@ -71,8 +71,8 @@ class KafkaAdmin:
     async def configure(self, configs: Mapping[str, dict[str, str]]) -> None:
         """Replace all that is set on these topics."""
         if configs:
-            await self._cluster.insist(partial(self._configure, configs))
-            await self._cluster.insist(partial(self._compare_configs, configs))
+            await self._cluster.retry(partial(self._configure, configs))
+            await self._cluster.retry(partial(self._compare_configs, configs))
 
     async def _members(self, group: str) -> int:
         self._cluster.forget_routes()
@@ -111,13 +111,13 @@ class KafkaAdmin:
             await self._compare_counts(names, wanted)
 
         if names:
-            await self._cluster.insist(attempt)
+            await self._cluster.retry(attempt)
 
     async def _compare_counts(self, names: Collection[str], wanted: Callable[[int], bool]) -> None:
         for response in await self._ask_all(MetadataRequest(names)):
             for _, name, _, _, partitions, *_ in response.topics:
                 if not wanted(len(partitions)):
-                    raise Passing(f"The change to topic {name} has not reached every broker.")
+                    raise Retriable(f"The change to topic {name} has not reached every broker.")
 
     async def _configure(self, configs: Mapping[str, dict[str, str]]) -> None:
         request = AlterConfigsRequest([(_TOPIC_RESOURCE, name, list(each.items())) for name, each in configs.items()])
@@ -126,7 +126,7 @@ class KafkaAdmin:
 
     async def _compare_configs(self, configs: Mapping[str, dict[str, str]]) -> None:
         if any(_configs(response) != configs for response in await self._ask_all(_describing(configs))):
-            raise Passing(f"The configuration of {', '.join(configs)} has not reached every broker.")
+            raise Retriable(f"The configuration of {', '.join(configs)} has not reached every broker.")
 
     async def _ask_all(self, request: Any) -> list[Any]:
         await self._cluster.directory.refresh([])

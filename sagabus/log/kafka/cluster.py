@@ -10,7 +10,7 @@ from aiokafka.protocol.coordination import FindCoordinatorRequest
 
 from sagabus.errors import Unavailable
 from sagabus.log.base import Fenced, TopicPartition
-from sagabus.log.kafka.codes import CONCURRENT_TRANSACTIONS, Declined, Passing, check
+from sagabus.log.kafka.codes import CONCURRENT_TRANSACTIONS, Declined, Retriable, check
 from sagabus.log.kafka.connections import Asking, Connections
 from sagabus.log.kafka.directory import Directory
 from sagabus.settings import Settings
@@ -58,7 +58,7 @@ class Cluster:
         """With ZooKeeper no other broker changes topics. With KRaft, Kafka names one that passes the request on."""
         await self.directory.refresh([])
         if self.directory.controller < 0:
-            raise Passing("The cluster has no controller now.")
+            raise Retriable("The cluster has no controller now.")
         return await self.send(self.directory.controller, request)
 
     async def send_to_transactions(self, id: str, request: Any) -> Any:
@@ -87,8 +87,8 @@ class Cluster:
             self.connections.keep(asyncio.create_task(self._look_again(key)))
         return self._coordinator
 
-    async def insist(
-        self, attempt: Callable[[], Awaitable[T]], on: type[Unavailable] = Passing, deadline: float = 0
+    async def retry(
+        self, attempt: Callable[[], Awaitable[T]], on: type[Unavailable] = Retriable, deadline: float = 0
     ) -> T:
         """Try again, with fresh routes, until that time of the loop; by default for as long as one request may take."""
         loop = asyncio.get_running_loop()

@@ -13,7 +13,7 @@ _FENCED = {47, 90}
 _PASSING = {3, 5, 6, 7, 8, 9, 13, 14, 15, 16, 19, 20, 41, 51, 56, 72, 74, 75, 78, 89, 100, 103}
 
 
-class Passing(Unavailable):
+class Retriable(Unavailable):
     """The broker answered "not now" or "not me". The same request can safely be sent again."""
 
     def __init__(self, message: str, code: int = 0) -> None:
@@ -31,7 +31,7 @@ def check(code: int, what: object) -> None:
         return
     said = f"Kafka answered {errors.for_code(code).__name__} (code {code}) for {what}."
     if code in _PASSING:
-        raise Passing(said, code)
+        raise Retriable(said, code)
     if code in NOT_ALLOWED:
         raise Refused(f"{said} Grant this user the ACLs that docs/security.md lists.")
     if code == _BAD_TIMESTAMP:

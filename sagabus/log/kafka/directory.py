@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from sagabus.errors import Unavailable
 from sagabus.log.base import TopicPartition
-from sagabus.log.kafka.codes import UNKNOWN_TOPIC, Passing, check
+from sagabus.log.kafka.codes import UNKNOWN_TOPIC, Retriable, check
 from sagabus.log.kafka.connections import Address, Connections
 from sagabus.log.kafka.metadata import MetadataRequest
 from sagabus.log.kafka.survey import Survey
@@ -114,14 +114,14 @@ class Directory:
         name, number = partition
         topic = self._topics.get(name)
         if topic is None or (leadership := topic.leaders.get(number)) is None:
-            raise Passing(f"Kafka has no partition {number} of topic {name}.", UNKNOWN_TOPIC)
+            raise Retriable(f"Kafka has no partition {number} of topic {name}.", UNKNOWN_TOPIC)
         if leadership.leader < 0:
-            raise Passing(f"Partition {number} of topic {name} has no leader. Start the brokers that hold it.")
+            raise Retriable(f"Partition {number} of topic {name} has no leader. Start the brokers that hold it.")
         return leadership
 
     def address(self, node: int) -> Address:
         if node not in self.brokers:
-            raise Passing(f"Broker {node} is not in the cluster now.")
+            raise Retriable(f"Broker {node} is not in the cluster now.")
         return self.brokers[node]
 
     async def ask(self, request: Any) -> Any:
@@ -136,7 +136,7 @@ class Directory:
             return await self._connections.send(self._trusted[0], request)
         except Unavailable as error:
             self.doubt()
-            raise Passing(str(error)) from None
+            raise Retriable(str(error)) from None
 
     async def _views(self, request: Any) -> list[_View]:
         views = await self._ask_around(request, self.brokers)
@@ -159,7 +159,7 @@ class Directory:
         current = [view for view in views if not any(view.is_behind(each) for each in known if each is not view.topics)]
         if not current:
             host, port = views[0].source
-            raise Passing(
+            raise Retriable(
                 f"The broker at {host}:{port} names leaders that have been replaced, and no broker that knows better "
                 "answers. It may be cut off from the controller. If the cluster was restored from a backup, restart "
                 "this process."
@@ -175,7 +175,7 @@ def _merged(views: list[_View]) -> dict[str, Topic]:
             check(code, f"topic {name}")
         for name, topic in view.topics.items():
             if found.setdefault(name, topic).id != topic.id:
-                raise Passing(f"Topic {name} was deleted and created again, and not every broker has heard of it.")
+                raise Retriable(f"Topic {name} was deleted and created again, and not every broker has heard of it.")
             if len(topic.leaders) > len(found[name].leaders):
                 found[name] = topic
     return found

@@ -11,7 +11,7 @@ from typing import Any, Protocol
 from sagabus.errors import Unavailable
 from sagabus.log.base import OutOfRange, TopicPartition
 from sagabus.log.kafka.cluster import Cluster
-from sagabus.log.kafka.codes import Passing, check
+from sagabus.log.kafka.codes import Retriable, check
 from sagabus.log.kafka.directory import FRESH_FOR, Directory
 from sagabus.log.kafka.fetch import FetchSession
 from sagabus.log.kafka.health import Health
@@ -101,7 +101,7 @@ class Fetcher:
         for partition, reader in readers.items():
             try:
                 routes[self._directory.leadership(partition).leader][partition] = reader
-            except Passing as error:
+            except Retriable as error:
                 self._trouble(error, {partition: reader}, time.monotonic())
         return routes
 

@@ -11,7 +11,7 @@ from aiokafka.protocol.admin import DescribeConfigsRequest
 from sagabus.log.base import TopicInfo, TopicPartition, TopicSpec
 from sagabus.log.kafka.access import forbidden
 from sagabus.log.kafka.cluster import Cluster
-from sagabus.log.kafka.codes import Passing, check
+from sagabus.log.kafka.codes import Retriable, check
 from sagabus.log.kafka.creation import create_topics
 from sagabus.log.kafka.fetcher import Fetcher
 from sagabus.log.kafka.group import KafkaMembership
@@ -40,17 +40,17 @@ class KafkaLog:
         return secrets.token_hex(12)
 
     async def partition_counts(self) -> dict[str, int]:
-        topics = await self._cluster.insist(partial(self._directory.refresh, None))
+        topics = await self._cluster.retry(partial(self._directory.refresh, None))
         return {name: len(topic.leaders) for name, topic in topics.items()}
 
     async def describe(self, topics: Collection[str]) -> dict[str, TopicInfo]:
-        return await self._cluster.insist(partial(self._describe, topics))
+        return await self._cluster.retry(partial(self._describe, topics))
 
     async def forbidden(self, topics: Collection[str]) -> set[str]:
         return await forbidden(self._cluster, topics)
 
     async def create(self, topics: Collection[TopicSpec]) -> None:
-        await self._cluster.insist(partial(self._create, topics))
+        await self._cluster.retry(partial(self._create, topics))
 
     async def starts(self, partitions: Collection[TopicPartition]) -> dict[TopicPartition, int]:
         return await self._offsets(partitions, EARLIEST)
@@ -109,9 +109,9 @@ class KafkaLog:
         await create_topics(self._cluster, topics)
         names = {topic.name for topic in topics}
         if len(await self._directory.refresh(names)) < len(names):
-            raise Passing("The new topics have not appeared in Kafka's metadata.")
+            raise Retriable("The new topics have not appeared in Kafka's metadata.")
 
     async def _offsets(
         self, partitions: Collection[TopicPartition], which: int, isolation: int = READ_UNCOMMITTED
     ) -> dict[TopicPartition, int]:
-        return await self._cluster.insist(partial(list_offsets, self._cluster, partitions, which, isolation))
+        return await self._cluster.retry(partial(list_offsets, self._cluster, partitions, which, isolation))

@@ -17,7 +17,7 @@ from aiokafka.protocol.types import Array, Int8, Int32, Int64, Schema, String
 from sagabus.errors import SagabusError
 from sagabus.log.base import TopicPartition
 from sagabus.log.kafka.cluster import Cluster, by_topic
-from sagabus.log.kafka.codes import OLD_LEADER_EPOCH, Passing, check
+from sagabus.log.kafka.codes import OLD_LEADER_EPOCH, Retriable, check
 from sagabus.log.kafka.connections import outcome
 from sagabus.log.kafka.directory import FRESH_FOR, Leadership
 
@@ -63,7 +63,7 @@ async def list_offsets(
     while unsure := [name for name, place in places.items() if name not in offsets or heard[name] < _quorum(place)]:
         if not asked:
             topic, number = unsure[0]
-            raise Passing(
+            raise Retriable(
                 f"Broker {places[topic, number].leader} says that it leads partition {number} of topic {topic}, but "
                 f"too few of its in-sync replicas answer to confirm that. {silence}"
             )

@@ -17,7 +17,7 @@ from aiokafka.record.default_records import DefaultRecordBatchBuilder
 from sagabus.errors import Unavailable
 from sagabus.log.base import Fenced, Outgoing, Stamp, TopicPartition, Unfit, misplaced
 from sagabus.log.kafka.cluster import REQUEST_TIMEOUT, Cluster, by_topic
-from sagabus.log.kafka.codes import Declined, Passing, check
+from sagabus.log.kafka.codes import Declined, Retriable, check
 
 TRANSACTION_TIMEOUT = 30
 # Under Kafka's default limit of 1 MiB, so that a topic which sagabus did not create takes a full batch too.
@@ -63,10 +63,10 @@ class KafkaWriter:
         self._spent = False
         # After a broken connection the first request may still arrive, and would then belong to the next transaction.
         # So a transactional writer begins no other.
-        self._retry_on = Passing if transactional_id else Unavailable
+        self._retry_on = Retriable if transactional_id else Unavailable
 
     async def start(self) -> None:
-        await self._cluster.insist(self._initialise)
+        await self._cluster.retry(self._initialise)
 
     async def write(self, records: Mapping[TopicPartition, Sequence[Outgoing]]) -> dict[TopicPartition, int]:
         if self._spent:
@@ -76,9 +76,9 @@ class KafkaWriter:
         batches = {partition: self._pack(partition, each) for partition, each in records.items() if each}
         offsets: dict[TopicPartition, int] = {}
         if self._id and batches:
-            await self._cluster.insist(partial(self._enlist, list(batches)))
+            await self._cluster.retry(partial(self._enlist, list(batches)))
         while batches:
-            await self._cluster.insist(partial(self._produce, batches, offsets), self._retry_on)
+            await self._cluster.retry(partial(self._produce, batches, offsets), self._retry_on)
         # Only here, once every batch is acknowledged: Kafka would commit a transaction that lost one.
         if self._id and offsets:
             await self._commit()
@@ -174,7 +174,7 @@ class KafkaWriter:
     async def _send_large(self, node: int, request: Any, size: int) -> Any:
         try:
             return await self._cluster.send(node, request)
-        except Passing:
+        except Retriable:
             raise
         except Unavailable as error:
             self._limit.bytes = _MODEST_REQUEST_BYTES
@@ -191,11 +191,11 @@ class KafkaWriter:
         """
         deadline = asyncio.get_running_loop().time() + TRANSACTION_TIMEOUT
         try:
-            await self._cluster.insist(self._end)
+            await self._cluster.retry(self._end)
         except (Declined, Fenced):
             raise
         except Unavailable as trouble:
-            await self._cluster.insist(self._end, Unavailable, deadline)
+            await self._cluster.retry(self._end, Unavailable, deadline)
             raise Unavailable(f"{trouble} The commit went through when it was sent again.") from None
 
     async def _end(self) -> None:

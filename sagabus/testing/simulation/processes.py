@@ -14,10 +14,10 @@ from sagabus.log.topics import Topics, channel_of
 from sagabus.telemetry.metrics import Metrics
 from sagabus.testing.simulation.world import LONG, NAMESPACE, World
 from sagabus.wire import headers as h
-from sagabus.worker.rounds import COMMIT_TIMEOUT
 from sagabus.worker.service import Service
 from sagabus.worker.store import MemoryStores
 from sagabus.worker.worker import Worker
+from sagabus.worker.writer import COMMIT_TIMEOUT
 
 current: ContextVar["Process"] = ContextVar("process")
 

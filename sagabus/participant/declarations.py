@@ -1,10 +1,10 @@
 """Reading a participant's handlers at start-up: what each takes, what it may answer, and what is wrong with it."""
 
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass, field
 from typing import Any
 
 from sagabus.participant.context import Context
+from sagabus.participant.handler import Handler
 from sagabus.participant.participant import HandleOptions, OnOptions, Participant
 from sagabus.plan import retry
 from sagabus.plan.deferred import is_async, wraps_async
@@ -13,39 +13,7 @@ from sagabus.telemetry.watchdog import HANDLER_TASK
 from sagabus.wire.messages import BUILT_IN, Command, Event, Message, is_message, spec_of
 
 Middleware = Callable[[Any, Context, Callable[[], Awaitable[Any]]], Awaitable[Any]]
-
-
-@dataclass(eq=False)
-class Handler:
-    function: Callable[..., Any]
-    name: str
-    task_name: str
-    takes_commands: bool
-    takes: tuple[type[Message], ...]
-    is_async: bool
-    needs_thread: bool
-    """All of its work is done in one. A plain decorator over an `async def` has one only for a moment."""
-    atomic: bool
-    retry: retry.Retry
-    middleware: Sequence[Middleware]
-    key: str | None
-    senders: Sequence[str]
-
-    message_param: str
-    context_param: str = ""
-    original_param: str = ""
-    originals: dict[str, type[Event]] = field(default_factory=dict)
-    needs_original: bool = False
-    wants: dict[str, Wanted] = field(default_factory=dict)
-    inbox_params: dict[str, Wanted] = field(default_factory=dict)
-    """Those that are given the inbox's transaction."""
-    defaults: set[str] = field(default_factory=set)
-    resources: dict[str, Any] = field(default_factory=dict)
-    """What it wants, once the lifespans have begun."""
-    returns: tuple[type[Message], ...] = ()
-
-    def answer_types(self) -> list[str]:
-        return [spec_of(cls).type for cls in self.returns]
+"""An `async (message, ctx, call_next)` function that wraps a handler, and returns `await call_next()`."""
 
 
 def read_handler(

@@ -1,4 +1,4 @@
-"""The local copy of one partition of a state topic: its committed rows, indexed by wake time and by tag."""
+"""The state store of one partition of a state topic: its committed rows, indexed by wake time and by tag."""
 
 from collections.abc import Iterator
 from itertools import islice
@@ -17,12 +17,12 @@ _FIRST_HORIZON = 1000
 FAR = 10**13 - 1
 
 
-class Copy:
+class StateStore:
     def __init__(self, store: Store) -> None:
         self._store = store
         position = orjson.loads(store.get(_POSITION) or b"{}")
         if position.get("format", _FORMAT) != _FORMAT:
-            raise StoreFailed("The local copy was written by another release.")
+            raise StoreFailed("The state store was written by another release.")
         self.offset: int = position.get("offset", 0)
         """Where a replay goes on: at the last checkpoint, so that it always sees one."""
         self.lineage: str = position.get("lineage", "")

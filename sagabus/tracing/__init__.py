@@ -2,44 +2,33 @@
 
 import logging
 import os
-import sys
 from typing import TYPE_CHECKING
 
+from sagabus.telemetry.trace_context import is_loaded
+
 if TYPE_CHECKING:
-    from sagabus.telemetry.spans import Spans
+    from sagabus.tracing.spans import Spans
 
 logger = logging.getLogger("sagabus")
 
 _ENDPOINTS = "OTEL_EXPORTER_OTLP_ENDPOINT", "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT"
 
 
-def spans() -> "Spans | None":
+def recorder() -> "Spans | None":
     """What records the spans of runs and handlers, or None if tracing is off."""
     exporters = _exporters()
-    if os.environ.get("OTEL_SDK_DISABLED", "").lower() == "true" or not (exporters or _is_loaded()):
+    if os.environ.get("OTEL_SDK_DISABLED", "").lower() == "true" or not (exporters or is_loaded()):
         return None
     try:
-        from sagabus.telemetry.spans import Spans
+        from sagabus.tracing.spans import Spans
     except ModuleNotFoundError:
         # A platform may set these variables for every process, so they must not stop one.
         if exporters:
-            logger.warning("OTEL variables are set, but nothing is traced. Install `sagabus[otel]`.")
+            logger.warning(
+                "OTEL variables are set, but nothing is traced. In your checkout of sagabus, run: pip install '.[otel]'"
+            )
         return None
     return Spans.of_process(exporters)
-
-
-def current_headers() -> dict[str, str]:
-    """The W3C trace context of the caller's span, if it has one."""
-    headers: dict[str, str] = {}
-    if _is_loaded():
-        from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
-
-        TraceContextTextMapPropagator().inject(headers)
-    return headers
-
-
-def _is_loaded() -> bool:
-    return "opentelemetry.trace" in sys.modules
 
 
 def _exporters() -> list[str]:

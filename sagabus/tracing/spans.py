@@ -4,7 +4,7 @@ import os
 from collections.abc import Awaitable, Callable, Sequence
 from contextvars import ContextVar
 from importlib.metadata import entry_points
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 from opentelemetry import trace
 from opentelemetry.context import Context as TraceContext
@@ -14,13 +14,11 @@ from opentelemetry.sdk.trace.id_generator import IdGenerator
 from opentelemetry.sdk.trace.sampling import Decision
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
+from sagabus.engine.run import RunState
 from sagabus.errors import BadInput
+from sagabus.participant import Context
 from sagabus.wire.builtin import Fail
 from sagabus.wire.messages import Failure
-
-if TYPE_CHECKING:
-    from sagabus.engine.run import RunState
-    from sagabus.participant import Context
 
 _W3C = TraceContextTextMapPropagator()
 _NS_PER_MS = 1_000_000
@@ -56,7 +54,7 @@ class Spans:
         provider = trace.get_tracer_provider()
         return cls(provider) if isinstance(provider, TracerProvider) else None
 
-    def run_ended(self, saga: str, run: "RunState") -> None:
+    def run_ended(self, saga: str, run: RunState) -> None:
         headers = run.headers or {}
         own = trace.get_current_span(_W3C.extract(headers)).get_span_context()
         if not own.is_valid or not (run.trace_parent or _is_root_run(own)):
@@ -74,7 +72,7 @@ class Spans:
             span.set_status(trace.StatusCode.ERROR, run.cause.message)
         span.end(run.ended * _NS_PER_MS)
 
-    async def around_handler(self, message: Any, ctx: "Context", call_next: Callable[[], Awaitable[Any]]) -> Any:
+    async def around_handler(self, message: Any, ctx: Context, call_next: Callable[[], Awaitable[Any]]) -> Any:
         attributes: dict[str, str | int] = {
             "messaging.system": "kafka",
             "sagabus.type": message.__wire__.type,
