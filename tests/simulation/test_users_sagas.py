@@ -155,3 +155,14 @@ def test_the_command(tmp_path, void_unknown, code, said, pytestconfig):
     command = [sys.executable, "-m", "sagabus", "simulate", "mine", "--schedules", "80"]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert (done.returncode, said in done.stdout) == (code, True), done.stderr
+
+
+def test_the_pytest_plugin_does_not_import_the_simulator():
+    script = """
+import sys
+import sagabus.testing.fixture
+assert "sagabus.testing.simulation" not in sys.modules
+from sagabus.testing import Finding, Report, Trial, simulate
+assert simulate is sys.modules["sagabus.testing.simulation"].simulate
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)

@@ -78,12 +78,6 @@ class Partition:
         last = {record.key: record for record in self.committed(0, stable)}
         self.records = [r for r in self.records if r.offset >= stable or (last.get(r.key) is r and r.value is not None)]
 
-    def truncate(self, start: int) -> None:
-        """Drop records, as retention would."""
-        self.start = start
-        self.records = [record for record in self.records if record.offset >= start]
-        self.announce()
-
 
 class MemoryCluster:
     def __init__(self, epoch: float | None = None, loop: asyncio.AbstractEventLoop | None = None) -> None:
@@ -109,6 +103,12 @@ class MemoryCluster:
         if partition not in self.partitions:
             raise Unavailable(f"The log has no partition {partition[1]} of topic {partition[0]}.")
         return self.partitions[partition]
+
+    def fence(self, transactional_id: str, writer: object) -> None:
+        """From now on only this writer can use the id."""
+        self.writers[transactional_id] = writer
+        if transaction := self.transactions.pop(transactional_id, None):
+            transaction.end(commit=False)
 
     def rebalance(self, group: str) -> None:
         if members := {member.id: member for member in self.groups[group]}:

@@ -22,16 +22,14 @@ _KAFKA_MAX_BYTES = 1048588
 _FETCH_OFFSETS = 2000
 
 
+async def _round_trip() -> None:
+    """Other tasks get a turn wherever they would while Kafka answers."""
+    await asyncio.sleep(0)
+
+
 class MemoryLog:
     def __init__(self, cluster: MemoryCluster) -> None:
         self.cluster = cluster
-
-    async def travel(self, moment: str) -> None:
-        """Awaited wherever Kafka would be over the network. A simulation overrides it to delay, fail or crash.
-
-        The moments are "offsets", "fence", and in a write "produce", "commit" and "acknowledge".
-        """
-        await asyncio.sleep(0)
 
     def now(self) -> int:
         return self.cluster.now()
@@ -60,22 +58,18 @@ class MemoryLog:
         return {partition: self.cluster.partition(partition).start for partition in partitions}
 
     async def ends(self, partitions: Collection[TopicPartition]) -> dict[TopicPartition, int]:
-        await self.travel("offsets")
+        await _round_trip()
         return {partition: self.cluster.partition(partition).end for partition in partitions}
 
     async def stable_end(self, partition: TopicPartition) -> int:
-        await self.travel("offsets")
+        await _round_trip()
         return self.cluster.partition(partition).stable_end()
 
     async def writer(self, transactional_id: str | None = None) -> "MemoryWriter":
-        return await self.open(MemoryWriter(self, transactional_id))
-
-    async def open(self, writer: "MemoryWriter") -> "MemoryWriter":
-        if transactional_id := writer.id:
-            await self.travel("fence")
-            self.cluster.writers[transactional_id] = writer
-            if transaction := self.cluster.transactions.pop(transactional_id, None):
-                transaction.end(commit=False)
+        writer = MemoryWriter(self.cluster, transactional_id)
+        if transactional_id:
+            await _round_trip()
+            self.cluster.fence(transactional_id, writer)
         return writer
 
     def reader(
@@ -91,29 +85,22 @@ class MemoryLog:
 
 
 class MemoryWriter:
-    def __init__(self, log: MemoryLog, transactional_id: str | None) -> None:
-        self._log = log
+    def __init__(self, cluster: MemoryCluster, transactional_id: str | None) -> None:
+        self._cluster = cluster
         self.id = transactional_id
         self._spent = False
-        self._producer = next(log.cluster.producers)
+        self._producer = next(cluster.producers)
         self._sequences: dict[TopicPartition, int] = {}
         self._expected: dict[TopicPartition, int] = {}
 
     async def write(self, records: Mapping[TopicPartition, Sequence[Outgoing]]) -> dict[TopicPartition, int]:
-        if self._spent:
-            raise Unavailable("This writer had an error. Start another.")
-        self._spent = True
-        await self.reached("produce")
-        self._check_fence()
-        transaction = None
+        self._begin()
+        await _round_trip()
+        offsets = self._produce(records)
         if self.id:
-            transaction = self._log.cluster.transactions[self.id] = Transaction()
-        offsets = {name: self._append(name, each, transaction) for name, each in records.items() if each}
-        if self.id:
-            await self.reached("commit")
-            self._check_fence()
-            self._log.cluster.transactions.pop(self.id).end(commit=True)
-        await self.reached("acknowledge")
+            await _round_trip()
+            self._commit(self.id)
+        await _round_trip()
         self._spent = False
         return offsets
 
@@ -132,15 +119,28 @@ class MemoryWriter:
     def resume(self, partition: TopicPartition, stamp: Stamp) -> None:
         self._producer, self._sequences = stamp.producer, {partition: stamp.sequence}
 
-    async def reached(self, moment: str) -> None:
-        await self._log.travel(moment)
-
     def close(self) -> None:
         self._spent = True
 
+    def _begin(self) -> None:
+        if self._spent:
+            raise Unavailable("This writer had an error. Start another.")
+        self._spent = True
+
+    def _produce(self, records: Mapping[TopicPartition, Sequence[Outgoing]]) -> dict[TopicPartition, int]:
+        self._check_fence()
+        transaction = None
+        if self.id:
+            transaction = self._cluster.transactions[self.id] = Transaction()
+        return {name: self._append(name, each, transaction) for name, each in records.items() if each}
+
+    def _commit(self, transactional_id: str) -> None:
+        self._check_fence()
+        self._cluster.transactions.pop(transactional_id).end(commit=True)
+
     def _append(self, name: TopicPartition, records: Sequence[Outgoing], transaction: Transaction | None) -> int:
-        cluster = self._log.cluster
-        partition, now = cluster.partition(name), self._log.now()
+        cluster = self._cluster
+        partition, now = cluster.partition(name), cluster.now()
         if any(len(value or b"") > cluster.topics[name[0]].max_bytes for _, value, _ in records):
             raise Unfit(f"A record is too large for topic {name[0]}.", [name])
         self._sequences[name] = sequence = self._sequences.get(name, 0) + len(records)
@@ -156,7 +156,7 @@ class MemoryWriter:
         return partition.end - 1
 
     def _check_fence(self) -> None:
-        if self.id and self._log.cluster.writers[self.id] is not self:
+        if self.id and self._cluster.writers[self.id] is not self:
             raise Fenced(f'Another writer has taken transactional id "{self.id}".')
 
 
@@ -175,23 +175,16 @@ class MemoryReader:
         for name, partition in self._partitions.items():
             if not partition.start <= self.positions[name] <= partition.end:
                 raise OutOfRange(f"Offset {self.positions[name]} is not in topic {name[0]}.")
-        arrived: list[tuple[TopicPartition, Sequence[Record]]] = []
-        for name, partition in self._partitions.items():
-            position, stable = self.positions[name], partition.stable_end()
-            if position < stable:
-                end = self.positions[name] = self.fetch_end(name, position, stable)
-                if records := partition.committed(position, end):
-                    arrived.append((name, records))
-                if end < stable:
-                    self.more_to_fetch()
-        return arrived
+        return [(name, records) for name in self._partitions if (records := self._fetch(name))]
 
-    def fetch_end(self, name: TopicPartition, position: int, stable: int) -> int:
-        """How far one fetch gets. A simulation overrides it to let one topic fall behind another."""
-        return min(stable, position + _FETCH_OFFSETS)
-
-    def more_to_fetch(self) -> None:
-        self._notify()
+    def _fetch(self, name: TopicPartition) -> Sequence[Record]:
+        partition, position = self._partitions[name], self.positions[name]
+        if position >= (stable := partition.stable_end()):
+            return ()
+        end = self.positions[name] = min(stable, position + _FETCH_OFFSETS)
+        if end < stable:
+            self._notify()
+        return partition.committed(position, end)
 
     def lag(self) -> int:
         return sum(partition.end - self.positions[name] for name, partition in self._partitions.items())
@@ -215,7 +208,7 @@ class MemoryMembership:
         self.term = 0
         self.error: Exception | None = None
         self._cluster, self._group, self._notify = cluster, group, notify
-        self.rejoin()
+        self._enter()
 
     def alive(self) -> bool:
         return self in self._cluster.groups[self._group]
@@ -237,18 +230,17 @@ class MemoryMembership:
     def report(self, offsets: Mapping[TopicPartition, int]) -> None:
         pass
 
-    def expel(self) -> None:
-        """What the group does to a member whose session has timed out."""
+    async def leave(self) -> None:
+        self._exit()
+
+    def _enter(self) -> None:
+        self._cluster.groups.setdefault(self._group, []).append(self)
+        self._cluster.rebalance(self._group)
+
+    def _exit(self) -> None:
         if self.alive():
             self._cluster.groups[self._group].remove(self)
             self.term += 1
             self.held.clear()
             self.receive(frozenset())
             self._cluster.rebalance(self._group)
-
-    def rejoin(self) -> None:
-        self._cluster.groups.setdefault(self._group, []).append(self)
-        self._cluster.rebalance(self._group)
-
-    async def leave(self) -> None:
-        self.expel()

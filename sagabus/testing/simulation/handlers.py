@@ -31,7 +31,7 @@ class Injected(Exception):
 
 async def meddle(message: Message, ctx: Context, call_next: Callable[[], Awaitable[Any]]) -> Any:
     process = current.get()
-    await process.travel("handle")
+    await process.halt_if_dead()
     world, type_name = process.world, spec_of(type(message)).type
     effect = _effect(world, ctx, type_name)
     world.violations += _should_not_run(world, ctx, effect)
@@ -66,7 +66,7 @@ async def _run(
     try:
         if trouble == "is slow to have its effect":
             await asyncio.sleep(slow)
-        await process.travel("act")
+        await process.halt_if_dead()
         answer = _acted(
             world, ctx, effect, await call_next(), on_time=term == (process.membership and process.membership.term)
         )
@@ -76,7 +76,7 @@ async def _run(
         world.unfinished -= 1
     if trouble == "crashes after its effect":
         process.crash()
-        await process.travel("answer")
+        await process.halt_if_dead()
     if trouble in ("errs after its effect", "has its effect, and is then down for minutes"):
         raise Injected(trouble)
     return answer
@@ -89,7 +89,7 @@ async def _put_deadline_in_backoff(world: World, ctx: Context, type_name: str) -
     if left > 0 and world.choices.pick((False, True)):
         world.trouble(f"{type_name} takes until just before the deadline", left)
         await asyncio.sleep(left)
-        await current.get().travel("answer")
+        await current.get().halt_if_dead()
 
 
 def _should_not_run(world: World, ctx: Context, effect: Effect) -> Iterator[str]:

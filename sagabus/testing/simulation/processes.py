@@ -2,12 +2,12 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextvars import ContextVar
 from functools import partial
 
 from sagabus.errors import Unavailable
-from sagabus.log.base import Outgoing, TopicPartition
+from sagabus.log.base import Outgoing, Record, TopicPartition
 from sagabus.log.memory import MemoryLog
 from sagabus.log.memory.log import MemoryMembership, MemoryReader, MemoryWriter
 from sagabus.log.topics import Topics, channel_of
@@ -41,7 +41,7 @@ class Process(MemoryLog):
         super().__init__(world.cluster)
         self.world, self.service = world, service
         self.dead = False
-        self.membership: MemoryMembership | None = None
+        self.membership: _Membership | None = None
         self._stores = stores or MemoryStores()
         self._worker = Worker(service, Topics(self, NAMESPACE, world.partitions), self._stores, Metrics())
         self._task = world.loop.create_task(self._run())
@@ -69,12 +69,25 @@ class Process(MemoryLog):
             self.world.later(LONG, lambda: self.dead or self._task.done() or self.membership.rejoin())  # type: ignore[union-attr]
             await asyncio.sleep(COMMIT_TIMEOUT - 1)  # any longer, and it would give up by itself, unfenced or not
 
-    async def travel(self, moment: str) -> None:
+    async def halt_if_dead(self) -> None:
+        """A crashed process's tasks get no further than their next contact with the world."""
         if self.dead:
             await asyncio.Future()
 
+    async def ends(self, partitions: Collection[TopicPartition]) -> dict[TopicPartition, int]:
+        await self.halt_if_dead()
+        return {partition: self.cluster.partition(partition).end for partition in partitions}
+
+    async def stable_end(self, partition: TopicPartition) -> int:
+        await self.halt_if_dead()
+        return self.cluster.partition(partition).stable_end()
+
     async def writer(self, transactional_id: str | None = None) -> MemoryWriter:
-        return await self.open(_Writer(self, transactional_id))
+        await self.halt_if_dead()
+        writer = _Writer(self, transactional_id)
+        if transactional_id:
+            self.cluster.fence(transactional_id, writer)
+        return writer
 
     def reader(
         self, positions: Mapping[TopicPartition, int], notify: Callable[[], None], shared: str = ""
@@ -82,7 +95,7 @@ class Process(MemoryLog):
         return _Reader(self, positions, notify)
 
     def join(self, group: str, topic: str, partitions: int, notify: Callable[[], None]) -> MemoryMembership:
-        self.membership = super().join(group, topic, partitions, notify)
+        self.membership = _Membership(self.cluster, group, partitions, notify)
         return self.membership
 
     def _replace(self, keep_disk: bool) -> None:
@@ -99,9 +112,18 @@ class Process(MemoryLog):
             self.world.violations.append(f'"{self.service.name}" stopped: {error!r}')
 
 
+class _Membership(MemoryMembership):
+    def expel(self) -> None:
+        """What the group does to a member whose session has timed out."""
+        self._exit()
+
+    def rejoin(self) -> None:
+        self._enter()
+
+
 class _Writer(MemoryWriter):
     def __init__(self, process: Process, transactional_id: str | None) -> None:
-        super().__init__(process, transactional_id)
+        super().__init__(process.cluster, transactional_id)
         self._process, self._world = process, process.world
         self._trouble, self._downtime = "", LONG
         self._after_commit: list[Callable[[], None]] = []
@@ -126,9 +148,20 @@ class _Writer(MemoryWriter):
                 place = self._place(partition, record)
                 if channel_of(partition[0]) not in _MESSAGES or self._goes_now(place, record):
                     kept[place].append(record)
-        return await super().write(kept)
+        return await self._transact(kept)
 
-    async def reached(self, moment: str) -> None:
+    async def _transact(self, records: Mapping[TopicPartition, Sequence[Outgoing]]) -> dict[TopicPartition, int]:
+        self._begin()
+        await self._reach("produce")
+        offsets = self._produce(records)
+        if self.id:
+            await self._reach("commit")
+            self._commit(self.id)
+        await self._reach("acknowledge")
+        self._spent = False
+        return offsets
+
+    async def _reach(self, moment: str) -> None:
         process, trouble = self._process, self._trouble
         if moment == "acknowledge":
             for callback in self._after_commit:
@@ -145,7 +178,7 @@ class _Writer(MemoryWriter):
             await process.stall()
         elif (moment, trouble) == ("acknowledge", _COMMITS[5]):
             process.restart()
-        await process.travel(moment)
+        await process.halt_if_dead()
 
     def _time_out(self) -> None:
         """Kafka does not wait for days: it aborts a dead writer's transaction, and the group drops its process."""
@@ -192,22 +225,22 @@ class _Reader(MemoryReader):
         self._process = process
         self._behind: dict[TopicPartition, float] = {}
 
-    def fetch_end(self, name: TopicPartition, position: int, stable: int) -> int:
-        world = self._process.world
+    def _fetch(self, name: TopicPartition) -> Sequence[Record]:
+        return () if self._is_behind(name) else super()._fetch(name)
+
+    def _is_behind(self, name: TopicPartition) -> bool:
+        world, partition = self._process.world, self._partitions[name]
         if name in self._behind:
             if world.loop.time() < self._behind[name]:
-                return position
+                return True
             del self._behind[name]
-        elif channel_of(name[0]) in _INPUTS and world.cluster.partitions[name].committed(position, stable):
+        elif channel_of(name[0]) in _INPUTS and partition.committed(self.positions[name], partition.stable_end()):
             if world.choices.choose((False, True), 0.3):
                 world.trouble(f'"{self._process.service.name}" falls behind on {name[0].partition(".")[2]}', LONG)
                 self._behind[name] = world.loop.time() + LONG - 0.001
                 world.later(LONG, self._notify)
-                return position
-        return stable
-
-    def more_to_fetch(self) -> None:
-        pass
+                return True
+        return False
 
 
 def _for(seconds: float) -> str:
