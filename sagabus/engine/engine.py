@@ -1,6 +1,6 @@
 """The inputs of a run. Each leaves the run changed in place, and what is to be sent in `effects`."""
 
-from sagabus.engine import ending, events, mailbox, outbox, repair, starts, timers
+from sagabus.engine import ending, events, mailbox, outbox, repair, starts, strays, timers
 from sagabus.engine.drive import drive, record_fault
 from sagabus.engine.state import START, Item, Run
 from sagabus.engine.turn import Effects, Faulted, Turn, cause_of
@@ -69,6 +69,16 @@ class Engine:
             except Faulted:
                 mailbox.enqueue(run, envelope)  # where it faults again, and stays
         drive(turn)
+
+    def adopt(self, run: Run, stray: Envelope, now: int) -> bool:
+        """Whether the run can undo what this answers. If so, it is to be given to `event` next."""
+        if self._versions.plan_for(run.version) is None:
+            return False
+        turn = self._turn(run, now)
+        try:
+            return strays.adopt(turn, stray)
+        except Faulted:
+            return False
 
     def wake(self, run: Run, now: int, until: int) -> None:
         """Fire the timers up to `until`."""

@@ -7,6 +7,7 @@ from itertools import islice
 
 from sagabus.engine.engine import Engine
 from sagabus.engine.state import Run
+from sagabus.engine.strays import STRAY, is_stray
 from sagabus.engine.timers import is_over, timeout_time, wake_time
 from sagabus.errors import BadInput, Conflict
 from sagabus.plan.nodes import Plan
@@ -128,10 +129,7 @@ class TrackerProcessor(Processor):
             process_id = envelope.process_id()
             if not type_name:
                 envelope.payload()
-            if run := self._runs.edit(process_id):
-                self._engine.event(run, envelope, self._batch.now())
-            else:
-                self._batch.admit(envelope, process_id)  # forwards it, if its run would be elsewhere
+            self._answer(envelope, process_id)
         elif not type_name:
             envelope.payload()
         elif type_name in (ASK, PASSED):
@@ -145,6 +143,18 @@ class TrackerProcessor(Processor):
             # Another saga's answer is that saga's to act on, and to undo.
             if not id.startswith(_TRACKED) or envelope.headers.get(h.OUTCOME) == h.INTERIM:
                 self._event(envelope)
+
+    def _answer(self, envelope: Envelope, process_id: str) -> None:
+        batch, run = self._batch, self._runs.edit(process_id)
+        if run is None and not batch.admit(envelope, process_id):
+            return
+        if run is None or not run.token or is_stray(run, envelope):
+            # After a torn commit, an answer can be read before the input that makes its run send the command again.
+            if batch.defer_once(envelope, process_id, batch.now() + 1) or run is None:
+                return
+            if run.token and not self._engine.adopt(run, envelope, batch.now()):
+                raise BadInput(STRAY)
+        self._engine.event(run, envelope, batch.now())
 
     def _from_commands(self, envelope: Envelope) -> None:
         type_name, process_id = envelope.type, envelope.process_id()
