@@ -10,9 +10,9 @@ from tests.simulation.plans import random_definitions, vault_balances
 SCHEDULES_PER_PLAN = 20
 
 
-def try_plan(plan, seed=None):
+def try_plan(plan, seed=None, tears=False):
     seeds = range(plan * SCHEDULES_PER_PLAN, (plan + 1) * SCHEDULES_PER_PLAN) if seed is None else seed
-    return simulate(*random_definitions(plan), invariant=vault_balances, seed=seeds)
+    return simulate(*random_definitions(plan), invariant=vault_balances, seed=seeds, tears=tears)
 
 
 def main():
@@ -20,10 +20,11 @@ def main():
     parser.add_argument("--first", type=int, default=0)
     parser.add_argument("--plans", type=int, default=100)
     parser.add_argument("--seed", help="repeat one schedule of the first plan")
+    parser.add_argument("--tears", action="store_true", help="also tear transactions")
     args = parser.parse_args()
     schedules, findings, statuses = 0, 0, Counter()
     for plan in range(args.first, args.first + (1 if args.seed else args.plans)):
-        report = try_plan(plan, args.seed)
+        report = try_plan(plan, args.seed, args.tears)
         schedules += report.schedules
         statuses += report.statuses
         if report.finding:

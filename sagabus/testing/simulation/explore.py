@@ -56,6 +56,7 @@ def simulate(
     middleware: Sequence[Middleware] = (),
     schedules: int = 1000,
     seed: str | int | Iterable[int] | None = None,
+    tears: bool = False,
 ) -> Report:
     """Try the sagas under trouble, until the first finding. The handlers of the participants given really run.
 
@@ -64,13 +65,14 @@ def simulate(
         setup: Called before each schedule, to reset whatever the handlers change.
         invariant: Called when every run of a schedule has ended. It asserts, or returns False. Either may be async.
         seed: Try only this schedule, or these.
+        tears: Also let Kafka commit a part of a transaction, and check only what is guaranteed then.
     """
     cast, report = Cast(definitions, examples, [meddle, *middleware]), Report()
 
     def attempt(choices: Choices) -> bool:
         if setup:
             outcome_of(setup(), "`setup`")
-        played = play(cast, choices, invariant)
+        played = play(cast, choices, invariant, tears)
         report.schedules += 1
         report.statuses.update(played.statuses)
         if played.problem:

@@ -6,7 +6,9 @@ from collections.abc import Iterator
 
 from sagabus.engine import view
 from sagabus.engine.state import START
+from sagabus.engine.strays import STRAY
 from sagabus.engine.timers import is_over
+from sagabus.log.topics import channel_of
 from sagabus.plan.nodes import Node, Plan
 from sagabus.testing.records import committed
 from sagabus.testing.simulation import restraint
@@ -16,6 +18,7 @@ from sagabus.wire.envelope import Envelope
 from sagabus.wire.requests import RunStatus
 
 _ENDINGS = ("sagabus.completed", "sagabus.compensated", "sagabus.partial")
+_LIFECYCLE = (*_ENDINGS, "sagabus.started", "sagabus.stuck")
 
 
 class Judge:
@@ -28,10 +31,14 @@ class Judge:
         """Answers, events and signals, by TransactionId."""
         for each in (*self._events, *(signal for signal in self._commands if h.ATTEMPT not in signal.headers)):
             self._told[each.text(h.TRANSACTION_ID)].append(each)
-        self.beyond_retention = False
-        """Something came after its reader's retention, where the guarantees end. `violations` sets it."""
+        self.beyond_guarantees = False
+        """Something came after its reader's retention, or a tear has done lasting harm. `violations` sets it."""
+        letters = [*committed(world.cluster, "dead"), *world.tears.lost()] if world.tears.unrecorded() else []
+        self._reported = {item_of(each.text(h.TRANSACTION_ID)) for each in letters if each.text(h.REASON) == STRAY}
+        """The items whose answer a run could not account for, and has left to a person."""
 
     def violations(self) -> Iterator[str]:
+        self.beyond_guarantees = bool(self._reported) or any(map(self._is_belied, self._world.effects.values()))
         yield from self._world.violations
         yield from self._dead_letters()
         yield from self._endings()
@@ -42,6 +49,7 @@ class Judge:
             yield from restraint.stale_repairs(self._world, name, status)
             if is_over(self._world.runs[name]):
                 yield from self._effects(plan, status)
+                yield from self._forgotten(plan, status)
                 yield from self._children(plan, status)
                 yield from self._order(plan, status)
 
@@ -50,18 +58,23 @@ class Judge:
             if is_forgotten(reason := letter.text(h.REASON)) and self._has_outlived_a_retention(
                 letter.number(h.SENT) or 1000 * EPOCH
             ):
-                self.beyond_retention = True
-            elif "Injected" not in reason:
+                self.beyond_guarantees = True
+            elif reason == STRAY and self._reported:
+                continue
+            # A tear kills its process, which counts against whatever message was being handled.
+            elif "Injected" not in reason and not ("ProcessDied" in reason and self._world.tears):
                 yield f"{letter.type} became a dead letter: {reason}"
 
     def _endings(self) -> Iterator[str]:
         endings = Counter((e.topic.split(".")[1], e.process_id(), e.type) for e in self._events if e.type in _ENDINGS)
-        anyone_stuck = any(status.stuck for status in self.statuses.values())
+        anyone_stuck = any(status.stuck or self._waits_for_what_is_lost(status) for status in self.statuses.values())
+        torn = (*self._world.tears.lost(), *self._world.tears.unrecorded())
+        miscounted = {(each.topic.split(".")[1], each.process_id()) for each in torn if each.type in _ENDINGS}
         for name, status in self.statuses.items():
             run, counts = self._world.runs[name], [endings[*name, ending] for ending in _ENDINGS]
             # A child that has ended is rolled back if its parent is, and so ends a second time.
             unannounced = run.ending and not sum(counts) and run.item(START, 0)
-            if max(counts) > 1 or sum(counts) > 1 + bool(run.parent) or unannounced:
+            if (max(counts) > 1 or sum(counts) > 1 + bool(run.parent) or unannounced) and name not in miscounted:
                 yield f"{status.process_id} announced its end {sum(counts)} times."
             # A wait that is stuck, or a child that cannot be undone, rightly needs a person.
             if status.stuck and (run.fault or any(each.stuck and each.kind != "wait" for each in status.pending)):
@@ -69,6 +82,40 @@ class Judge:
                     yield f"{status.process_id} stays stuck after all trouble has stopped. {status.stuck}"
             elif not is_over(run) and not anyone_stuck:
                 yield f"{status.process_id} never ends: it is {status.status} at {status.steps}."
+
+    def _waits_for_what_is_lost(self, status: RunStatus) -> bool:
+        """A tracker asks again for its answers, but nobody repeats an event that a tear has lost."""
+        own = self._world.cast.plans[status.saga].id_prefix
+        lost = (
+            message
+            for tear in self._world.tears
+            for message in tear.lost
+            if message.text(h.PROCESS_ID) == status.process_id and channel_of(message.topic) in ("events", "forwarded")
+            # An answer is repeated only until its own tracker has it, whoever else follows it.
+            if not message.text(h.TRANSACTION_ID).startswith(own) or tear.service != status.saga
+        )
+        return any(each.kind == "wait" for each in status.pending) and any(each.type not in _LIFECYCLE for each in lost)
+
+    def _is_belied(self, effect: Effect) -> bool:
+        """An atomic success was sent, its changes were aborted, and no later call has made them again."""
+        return (
+            effect.atomic and bool(effect.acted) and not effect.answered and self._world.tears.lost_record_of(effect.id)
+        )
+
+    def _forgotten(self, plan: Plan, status: RunStatus) -> Iterator[str]:
+        """Commands that are missing from their run's timeline."""
+        world = self._world
+        prefix = f"{plan.id_prefix}{world.runs[plan.name, status.process_id].token}:"
+        known = {item_of(entry.transaction_id) for entry in status.timeline if entry.kind == "began"} | self._reported
+        for effect in world.effects.values():
+            item, _, round = effect.id.rpartition(":")
+            if effect.id.startswith(prefix) and round.isdecimal() and effect.happened and item not in known:
+                if not self._is_unheard_of(effect, plan):
+                    yield f"{effect.type} had its effect, and {status.process_id} has forgotten that it sent it."
+                self.beyond_guarantees = True
+
+    def _is_unheard_of(self, effect: Effect, plan: Plan) -> bool:
+        return self._world.tears.lost_word_of(effect.id) or self._came_after_expiry(effect, plan)
 
     def _cannot_know(self, status: RunStatus) -> bool:
         """A participant's record may have expired, and what it would have shown is for a person to undo."""
@@ -89,12 +136,17 @@ class Judge:
         for effect, node, known in self._effects_of(plan, status):
             effects = self._world.effects
             undone = [id for id in effect.undone_by if effects[id].happened]
+            if not undone and any(self._is_belied(effects[id]) for id in effect.undone_by):
+                continue
             # Another saga may undo an event that both have followed, but not with the same command again.
             own = [id for id in undone if id.startswith(plan.id_prefix)]
             times = max([len(own), *Counter(effects[id].type for id in undone).values()])
             stands = known and _stands(plan, status, node)
             what = f'The effect of "{node.name}" in {status.process_id}, which ended {status.status},'
-            if times > 1:
+            # A run acts on the first verdict of a compensation or of an event's handler, and on no other.
+            if any(map(self._world.tears.lost_record_of_failure, [*undone, *([effect.id] if effect.waits else [])])):
+                self.beyond_guarantees = True
+            elif times > 1:
                 yield f"{what} was undone {times} times."
             elif stands and own:
                 yield f"{what} was undone although the step counts as done."
@@ -102,8 +154,8 @@ class Judge:
                 if node.compensate is None:
                     if not known or node.pivot:
                         yield f"{what} cannot be undone, and yet the run took it for not having happened."
-                elif (effect.waits or _had_nothing_to_undo(status, node)) and self._came_after_expiry(effect, plan):
-                    self.beyond_retention = True
+                elif (effect.waits or _had_nothing_to_undo(status, node)) and self._is_unheard_of(effect, plan):
+                    self.beyond_guarantees = True
                 elif not _had_nothing_to_undo(status, node):
                     yield f"{what} was never undone."
                 elif not known and any(param.source == "answer" for param in node.compensate.params):
@@ -117,7 +169,7 @@ class Judge:
             if effect.process_id != status.process_id:
                 continue
             item, _, round = effect.id.rpartition(":")
-            if item in steps and round.isdecimal():
+            if item in steps and round.isdecimal() and item not in self._reported:
                 yield effect, plan.nodes[steps[item]], any(entry.transaction_id == effect.id for entry in succeeded)
             for node in [plan.nodes[step] for saga, step in effect.waits if saga == plan.name][:1]:
                 # An event for a wait that a completed run never reached is nobody's to undo.

@@ -12,7 +12,7 @@ from sagabus.engine import view
 from sagabus.engine.state import Run
 from sagabus.errors import NotFound, Refused, Unavailable
 from sagabus.plan.nodes import Value
-from sagabus.testing.simulation.world import LONG, Decision, Name, World, is_forgotten, item_of
+from sagabus.testing.simulation.world import LONG, Decision, Effect, Name, World, is_forgotten, item_of
 from sagabus.wire.builtin import Payload
 from sagabus.wire.codec import encode
 from sagabus.wire.messages import Message, spec_of
@@ -31,6 +31,15 @@ class Operator:
         self._expected: set[Name] = set()
         self._visits = 0
         world.run_changed.append(self._notice)
+        world.service_torn.append(self._cancel_meanwhile)
+
+    def _cancel_meanwhile(self, service: str) -> None:
+        """A cancel is what most often sends a tracker's successor down another path."""
+        world = self._world
+        for name, run in world.runs.items():
+            if name[0] == service and not (run.parent or run.ending) and world.choices.pick((False, True)):
+                world.trouble(f"{name[1]} is cancelled")
+                world.later(0, partial(self._send, name, Repair(action="cancel")))
 
     def _notice(self, saga: str, run: Run) -> None:
         world, name = self._world, (saga, run._process_id)
@@ -134,7 +143,11 @@ class Operator:
         effects = [each for each in self._world.effects.values() if each.process_id == name[1]]
         item = item_of(pending.transaction_id)
         originals = (each for each in effects if item_of(each.id) == item or (name[0], pending.step) in each.waits)
-        return pending.kind == "compensation" and not any(each.happened and not each.undone_by for each in originals)
+        return pending.kind == "compensation" and not any(map(self._stands, originals))
+
+    def _stands(self, effect: Effect) -> bool:
+        """An atomic compensation that was called has undone nothing until it commits."""
+        return effect.happened and not any(self._world.effects[id].happened for id in effect.undone_by)
 
     def _is_child(self, pending: Pending) -> bool:
         return any(process_id == pending.transaction_id for _, process_id in self._world.runs)

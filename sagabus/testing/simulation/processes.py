@@ -12,6 +12,7 @@ from sagabus.log.memory import MemoryLog
 from sagabus.log.memory.log import MemoryMembership, MemoryReader, MemoryWriter
 from sagabus.log.topics import Topics, channel_of
 from sagabus.telemetry.metrics import Metrics
+from sagabus.testing.simulation import tears
 from sagabus.testing.simulation.world import LONG, NAMESPACE, World
 from sagabus.wire import headers as h
 from sagabus.worker.rounds import COMMIT_TIMEOUT
@@ -30,6 +31,7 @@ _COMMITS = (
     "is restarted",
     "stalls before its commit until another process has taken over",
 )
+_TORN = "is torn"
 _DELIVERIES = ("", "arrives twice", "arrives again much later", "arrives much later")
 _MOST_COMMITS_AT_ONCE = 5000
 _MESSAGES = ("commands", "events")
@@ -126,7 +128,8 @@ class _Writer(MemoryWriter):
         super().__init__(process.cluster, transactional_id)
         self._process, self._world = process, process.world
         self._trouble, self._downtime = "", LONG
-        self._after_commit: list[Callable[[], None]] = []
+        self._after_commit: list[tuple[TopicPartition, Callable[[], None]]] = []
+        """Each is called only if that partition commits."""
 
     async def write(self, records: Mapping[TopicPartition, Sequence[Outgoing]]) -> dict[TopicPartition, int]:
         name, self._after_commit = self._process.service.name, []
@@ -143,12 +146,27 @@ class _Writer(MemoryWriter):
         for partition, each in records.items():
             if channel_of(partition[0]) == "state":
                 changes = [(key, value) for key, value, _ in each if key and value]
-                self._after_commit.append(partial(self._world.committed_rows, name, changes))
+                self._after_commit.append((partition, partial(self._world.committed_rows, name, changes)))
             for record in each:
                 place = self._place(partition, record)
-                if channel_of(partition[0]) not in _MESSAGES or self._goes_now(place, record):
+                if channel_of(partition[0]) not in _MESSAGES or self._goes_now(place, record, records):
                     kept[place].append(record)
+        if self._world.may_tear and self.id and not self._trouble and not self._process.dead:
+            self._check_fence()
+            if tear := tears.draw(self._world.choices, name, kept):
+                return await self._tear(tear, kept)
         return await self._transact(kept)
+
+    async def _tear(self, tear: tears.Tear, records: tears.Records) -> dict[TopicPartition, int]:
+        """It takes a worker that dies in its commit: one that lives repeats the commit until Kafka agrees."""
+        self._world.tears.append(tear)
+        self._world.trouble(str(tear), LONG)
+        for listener in self._world.service_torn:
+            listener(tear.service)
+        self._trouble = _TORN
+        self._after_commit = [each for each in self._after_commit if each[0] not in tear.aborted]
+        # Readers pass over aborted records, so they need not be written.
+        return await self._transact({name: each for name, each in records.items() if name not in tear.aborted})
 
     async def _transact(self, records: Mapping[TopicPartition, Sequence[Outgoing]]) -> dict[TopicPartition, int]:
         self._begin()
@@ -164,7 +182,7 @@ class _Writer(MemoryWriter):
     async def _reach(self, moment: str) -> None:
         process, trouble = self._process, self._trouble
         if moment == "acknowledge":
-            for callback in self._after_commit:
+            for _, callback in self._after_commit:
                 callback()
         if (moment, trouble) == ("commit", _COMMITS[1]):
             process.crash(self._downtime)
@@ -172,6 +190,9 @@ class _Writer(MemoryWriter):
                 self._world.later(LONG, self._time_out)
         elif (moment, trouble) == ("acknowledge", _COMMITS[2]):
             process.crash(keep_disk=False)
+        elif (moment, trouble) == ("acknowledge", _TORN):
+            # Long enough for answers and repairs to gather, which its successor may then read in any order.
+            process.crash(self._world.choices.pick((1, LONG)))
         elif (moment, trouble) == ("acknowledge", _COMMITS[3]):
             raise Unavailable("The connection broke.")
         elif (moment, trouble) in (("commit", _COMMITS[4]), ("produce", _COMMITS[6])):
@@ -196,15 +217,17 @@ class _Writer(MemoryWriter):
         is_answer = self._world.misplaces and channel_of(topic) == "events" and h.OUTCOME in dict(record[2])
         return (topic, self._world.place(number)) if is_answer else partition
 
-    def _goes_now(self, partition: TopicPartition, record: Outgoing) -> bool:
+    def _goes_now(self, partition: TopicPartition, record: Outgoing, records: tears.Records) -> bool:
         headers = dict(record[2])
         if h.ATTEMPT not in headers and h.OUTCOME not in headers:
             return True  # a lifecycle event, which the judge counts
         effect = self._world.effects.get((headers[h.TRANSACTION_ID] or b"").decode())
         if effect and headers.get(h.OUTCOME) == h.SUCCESS:
-            self._after_commit.append(partial(setattr, effect, "answered", True))
+            self._after_commit.append(
+                (_recorded_in(records, effect.id) or partition, partial(setattr, effect, "answered", True))
+            )
         if delivery := self._world.choices.choose(_DELIVERIES, 0.4):
-            self._after_commit.append(partial(self._deliver_later, partition, record, delivery))
+            self._after_commit.append((partition, partial(self._deliver_later, partition, record, delivery)))
         return delivery != _DELIVERIES[3]
 
     def _deliver_later(self, partition: TopicPartition, record: Outgoing, delivery: str) -> None:
@@ -241,6 +264,13 @@ class _Reader(MemoryReader):
                 world.later(LONG, self._notify)
                 return True
         return False
+
+
+def _recorded_in(records: tears.Records, transaction_id: str) -> TopicPartition | None:
+    """The state partition that takes the record of an answer. An atomic effect commits with that, and only then."""
+    states = (name for name in records if channel_of(name[0]) == "state")
+    suffix = transaction_id.encode()
+    return next((name for name in states for key, _, _ in records[name] if key and key.endswith(suffix)), None)
 
 
 def _for(seconds: float) -> str:

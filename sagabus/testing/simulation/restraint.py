@@ -50,6 +50,8 @@ def false_timeouts(world: World, name: Name, status: RunStatus, told: dict[str, 
     """`told`: the events on the log, by TransactionId."""
     for entry in status.timeline:
         effect = world.effects.get(entry.transaction_id)
+        if effect and world.tears.lost_word_of(effect.id):
+            continue
         if effect and entry.kind == "unknown" and entry.detail.startswith("No outcome within"):
             answers = (e for e in told.get(effect.id, ()) if e.headers.get(h.OUTCOME) not in (None, h.INTERIM))
             if any(answer.timestamp < effect.expires for answer in answers):
@@ -63,7 +65,11 @@ def _signalled(world: World, name: Name, entry: Entry, told: dict[str, list[Enve
     """When events were written that only this wait can take, and that it must."""
     plan = world.cast.plans[name[0]]
     for effect in world.effects.values():
-        if effect.process_id == name[1] and (name[0], entry.step) in effect.waits:
+        if (
+            effect.process_id == name[1]
+            and (name[0], entry.step) in effect.waits
+            and not world.tears.lost_word_of(effect.id)
+        ):
             for event in told.get(effect.id, ()):
                 if plan.waits.get(event.type) == [node := plan.nodes[entry.step]] and node.match is None:
                     yield event.timestamp

@@ -59,8 +59,8 @@ class Played:
     statuses: list[str]
 
 
-def play(cast: Cast, choices: Choices, invariant: Invariant | None) -> Played:
-    world = World(cast, choices)
+def play(cast: Cast, choices: Choices, invariant: Invariant | None, tears: bool) -> Played:
+    world = World(cast, choices, tears)
     try:
         outside = Outside(world)
         Operator(world, outside.client)
@@ -72,7 +72,7 @@ def play(cast: Cast, choices: Choices, invariant: Invariant | None) -> Played:
         judge = Judge(world)
         missing = (f"{id} never started." for plan, id, _ in outside.started if (plan.name, id) not in world.runs)
         problem = next(judge.violations(), "") or next(missing, "")
-        if invariant and not problem and not judge.beyond_retention and all(map(is_over, world.runs.values())):
+        if invariant and not problem and not judge.beyond_guarantees and all(map(is_over, world.runs.values())):
             starts = {id: start for _, id, start in outside.started}
             runs: dict[str, RunStatus] = {}
             for (_, id), status in judge.statuses.items():

@@ -11,6 +11,7 @@ from sagabus.log.memory import MemoryCluster
 from sagabus.testing.loop import VirtualLoop
 from sagabus.testing.simulation.cast import Cast
 from sagabus.testing.simulation.choices import Choices
+from sagabus.testing.simulation.tears import Tears
 from sagabus.tracker.runs import HEAD, PART
 from sagabus.wire.requests import Entry, RunStatus
 from sagabus.worker import rows
@@ -69,8 +70,10 @@ class Decision:
 
 
 class World:
-    def __init__(self, cast: Cast, choices: Choices) -> None:
+    def __init__(self, cast: Cast, choices: Choices, may_tear: bool) -> None:
         self.cast, self.choices = cast, choices
+        self.may_tear = may_tear
+        self.tears = Tears()
         self.loop = VirtualLoop()
         self.cluster = MemoryCluster(EPOCH, self.loop)
         self.partitions = choices.random.choice((1, 1, 2)) if choices.random else 1
@@ -89,6 +92,7 @@ class World:
         """The commands, in any round, that an operator keeps from happening."""
         self.rows: dict[tuple[str, bytes], bytes] = {}
         self.run_changed: list[Callable[[str, Run], None]] = []
+        self.service_torn: list[Callable[[str], None]] = []
         self.unfinished = 0
         """Troubles and handlers that have yet to play out."""
         self.calm_from = 0.0
