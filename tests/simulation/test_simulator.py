@@ -7,8 +7,8 @@ from sagabus.engine import answers, ending, rollback, transactions, view
 from sagabus.engine.turn import Turn, cause_of
 from sagabus.participant import answering
 from sagabus.participant.answering import Answering
+from sagabus.participant.backlog import Backlog
 from sagabus.participant.call import Call
-from sagabus.participant.lanes import Lanes
 from sagabus.testing import simulate
 from sagabus.tracker.barrier import Barrier
 from sagabus.worker import fencing, takeover
@@ -58,14 +58,13 @@ def time_out_while_behind(patch):
 
 
 def let_compensations_overtake(patch):
-    add = Lanes.add
+    def finish(self, job):
+        self._unsaved.pop(job, None)
+        if job.row:
+            self._table.delete(job.row)
 
-    def add_beside(self, job):
-        self._lanes.pop(job.key, None)
-        add(self, job)
-
-    patch.setattr(Lanes, "add", add_beside)
-    patch.setattr(Lanes, "_finish", lambda self, job: job.row and self._batch.table.delete(job.row))
+    patch.setattr(Backlog, "_append", lambda self, job: True)
+    patch.setattr(Backlog, "finish", finish)
 
 
 def undo_what_never_happened(patch):
@@ -140,13 +139,13 @@ def test_the_deadline_of_an_ended_run_does_not_wake_it_while_a_late_event_is_und
         (undo_what_never_happened, "was run without one", 21),
         (forget_the_original_answer, "was not given the answer", 0),
         (retry_a_declined_pivot_regardless, "after a cancel had been accepted", 10),
-        (retry_a_declined_pivot_regardless, "again after the deadline", 48),
+        (retry_a_declined_pivot_regardless, "again after the deadline", 666),
         (take_no_record_for_no_effect, "was never undone.", 27),
         (drop_late_successes, "returned None when the outcome was unknown", 1),
         (time_out_without_the_barrier, "answered in time", 28),
         (time_out_without_the_barrier, "its event had come in time", 23),
         (undo_an_event_for_each_saga, "was undone 2 times", 30),
-        (repair_whatever_is_there, "resolve by operator-1 was carried out on a run that had moved on", 1),
+        (repair_whatever_is_there, "resolve by operator-1 was carried out on a run that had moved on", 39),
     ],
 )
 def test_a_broken_rule_is_found_and_its_seed_repeats_it(sabotage, symptom, first, monkeypatch):
