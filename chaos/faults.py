@@ -168,7 +168,7 @@ async def roll_brokers(rig: Rig, chance: Random) -> str:
 
 
 async def compact(rig: Rig, chance: Random) -> str:
-    """It stays so: from now on restores read compacted topics, and local copies miss tombstones."""
+    """It stays so: from now on restores read compacted topics, and state stores miss tombstones."""
     milliseconds = str(chance.randint(3000, 10_000))
     eager = {"segment.ms": milliseconds, "delete.retention.ms": milliseconds, "min.cleanable.dirty.ratio": "0.1"}
     await _configure_state(rig, eager)

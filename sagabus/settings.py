@@ -30,7 +30,7 @@ class Settings(BaseSettings):
     """Default: what the namespace has, or 4 for a new one. It caps the processes per service; more cost throughput."""
 
     state_dir: Path = Path(".sagabus")
-    """Holds the local copies of tables. Losing it costs a restore from Kafka and nothing else."""
+    """Holds the state stores. Losing it costs a restore from Kafka and nothing else."""
 
     metrics_host: str = "127.0.0.1"
 

@@ -34,7 +34,7 @@ _CLIENT_FLAGS = {
 }
 _WORKER_FLAGS = {
     "partitions": (int, "N", "Default: the namespace's, or 4 for a new one."),
-    "state_dir": (Path, "DIR", "For local copies of tables. Default: .sagabus."),
+    "state_dir": (Path, "DIR", "For state stores. Default: .sagabus."),
     "metrics_host": (str, "HOST", "Default: 127.0.0.1."),
     "metrics_port": (int, "PORT", "Default: 9464, or a free port if that is taken."),
     "session_timeout": (float, "SECONDS", "Until a silent process loses its partitions. Default: 10."),

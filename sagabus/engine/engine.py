@@ -1,6 +1,6 @@
 """The inputs of a run. Each leaves the run changed in place, and what is to be sent in `effects`."""
 
-from sagabus.engine import ending, events, mailbox, outbox, repair, timers
+from sagabus.engine import ending, events, mailbox, outbox, repair, strays, timers
 from sagabus.engine.drive import drive, record_fault
 from sagabus.engine.parts import START, Item, StepState, Stored
 from sagabus.engine.run import Begin, Parent, RunState
@@ -69,6 +69,13 @@ class Engine:
             except Faulted:
                 mailbox.enqueue(run, envelope)  # where it faults again, and stays
         drive(turn)
+
+    def adopt(self, run: RunState, stray: Envelope, now: int) -> bool:
+        """Whether the run can undo what this answers. If so, it is to be given to `event` next."""
+        try:
+            return self._versions.plan_for(run.version) is not None and strays.adopt(self._turn(run, now), stray)
+        except Faulted:
+            return False
 
     def wake(self, run: RunState, now: int, until: int) -> None:
         """Fire the timers up to `until`."""

@@ -1,18 +1,23 @@
 """A command that a test has been handed, to answer in its participant's place."""
 
-from typing import TYPE_CHECKING, Generic, TypeVar
+from typing import ClassVar, Generic, Protocol, TypeVar
 
+from sagabus.client import Client
 from sagabus.wire import headers as h
 from sagabus.wire.builtin import Done, Errored, describe, kinds_of
 from sagabus.wire.codec import encode
 from sagabus.wire.envelope import Envelope
 from sagabus.wire.messages import Event, Message, spec_of
-from sagabus.wire.routing import home_of
-
-if TYPE_CHECKING:
-    from sagabus.testing.sandbox import Sandbox
+from sagabus.wire.routing import address_of, home_of
 
 M = TypeVar("M", bound=Message)
+
+
+class _Sandbox(Protocol):
+    EPOCH: ClassVar[int]
+    client: Client
+
+    def write(self, topic: str, key: bytes, value: bytes, headers: h.Headers) -> None: ...
 
 
 class Sent(Generic[M]):
@@ -21,7 +26,7 @@ class Sent(Generic[M]):
     It has the attributes `message`, `process_id`, `transaction_id`, `attempt`, `undoes`, `headers` and `at`.
     """
 
-    def __init__(self, sandbox: "Sandbox", envelope: Envelope, message: M) -> None:
+    def __init__(self, sandbox: _Sandbox, envelope: Envelope, message: M) -> None:
         """Internal: made by `Sandbox.expect` and `Sandbox.sent`."""
         self.message = message
         self.process_id = envelope.process_id()
@@ -31,7 +36,7 @@ class Sent(Generic[M]):
         self.headers = h.user_headers(envelope.headers)
         self.at = envelope.timestamp / 1000 - sandbox.EPOCH
         """Seconds since the sandbox began."""
-        self._sandbox, self._service = sandbox, envelope.topic.split(".")[1]
+        self._sandbox, self._service = sandbox, address_of(envelope.topic)[0]
 
     def __repr__(self) -> str:
         return f"Sent({self.message!r}, process_id={self.process_id!r}, at={self.at:g})"

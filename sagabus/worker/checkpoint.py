@@ -13,7 +13,7 @@ KEY = b"!"
 @dataclass
 class Checkpoint:
     lineage: str
-    """Drawn for the first checkpoint of a partition. A state store with another lineage is of another topic or cluster."""
+    """Drawn for a partition's first checkpoint. A state store with another is of another topic or cluster."""
     partitions: int
     rows: int = 0
     """A state store with more rows has missed a tombstone that compaction has since removed."""

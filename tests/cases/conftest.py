@@ -1,6 +1,17 @@
 import pytest
 
+from sagabus.engine.invariants import check
+from sagabus.tracker import Tracker
 from tests.cases.kit import Desk, Go, Scene
+
+
+@pytest.fixture(autouse=True)
+def invariants(monkeypatch):
+    """Every run is checked after every input. A tracker would survive an exception, so what is found is kept."""
+    broken = []
+    monkeypatch.setattr(Tracker, "after_input", staticmethod(lambda saga, run: broken.extend(check(run))))
+    yield
+    assert broken == []
 
 
 @pytest.fixture

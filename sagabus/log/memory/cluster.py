@@ -6,15 +6,21 @@ import time
 from bisect import bisect_left
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 from sagabus.errors import Unavailable
 from sagabus.log.assignment import assign
 from sagabus.log.base import Outgoing, TopicInfo, TopicPartition
 from sagabus.wire.headers import Headers
 
-if TYPE_CHECKING:
-    from sagabus.log.memory.log import MemoryMembership
+
+class Member(Protocol):
+    id: str
+    partitions: int
+    held: set[int]
+    retiring: bool
+
+    def receive(self, share: frozenset[int]) -> None: ...
 
 
 @dataclass(eq=False, slots=True)
@@ -78,12 +84,6 @@ class Partition:
         last = {record.key: record for record in self.committed(0, stable)}
         self.records = [r for r in self.records if r.offset >= stable or (last.get(r.key) is r and r.value is not None)]
 
-    def truncate(self, start: int) -> None:
-        """Drop records, as retention would."""
-        self.start = start
-        self.records = [record for record in self.records if record.offset >= start]
-        self.announce()
-
 
 class MemoryCluster:
     def __init__(self, epoch: float | None = None, loop: asyncio.AbstractEventLoop | None = None) -> None:
@@ -92,7 +92,7 @@ class MemoryCluster:
         self.partitions: dict[TopicPartition, Partition] = {}
         self.writers: dict[str, object] = {}
         self.transactions: dict[str, Transaction] = {}
-        self.groups: dict[str, list[MemoryMembership]] = {}
+        self.groups: dict[str, list[Member]] = {}
         self._loop = loop or asyncio.get_running_loop()
         self._epoch = (time.time() if epoch is None else epoch) - self._loop.time()
         self._ids = 0
@@ -109,6 +109,12 @@ class MemoryCluster:
         if partition not in self.partitions:
             raise Unavailable(f"The log has no partition {partition[1]} of topic {partition[0]}.")
         return self.partitions[partition]
+
+    def fence(self, transactional_id: str, writer: object) -> None:
+        """From now on only this writer can use the id."""
+        self.writers[transactional_id] = writer
+        if transaction := self.transactions.pop(transactional_id, None):
+            transaction.end(commit=False)
 
     def rebalance(self, group: str) -> None:
         if members := {member.id: member for member in self.groups[group]}:

@@ -2,16 +2,17 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextvars import ContextVar
 from functools import partial
 
 from sagabus.errors import Unavailable
-from sagabus.log.base import Outgoing, TopicPartition
+from sagabus.log.base import Outgoing, Record, TopicPartition
 from sagabus.log.memory import MemoryLog
 from sagabus.log.memory.log import MemoryMembership, MemoryReader, MemoryWriter
 from sagabus.log.topics import Topics, channel_of
 from sagabus.telemetry.metrics import Metrics
+from sagabus.testing.simulation import tears
 from sagabus.testing.simulation.world import LONG, NAMESPACE, World
 from sagabus.wire import headers as h
 from sagabus.worker.service import Service
@@ -30,6 +31,7 @@ _COMMITS = (
     "is restarted",
     "stalls before its commit until another process has taken over",
 )
+_TORN = "is torn"
 _DELIVERIES = ("", "arrives twice", "arrives again much later", "arrives much later")
 _MOST_COMMITS_AT_ONCE = 5000
 _MESSAGES = ("commands", "events")
@@ -41,7 +43,7 @@ class Process(MemoryLog):
         super().__init__(world.cluster)
         self.world, self.service = world, service
         self.dead = False
-        self.membership: MemoryMembership | None = None
+        self.membership: _Membership | None = None
         self._stores = stores or MemoryStores()
         self._worker = Worker(service, Topics(self, NAMESPACE, world.partitions), self._stores, Metrics())
         self._task = world.loop.create_task(self._run())
@@ -69,12 +71,25 @@ class Process(MemoryLog):
             self.world.later(LONG, lambda: self.dead or self._task.done() or self.membership.rejoin())  # type: ignore[union-attr]
             await asyncio.sleep(COMMIT_TIMEOUT - 1)  # any longer, and it would give up by itself, unfenced or not
 
-    async def travel(self, moment: str) -> None:
+    async def halt_if_dead(self) -> None:
+        """A crashed process's tasks get no further than their next contact with the world."""
         if self.dead:
             await asyncio.Future()
 
+    async def ends(self, partitions: Collection[TopicPartition]) -> dict[TopicPartition, int]:
+        await self.halt_if_dead()
+        return {partition: self.cluster.partition(partition).end for partition in partitions}
+
+    async def stable_end(self, partition: TopicPartition) -> int:
+        await self.halt_if_dead()
+        return self.cluster.partition(partition).stable_end()
+
     async def writer(self, transactional_id: str | None = None) -> MemoryWriter:
-        return await self.open(_Writer(self, transactional_id))
+        await self.halt_if_dead()
+        writer = _Writer(self, transactional_id)
+        if transactional_id:
+            self.cluster.fence(transactional_id, writer)
+        return writer
 
     def reader(
         self, positions: Mapping[TopicPartition, int], notify: Callable[[], None], shared: str = ""
@@ -82,7 +97,7 @@ class Process(MemoryLog):
         return _Reader(self, positions, notify)
 
     def join(self, group: str, topic: str, partitions: int, notify: Callable[[], None]) -> MemoryMembership:
-        self.membership = super().join(group, topic, partitions, notify)
+        self.membership = _Membership(self.cluster, group, partitions, notify)
         return self.membership
 
     def _replace(self, keep_disk: bool) -> None:
@@ -99,12 +114,22 @@ class Process(MemoryLog):
             self.world.violations.append(f'"{self.service.name}" stopped: {error!r}')
 
 
+class _Membership(MemoryMembership):
+    def expel(self) -> None:
+        """What the group does to a member whose session has timed out."""
+        self._exit()
+
+    def rejoin(self) -> None:
+        self._enter()
+
+
 class _Writer(MemoryWriter):
     def __init__(self, process: Process, transactional_id: str | None) -> None:
-        super().__init__(process, transactional_id)
+        super().__init__(process.cluster, transactional_id)
         self._process, self._world = process, process.world
         self._trouble, self._downtime = "", LONG
-        self._after_commit: list[Callable[[], None]] = []
+        self._after_commit: list[tuple[TopicPartition, Callable[[], None]]] = []
+        """Each is called only if that partition commits."""
 
     async def write(self, records: Mapping[TopicPartition, Sequence[Outgoing]]) -> dict[TopicPartition, int]:
         name, self._after_commit = self._process.service.name, []
@@ -121,17 +146,43 @@ class _Writer(MemoryWriter):
         for partition, each in records.items():
             if channel_of(partition[0]) == "state":
                 changes = [(key, value) for key, value, _ in each if key and value]
-                self._after_commit.append(partial(self._world.committed_rows, name, changes))
+                self._after_commit.append((partition, partial(self._world.committed_rows, name, changes)))
             for record in each:
                 place = self._place(partition, record)
-                if channel_of(partition[0]) not in _MESSAGES or self._goes_now(place, record):
+                if channel_of(partition[0]) not in _MESSAGES or self._goes_now(place, record, records):
                     kept[place].append(record)
-        return await super().write(kept)
+        if self._world.may_tear and self.id and not self._trouble and not self._process.dead:
+            self._check_fence()
+            if tear := tears.draw(self._world.choices, name, kept):
+                return await self._tear(tear, kept)
+        return await self._transact(kept)
 
-    async def reached(self, moment: str) -> None:
+    async def _tear(self, tear: tears.Tear, records: tears.Records) -> dict[TopicPartition, int]:
+        """It takes a worker that dies in its commit: one that lives repeats the commit until Kafka agrees."""
+        self._world.tears.append(tear)
+        self._world.trouble(str(tear), LONG)
+        for listener in self._world.service_torn:
+            listener(tear.service)
+        self._trouble = _TORN
+        self._after_commit = [each for each in self._after_commit if each[0] not in tear.aborted]
+        # Readers pass over aborted records, so they need not be written.
+        return await self._transact({name: each for name, each in records.items() if name not in tear.aborted})
+
+    async def _transact(self, records: Mapping[TopicPartition, Sequence[Outgoing]]) -> dict[TopicPartition, int]:
+        self._begin()
+        await self._reach("produce")
+        offsets = self._produce(records)
+        if self.id:
+            await self._reach("commit")
+            self._commit(self.id)
+        await self._reach("acknowledge")
+        self._spent = False
+        return offsets
+
+    async def _reach(self, moment: str) -> None:
         process, trouble = self._process, self._trouble
         if moment == "acknowledge":
-            for callback in self._after_commit:
+            for _, callback in self._after_commit:
                 callback()
         if (moment, trouble) == ("commit", _COMMITS[1]):
             process.crash(self._downtime)
@@ -139,13 +190,16 @@ class _Writer(MemoryWriter):
                 self._world.later(LONG, self._time_out)
         elif (moment, trouble) == ("acknowledge", _COMMITS[2]):
             process.crash(keep_disk=False)
+        elif (moment, trouble) == ("acknowledge", _TORN):
+            # Long enough for answers and repairs to gather, which its successor may then read in any order.
+            process.crash(self._world.choices.pick((1, LONG)))
         elif (moment, trouble) == ("acknowledge", _COMMITS[3]):
             raise Unavailable("The connection broke.")
         elif (moment, trouble) in (("commit", _COMMITS[4]), ("produce", _COMMITS[6])):
             await process.stall()
         elif (moment, trouble) == ("acknowledge", _COMMITS[5]):
             process.restart()
-        await process.travel(moment)
+        await process.halt_if_dead()
 
     def _time_out(self) -> None:
         """Kafka does not wait for days: it aborts a dead writer's transaction, and the group drops its process."""
@@ -163,15 +217,17 @@ class _Writer(MemoryWriter):
         is_answer = self._world.misplaces and channel_of(topic) == "events" and h.OUTCOME in dict(record[2])
         return (topic, self._world.place(number)) if is_answer else partition
 
-    def _goes_now(self, partition: TopicPartition, record: Outgoing) -> bool:
+    def _goes_now(self, partition: TopicPartition, record: Outgoing, records: tears.Records) -> bool:
         headers = dict(record[2])
         if h.ATTEMPT not in headers and h.OUTCOME not in headers:
             return True  # a lifecycle event, which the judge counts
         effect = self._world.effects.get((headers[h.TRANSACTION_ID] or b"").decode())
         if effect and headers.get(h.OUTCOME) == h.SUCCESS:
-            self._after_commit.append(partial(setattr, effect, "answered", True))
+            self._after_commit.append(
+                (_recorded_in(records, effect.id) or partition, partial(setattr, effect, "answered", True))
+            )
         if delivery := self._world.choices.choose(_DELIVERIES, 0.4):
-            self._after_commit.append(partial(self._deliver_later, partition, record, delivery))
+            self._after_commit.append((partition, partial(self._deliver_later, partition, record, delivery)))
         return delivery != _DELIVERIES[3]
 
     def _deliver_later(self, partition: TopicPartition, record: Outgoing, delivery: str) -> None:
@@ -192,22 +248,29 @@ class _Reader(MemoryReader):
         self._process = process
         self._behind: dict[TopicPartition, float] = {}
 
-    def fetch_end(self, name: TopicPartition, position: int, stable: int) -> int:
-        world = self._process.world
+    def _fetch(self, name: TopicPartition) -> Sequence[Record]:
+        return () if self._is_behind(name) else super()._fetch(name)
+
+    def _is_behind(self, name: TopicPartition) -> bool:
+        world, partition = self._process.world, self._partitions[name]
         if name in self._behind:
             if world.loop.time() < self._behind[name]:
-                return position
+                return True
             del self._behind[name]
-        elif channel_of(name[0]) in _INPUTS and world.cluster.partitions[name].committed(position, stable):
+        elif channel_of(name[0]) in _INPUTS and partition.committed(self.positions[name], partition.stable_end()):
             if world.choices.choose((False, True), 0.3):
                 world.trouble(f'"{self._process.service.name}" falls behind on {name[0].partition(".")[2]}', LONG)
                 self._behind[name] = world.loop.time() + LONG - 0.001
                 world.later(LONG, self._notify)
-                return position
-        return stable
+                return True
+        return False
 
-    def more_to_fetch(self) -> None:
-        pass
+
+def _recorded_in(records: tears.Records, transaction_id: str) -> TopicPartition | None:
+    """The state partition that takes the record of an answer. An atomic effect commits with that, and only then."""
+    states = (name for name in records if channel_of(name[0]) == "state")
+    suffix = transaction_id.encode()
+    return next((name for name in states for key, _, _ in records[name] if key and key.endswith(suffix)), None)
 
 
 def _for(seconds: float) -> str:
