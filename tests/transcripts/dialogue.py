@@ -1,5 +1,6 @@
 """The inputs that a transcript can give, and the text of what comes of them. It sees only topics and `show`."""
 
+import itertools
 import re
 
 import sagabus
@@ -39,6 +40,7 @@ class Dialogue:
         if self._box:
             self._box.close()
         self._box, self._seen, self._shown, self._tokens = self._sandbox(), set(), {}, {}
+        self._events = itertools.count()
         self.deploy(*sagas)
 
     def deploy(self, *sagas):
@@ -60,6 +62,8 @@ class Dialogue:
         self._command(name, sent).error(OSError("down"))
 
     def event(self, event, run="p", **options):
+        # The event's id shows in its compensation, and must not depend on how many questions the client has asked.
+        options.setdefault("idempotency_key", str(next(self._events)))
         self._box.wait(self._box.client.signal("job", run, event, **options))
 
     def after(self, seconds):
