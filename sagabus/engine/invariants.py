@@ -27,9 +27,7 @@ def check(run: RunState) -> list[str]:
         "Only a declined operation has made no attempt": all(
             (each.state == "declined") == (not each.attempt) for each in operations
         ),
-        "Each command and compensation has a time to be sent again": all(
-            each.due for each in operations if each.state != "waiting"
-        ),
+        "Each backoff has an end": all(each.due for each in operations if each.is_between_attempts),
         "A run is stuck when, and only when, something in it is": bool(run.stuck)
         == bool(run.fault or run.blocked or any(each.stuck for each in operations)),
         "No work is left over unless the run is faulted or paused": is_halted or not run.todo,

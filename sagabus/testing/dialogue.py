@@ -1,6 +1,6 @@
 """A command that a test has been handed, to answer in its participant's place."""
 
-from typing import ClassVar, Generic, Protocol, TypeVar
+from typing import Generic, Protocol, TypeVar
 
 from sagabus.client import Client
 from sagabus.wire import headers as h
@@ -14,7 +14,7 @@ M = TypeVar("M", bound=Message)
 
 
 class _Sandbox(Protocol):
-    EPOCH: ClassVar[int]
+    EPOCH: int
     client: Client
 
     def write(self, topic: str, key: bytes, value: bytes, headers: h.Headers) -> None: ...

@@ -209,7 +209,7 @@ def test_a_record_that_fails_only_when_its_run_is_written_is_found_among_others(
     await_end = ending.await_end
 
     def unwritable(turn, to):
-        await_end(turn, to._replace(partition=2**70) if turn.run._process_id == "run-13" else to)
+        await_end(turn, to._replace(partition=2**70) if turn.run.process_id == "run-13" else to)
 
     monkeypatch.setattr(ending, "await_end", unwritable)
     box = sandbox(chain("a"), Desk().participant)

@@ -108,7 +108,7 @@ def test_every_kind_of_row_and_fact_is_there(lines):
 
 
 def later_row(value):
-    return value.replace(b"[1,", b"[2,", 1)
+    return value.replace(b"[1,", b"[3,", 1)
 
 
 def later_fact(value):

@@ -3,7 +3,7 @@
 import pytest
 
 from sagabus import Saga
-from sagabus.engine import answers, ending, rollback, transactions, view
+from sagabus.engine import answers, ending, outcomes, rollback, view
 from sagabus.engine.turn import Turn, cause_of
 from sagabus.participant import answering
 from sagabus.participant.answering import Answering
@@ -34,23 +34,22 @@ def fence_only_an_open_transaction(patch):
 def trust_every_failure(patch):
     failed = answers.failed
 
-    def trusting(turn, id, pending, item, failure, text, uncertain, handled):
-        pending.erred = False
-        failed(turn, id, pending, item, failure, text, False, handled)
+    def trusting(turn, operation, item, failure, answer, is_uncertain, is_handled):
+        operation.has_erred = False
+        failed(turn, operation, item, failure, answer, False, is_handled)
 
     patch.setattr(answers, "failed", trusting)
 
 
 def assume_that_unknown_means_no(patch):
-    rest = transactions.rest
+    back_off = outcomes.back_off
 
-    def assuming(turn, pending, item, delay, type_name, why):
-        if delay is not None or pending.kind != "command" or turn.run.pivot == "passed":
-            return rest(turn, pending, item, delay, type_name, why)
-        id = next(id for id, each in turn.run.pending.items() if each is pending)
-        transactions.fail(turn, id, pending, "unknown", cause_of("error", pending.step, why), undo=True)
+    def assuming(turn, operation, delay, type_name, why):
+        if delay is not None or operation.kind != "command" or turn.run.phase == "past pivot":
+            return back_off(turn, operation, delay, type_name, why)
+        outcomes.end(turn, operation, "unknown", None, cause_of("error", operation.step, why))
 
-    patch.setattr(transactions, "rest", assuming)
+    patch.setattr(outcomes, "back_off", assuming)
 
 
 def time_out_while_behind(patch):
@@ -79,7 +78,7 @@ def forget_the_original_answer(patch):
 
 
 def retry_a_declined_pivot_regardless(patch):
-    patch.setattr(Turn, "_is_pivot_declined", lambda self: False)
+    patch.setattr(Turn, "is_pivot_declined", lambda self: False)
 
 
 def take_no_record_for_no_effect(patch):
@@ -124,7 +123,7 @@ def test_the_deadline_of_an_ended_run_does_not_wake_it_while_a_late_event_is_und
     saga.sleep(5, after=waited.failed)
     simulate(saga, seed=range(200)).check()
     keep_the_deadline_of_an_ended_run(monkeypatch)
-    assert "commits without end" in simulate(saga, seed=range(200)).finding.problem
+    assert "it has no deadline" in simulate(saga, seed=range(200)).finding.problem
 
 
 # Each search begins at a plan where it has succeeded, to be quick. It goes on from there if the draws change.
