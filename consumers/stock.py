@@ -9,6 +9,8 @@ from schemas.stock import (
     ReserveStock,
     Restocked,
     RestockRefused,
+    RestockRevoked,
+    RevokeRestock,
     StockReleased,
     StockReserved,
 )
@@ -38,3 +40,9 @@ def restock(event: CreditIssued, ctx: Context, ledger: Ledger) -> Restocked | Re
         return RestockRefused(reason=f"We do not sell {event.sku}.")
     ledger.post(ctx, event.sku, event.quantity)
     return Restocked()
+
+
+@stock.handle
+def revoke_restock(command: RevokeRestock, restocked: Restocked | None, ctx: Context, ledger: Ledger) -> RestockRevoked:
+    ledger.void(ctx)
+    return RestockRevoked()

@@ -27,3 +27,10 @@ class Restocked(Event, type="stock.restocked"): ...
 
 class RestockRefused(Failure, type="stock.restock-refused"):
     reason: str
+
+
+class RestockRevoked(Event, type="stock.restock-revoked"): ...
+
+
+class RevokeRestock(Command[RestockRevoked], type="stock.revoke-restock"):
+    order_id: str

@@ -13,7 +13,7 @@ from sagabus.engine.parts import NOTHING, Item, Mail, StepState, Stored
 from sagabus.engine.run import ITEM, MAIL, STEP, Begin, Fault, Mailbox, Offer, Parent, Spill, Task
 from sagabus.tracker import format1
 from sagabus.tracker.cached import CachedRun
-from sagabus.wire.builtin import Cause
+from sagabus.wire.builtin import Cause, Payload
 from sagabus.wire.envelope import Envelope
 from sagabus.wire.requests import ReplyTo
 
@@ -41,15 +41,15 @@ def write_head(run: CachedRun) -> bytes:
         (run.phase, run.token, run.version, run.started, run.deadline, run.ended, run.expires),
         (run.headers, run.trace_parent, list(map(tuple, run.waiters)), run.start_digests),
         parent and (parent.process_id, parent.depth, parent.hold, parent.cancels),
-        (list(map(_write_task, run.todo)), run.active, run.unhandled, run.children),
+        (list(map(_write_task, run.todo)) if run.todo else (), run.active, run.unhandled, run.children),
         list(map(_write_operation, run.operations.values())),
-        (run.cause and run.cause.model_dump(), run.pending_cause and run.pending_cause.model_dump()),
+        (run.cause and _write_cause(run.cause), run.pending_cause and _write_cause(run.pending_cause)),
         (result and (result.type, result.text), run.skips_result, run.expects_late_events),
         fault and (fault.during, fault.step, fault.reason, fault.mail, fault.due),
         (run.blocked, run.stuck, run.paused, run.repairs, run.last_repair),
-        (mailbox.first, mailbox.end, list(mailbox.held.items()), mailbox.last_held),
+        (mailbox.first, mailbox.end, list(mailbox.held.items()) if mailbox.held else (), mailbox.last_held),
         (run.timeline, run.pages, run.is_receipt, run.spill is not None),
-        {key: write_part(part) for key, part in run.parts.items()},
+        {key: _write_item(part) if type(part) is Item else write_part(part) for key, part in run.parts.items()},
     )
     return orjson.dumps(head)
 
@@ -63,7 +63,7 @@ def _read_head(run: CachedRun, head: list[Any]) -> bool:
     todo, run.active, unhandled, children = work
     run.todo, run.unhandled, run.children = [_read_task(task) for task in todo], tuple(unhandled), tuple(children)
     run.operations = {each[0]: _read_operation(each) for each in operations}
-    run.cause, run.pending_cause = (each and Cause(**each) for each in causes)
+    run.cause, run.pending_cause = (each and _read_cause(each) for each in causes)
     result, run.skips_result, run.expects_late_events = outcome
     run.result = result and Stored(result[0], result[1])
     run.fault = fault and Fault(during=fault[0], step=fault[1], reason=fault[2], mail=fault[3], due=fault[4])
@@ -76,12 +76,11 @@ def _read_head(run: CachedRun, head: list[Any]) -> bool:
 
 def write_part(part: Any) -> Any:
     """A page of the timeline, and the mark of an event that was seen, are plain data already."""
+    if isinstance(part, StepState):
+        cause, counts = part.cause and _write_cause(part.cause), (part.items, part.cursor, part.open)
+        return part.phase, part.since, part.timeout, part.outcome, counts, cause, part.failed_item, part.has_made_way
     if isinstance(part, Item):
         return _write_item(part)
-    if isinstance(part, StepState):
-        cause = part.cause and part.cause.model_dump()
-        counts = part.items, part.cursor, part.open
-        return part.phase, part.since, part.timeout, part.outcome, counts, cause, part.failed_item, part.has_made_way
     return part.envelope.to_row() if isinstance(part, Mail) else part
 
 
@@ -91,7 +90,7 @@ def _read_part(key: str, data: Any) -> Any:
     if key[0] == STEP:
         step = StepState()
         step.phase, step.since, step.timeout, step.outcome, counts, cause, step.failed_item, step.has_made_way = data
-        (step.items, step.cursor, step.open), step.cause = counts, cause and Cause(**cause)
+        (step.items, step.cursor, step.open), step.cause = counts, cause and _read_cause(cause)
         return step
     return Mail(Envelope.from_row(data)) if key[0] == MAIL else data
 
@@ -145,6 +144,15 @@ def _read_operation(data: list[Any]) -> Operation:
     each.attempt, each.retries, each.silences, each.has_erred, each.stuck, each.awaits_deploy = attempts
     each.suspended = suspended and _read_operation(suspended)
     return each
+
+
+def _write_cause(cause: Cause) -> Array:
+    return cause.kind, cause.step, cause.message, cause.payload and (cause.payload.type, cause.payload.text)
+
+
+def _read_cause(data: list[Any]) -> Cause:
+    kind, step, message, payload = data
+    return Cause(kind=kind, step=step, message=message, payload=payload and Payload(type=payload[0], text=payload[1]))
 
 
 def _write_task(task: Task) -> Array:

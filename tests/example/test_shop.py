@@ -13,6 +13,7 @@ from consumers.stock import stock
 from sagabus import Outcome
 from schemas.checkout import PlaceOrder
 from schemas.payments import ChargeCard
+from schemas.returns import ReturnRequested
 
 
 def balances(service):
@@ -53,3 +54,17 @@ def test_a_charge_that_comes_after_its_timeout_takes_no_money(sandbox):
     box.deploy(checkout, stock, shipping, payments)
     assert box.result(run).cause.kind == "timeout"
     assert (balances("payments"), balances("stock")) == ({}, {"mug": 0})
+
+
+def test_a_return_that_is_cancelled_while_the_warehouse_is_down_is_not_restocked(sandbox):
+    box = sandbox(returns, payments, shipping, stock)
+    box.deploy(returns, payments, shipping)
+    run = box.start(ReturnRequested(order_id="1", sku="mug", amount="9.90", country="DE"), saga="returns")
+    box.wait(run.cancel())
+    box.deploy(returns, payments, shipping, stock)
+    box.advance(60)
+    assert (box.result(run).status, balances("stock"), balances("payments")) == (
+        "compensated",
+        {"mug": 0},
+        {"credits": 0},
+    )
