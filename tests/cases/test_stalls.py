@@ -2,12 +2,13 @@
 
 import asyncio
 import contextlib
+import signal
 import sys
 
 import pytest
 from pydantic import BaseModel, field_validator
 
-from sagabus import Command, Context, Event, Participant, Retry, Saga
+from sagabus import Command, Context, Event, HandlerError, Participant, Retry, Saga
 from sagabus.client import dead
 from sagabus.engine import ending
 from sagabus.participant import backlog
@@ -264,3 +265,24 @@ def test_a_waiter_hears_of_the_end_at_once_however_many_others_ask(sandbox, crow
 
     run_p = box.client.run("job", "p")
     assert (box.wait(wait()), round(box.now)) == (["completed"] * 3, 3 * HOUR)
+
+
+def test_where_ctrl_c_is_handled_a_keyboard_interrupt_is_an_error_like_any_other(sandbox):
+    def interrupted() -> Do:
+        raise KeyboardInterrupt
+
+    desk = Participant("desk", retry=Retry.constant(0, 1))
+
+    @desk.handle
+    async def do(command: Do) -> Did:
+        raise KeyboardInterrupt
+
+    saga = Saga("job", version="1.0.0", start=Go)
+    saga.step(interrupted)
+    box, before = sandbox(saga, desk), signal.signal(signal.SIGINT, lambda *_: None)
+    try:
+        assert "interrupted raised KeyboardInterrupt" in box.status(box.start(Go())).stuck
+        with pytest.raises(HandlerError, match="KeyboardInterrupt"):
+            box.wait(box.client.call(Do(name="a")))
+    finally:
+        signal.signal(signal.SIGINT, before)
