@@ -187,7 +187,7 @@ class Judge:
             if began and is_child and not plan.nodes[began.step].compensate:
                 known = any(e.kind == "succeeded" and e.transaction_id == child.process_id for e in status.timeline)
                 expected = "completed" if known and _stands(plan, status, plan.nodes[began.step]) else "compensated"
-                if child.status != expected and not child.stuck:
+                if child.status != expected and not child.stuck and item_of(child.process_id) not in self._reported:
                     yield f'The child of "{began.step}" is {child.status}, but should be {expected}.'
 
     def _order(self, plan: Plan, status: RunStatus) -> Iterator[str]:
