@@ -47,7 +47,10 @@ class Judge:
             yield from restraint.false_timeouts(self._world, name, status, self._told)
             yield from restraint.sent_after_stop(self._world, name, status, self._commands)
             yield from restraint.stale_repairs(self._world, name, status)
-            if is_over(self._world.runs[name]):
+            if status.status == "compensated" and self._world.tears.lost_record_of_release(status.process_id):
+                # A released child expires, and its parent's cancel then finds nothing to undo.
+                self.beyond_guarantees = True
+            elif is_over(self._world.runs[name]):
                 yield from self._effects(plan, status)
                 yield from self._forgotten(plan, status)
                 yield from self._children(plan, status)

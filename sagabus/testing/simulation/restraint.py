@@ -50,7 +50,7 @@ def false_timeouts(world: World, name: Name, status: RunStatus, told: dict[str, 
     """`told`: the events on the log, by TransactionId."""
     for entry in status.timeline:
         effect = world.effects.get(entry.transaction_id)
-        if effect and world.tears.lost_word_of(effect.id):
+        if effect and (world.tears.lost_word_of(effect.id) or world.tears.lost_record_of_sending(effect.id)):
             continue
         if effect and entry.kind == "unknown" and entry.detail.startswith("No outcome within"):
             answers = (e for e in told.get(effect.id, ()) if e.headers.get(h.OUTCOME) not in (None, h.INTERIM))

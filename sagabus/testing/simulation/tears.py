@@ -48,6 +48,14 @@ class Tears(list[Tear]):
         answers = (each for each in self.unrecorded() if channel_of(each.topic) == "events")
         return any(each.text(h.TRANSACTION_ID) in transaction_ids for each in answers)
 
+    def lost_record_of_sending(self, transaction_id: str) -> bool:
+        """Its tracker had to send it anew, and could take no answer until it had."""
+        commands = (each for each in self.unrecorded() if channel_of(each.topic) == "commands")
+        return any(each.text(h.TRANSACTION_ID) == transaction_id for each in commands)
+
+    def lost_record_of_release(self, child: str) -> bool:
+        return any(each.type == "sagabus.release" and each.text(h.UNDOES) == child for each in self.unrecorded())
+
     def lost_record_of_failure(self, transaction_id: str) -> bool:
         """Its handler was then called again, and may have succeeded."""
         failures = (each for each in self.unrecorded() if each.headers.get(h.OUTCOME) in (h.FAILURE, h.UNCERTAIN))
