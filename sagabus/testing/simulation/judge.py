@@ -47,7 +47,10 @@ class Judge:
             yield from restraint.false_timeouts(self._world, name, status, self._told)
             yield from restraint.sent_after_stop(self._world, name, status, self._commands)
             yield from restraint.stale_repairs(self._world, name, status)
-            if is_over(self._world.runs[name]):
+            if status.status == "compensated" and self._world.tears.lost_record_of_release(status.process_id):
+                # A released child expires, and its parent's cancel then finds nothing to undo.
+                self.beyond_guarantees = True
+            elif is_over(self._world.runs[name]):
                 yield from self._effects(plan, status)
                 yield from self._forgotten(plan, status)
                 yield from self._children(plan, status)
@@ -187,7 +190,7 @@ class Judge:
             if began and is_child and not plan.nodes[began.step].compensate:
                 known = any(e.kind == "succeeded" and e.transaction_id == child.process_id for e in status.timeline)
                 expected = "completed" if known and _stands(plan, status, plan.nodes[began.step]) else "compensated"
-                if child.status != expected and not child.stuck:
+                if child.status != expected and not child.stuck and item_of(child.process_id) not in self._reported:
                     yield f'The child of "{began.step}" is {child.status}, but should be {expected}.'
 
     def _order(self, plan: Plan, status: RunStatus) -> Iterator[str]:
