@@ -13,6 +13,7 @@ from pathlib import Path
 STEPS = ("goods", "seat", "room", "box", "pay")
 _STEPS_OF = {"transfer": {"pay", "goods"}, "trip": {"seat", "room", "box", "pay"}}
 _ENDINGS = ("sagabus.completed", "sagabus.compensated", "sagabus.partial")
+_ENDING_OF = {"refused": "failure", "fatal": "error"}
 _EXAMPLES = 5
 
 
@@ -128,7 +129,7 @@ class _Checker:
                 continue
             self._facts["completed" if ending == "completed" else f"compensated after {ending}"] += 1
             # Only a trip has a timeout, which faults can make it miss. An expired command is answered with an error.
-            if ending != ("failure" if fate == "refused" else "completed"):
+            if ending != _ENDING_OF.get(fate, "completed"):
                 if saga != "trip" or ending not in ("timeout", "error"):
                     self._violate("wrong ending", f"{run}: {fate} {saga}, {ending}")
             for slot, step in enumerate(STEPS, run * len(STEPS)):

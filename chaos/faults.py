@@ -21,6 +21,8 @@ from sagabus.worker.fencing import transactional_id, writer_named
 from tests.support.quotas import quota
 
 _RECOVERY = 90
+# A message that kills its process costs a session timeout and a restart for each attempt, and two more to be found.
+_QUARANTINE = 600
 # A process goes by the first of its services in the alphabet.
 _CLIENTS = ("bank", "parcel")
 
@@ -103,6 +105,21 @@ async def corrupt_folder(rig: Rig, chance: Random) -> str | None:
     worker.start()
     await until(worker.is_ready, _RECOVERY)
     return f"{len(victims)} files of {worker.name}" if victims else None
+
+
+async def block_loop(rig: Rig, chance: Random) -> str | None:
+    """An `async` handler sleeps without awaiting, for longer than the session timeout."""
+    return "a handler of the depot" if await rig.load.run_one("blocking", _RECOVERY) else None
+
+
+async def send_killing_message(rig: Rig, chance: Random) -> str | None:
+    """Its handler has its effect and then segfaults, at every call, until the saga gives up and compensates."""
+    crashes = rig.planned_crashes = []
+    await rig.load.run_one("fatal", _QUARANTINE)
+    rig.planned_crashes = None
+    for worker in rig.workers:
+        await until(worker.is_ready, _RECOVERY)
+    return f"{len(crashes)} crashes of {' and '.join(sorted(set(crashes)))}" if crashes else None
 
 
 async def cut_connections(rig: Rig, chance: Random) -> str | None:
@@ -243,6 +260,8 @@ FAULTS = {
     "skew-clock": Fault(skew_clock, 3),
     "fill-folder": Fault(fill_folder),
     "corrupt-folder": Fault(corrupt_folder),
+    "block-loop": Fault(block_loop, 2),
+    "killing-message": Fault(send_killing_message),
     "cut-connections": Fault(cut_connections, 5),
     "lose-commit-reply": Fault(partial(spoil_commits, "lose-reply"), 6),
     "delay-commit": Fault(partial(spoil_commits, "deliver-late"), 3),

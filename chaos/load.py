@@ -34,22 +34,37 @@ class Load:
     def __init__(self, bus: Client, seed: int, ledger: Path) -> None:
         self.sent = self.ended = 0
         self._bus, self._orders, self._ledger = bus, orders(seed), ledger
+        self._ordered: list[tuple[Fate, asyncio.Event]] = []
+        self._watched: dict[bytes | None, asyncio.Event] = {}
         ledger.touch()
+
+    async def run_one(self, fate: Fate, seconds: float) -> bool:
+        """Makes the next run a transfer with that fate. Returns whether it has ended in that time."""
+        self._ordered.append((fate, ended := asyncio.Event()))
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(ended.wait(), seconds)
+        return ended.is_set()
 
     async def send(self, most: int) -> None:
         """Once this returns, Kafka has acknowledged the starts, and they are in the ledger."""
         batch = list(islice(self._orders, max(0, min(most, self.ended + _WINDOW - self.sent))))
+        if batch and self._ordered:
+            fate, self._watched[b"%d" % batch[0].run] = self._ordered.pop(0)
+            batch[0] = Transfer(run=batch[0].run, account=batch[0].account, fate=fate)
         await _insist(lambda: self._bus.start_many({str(order.run): order for order in batch}))
         with self._ledger.open("a") as ledger:
             ledger.writelines(f"{order.run} {type(order).__name__.lower()} {order.fate}\n" for order in batch)
         self.sent += len(batch)
 
     async def follow(self) -> None:
-        """Keeps `ended` up to date. It only sets the pace: the checker reads the topics for itself."""
+        """Notes which runs end. That only sets the pace: the checker reads the topics for itself."""
         topics = self._bus.connection.topics
         events = [(topics.name(saga, "events"), n) for saga in ("transfer", "trip") for n in range(topics.partitions)]
         async for _, records in read(topics.log, dict.fromkeys(events, 0)):
-            self.ended += sum(dict(record.headers)["ce_type"] in _ENDINGS for record in records)
+            keys = [record.key for record in records if dict(record.headers)["ce_type"] in _ENDINGS]
+            self.ended += len(keys)
+            for key in self._watched.keys() & keys:
+                self._watched.pop(key).set()
             await asyncio.sleep(0.02)  # fewer and larger fetches leave the processors to the services
 
     async def drain(self) -> None:

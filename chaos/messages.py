@@ -4,8 +4,11 @@ from typing import Literal
 
 from sagabus import Command, Event, Failure
 
-Fate = Literal["fine", "flaky", "refused", "slow"]
-"""What a run meets: nothing, an error after an effect, a failure of its last step, or a handler that is late."""
+Fate = Literal["fine", "flaky", "refused", "slow", "blocking", "fatal"]
+"""What a run meets: nothing, an error after an effect, a failure of its last step, or a handler that is late.
+
+Only a fault orders the last two: a handler that blocks the event loop, and one that kills its process at every call.
+"""
 
 
 class Order(Command):

@@ -3,6 +3,9 @@
 import asyncio
 import functools
 import os
+import resource
+import signal
+import time
 from typing import TypeVar
 
 from pydantic import BaseModel
@@ -13,6 +16,8 @@ from sagabus import Context, Participant
 E = TypeVar("E", bound=m.Entry)
 
 _RETENTION = float(os.environ.get("CHAOS_RETENTION", "86400"))
+# Longer than the workers' session timeout, so that heartbeats sent from the blocked loop would come too late.
+_BLOCK_SECONDS = 10
 
 
 class Account(BaseModel):
@@ -43,6 +48,11 @@ async def take(command: m.Take, ctx: Context) -> m.Taken | m.SoldOut:
         raise ConnectionError("planned: the effect took place, and its reply was lost")
     if command.fate == "slow":
         await asyncio.sleep(2)
+    if command.fate == "blocking":
+        time.sleep(_BLOCK_SECONDS)  # noqa: ASYNC251
+    if command.fate == "fatal":
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        signal.raise_signal(signal.SIGSEGV)
     return m.Taken()
 
 

@@ -6,6 +6,7 @@ import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from pathlib import Path
 
+from chaos.load import Load
 from chaos.proxy import Proxy
 from chaos.workers import MODULES, Pipe, Worker
 from sagabus import Settings, Unavailable
@@ -37,6 +38,8 @@ async def until(condition: Callable[[], Awaitable[bool]], seconds: float) -> boo
 class Rig:
     """Workers and the load reach Kafka through the proxies; replication and the checker do not."""
 
+    load: Load
+
     def __init__(self, folder: Path, stack: contextlib.AsyncExitStack) -> None:
         self.folder, self._stack = folder, stack
         self.cluster, self.proxy = Cluster(folder, _BROKER), Proxy()
@@ -44,6 +47,8 @@ class Rig:
         self.workers: list[Worker] = []
         self.deaths: list[str] = []
         """Of workers that nobody had told to stop."""
+        self.planned_crashes: list[str] | None = None
+        """A list only while a message that kills its process is under way: the workers that it has killed."""
         self._made = 0
 
     @classmethod
@@ -123,7 +128,10 @@ class Rig:
         while True:
             for worker in self.workers:
                 if worker.has_died:
-                    self.deaths.append(f"{worker.name} exited by itself; see {worker.log.file}")
+                    if self.planned_crashes is not None and worker.has_segfaulted:
+                        self.planned_crashes.append(worker.name)
+                    else:
+                        self.deaths.append(f"{worker.name} exited by itself; see {worker.log.file}")
                     worker.kill()
                     worker.start()
             await asyncio.sleep(0.5)

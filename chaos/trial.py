@@ -44,7 +44,7 @@ class Trial:
         async with Rig.running(self._folder) as self._rig:
             self._began = time.monotonic()
             async with Client(self._rig.proxied) as bus, asyncio.TaskGroup() as tasks:
-                self._load = Load(bus, self._seed, self._folder / "starts.ledger")
+                self._load = self._rig.load = Load(bus, self._seed, self._folder / "starts.ledger")
                 follower = tasks.create_task(self._load.follow())
                 work = self._send(), self._inflict(on_brokers=True), self._inflict(on_brokers=False)
                 await asyncio.wait([tasks.create_task(each) for each in work])

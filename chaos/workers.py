@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import signal
 import sys
 from collections.abc import Mapping
 from pathlib import Path
@@ -54,6 +55,10 @@ class Worker:
     def has_died(self) -> bool:
         """Without being told to."""
         return self._child is not None and not self._child.running
+
+    @property
+    def has_segfaulted(self) -> bool:
+        return self._child is not None and not self._child.running and self._child.wait() == -signal.SIGSEGV
 
     def start(self) -> None:
         (self._port,) = free_ports(1)

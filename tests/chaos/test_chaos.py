@@ -49,6 +49,7 @@ PLANTED = [
     ("run ended twice", "transfer.events", r"GOOD\tsagabus.completed.*\n", r"\g<0>\g<0>"),
     ("run that nobody started", "transfer.events", r"GOOD(\tsagabus.started.*\n)", r"\g<0>999999\1"),
     ("wrong ending", "starts.ledger", r"(GOOD transfer) fine", r"\1 refused"),
+    ("wrong ending", "starts.ledger", r"(GOOD transfer) fine", r"\1 fatal"),
     ("child never ended", "parcel.events", r".*\tsagabus.completed.*\n", ""),
     ("child started or ended twice", "parcel.events", r".*\tsagabus.completed.*\n", r"\g<0>\g<0>"),
     ("effect done twice", "depot.ledger", r"(do GOOD goods) .*\n", r"\g<0>\1 another-key\n"),
