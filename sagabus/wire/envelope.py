@@ -119,10 +119,11 @@ class Envelope:
     def restore_origin(self) -> None:
         """Make a forwarded record look as it did where it was first read."""
         try:
-            self.topic, *numbers = self.text(h.ORIGIN).split()
-            self.partition, self.offset, self.timestamp = map(int, numbers)
+            topic, *numbers = self.text(h.ORIGIN).split()
+            self.partition, self.offset, self.timestamp = map(_int64, numbers)
         except ValueError:
             raise BadInput("Only its own service writes to a `forwarded` topic. Use `commands`.") from None
+        self.topic = topic
         del self.headers[h.ORIGIN]
 
     def to_row(self) -> list[Any]:
@@ -139,6 +140,13 @@ class Envelope:
         if more:
             envelope.repeated = [(name, _to_bytes(text)) for name, text in more[0]]
         return envelope
+
+
+def _int64(text: str) -> int:
+    """Kafka has no larger number, and a row cannot hold one."""
+    if not -(2**63) <= (number := int(text)) < 2**63:
+        raise ValueError(text)
+    return number
 
 
 def _key_text(key: bytes | None) -> str:
