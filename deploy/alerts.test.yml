@@ -207,6 +207,29 @@ tests:
       - {alertname: SagabusWorkerNotReady, eval_time: 10m, exp_alerts: []}
       - {alertname: SagabusWorkerStalled, eval_time: 10m, exp_alerts: []}
 
+  - name: a frozen process is reported though it answers now and then, and one that has gone or is foreign is not
+    interval: 1m
+    input_series:
+      - {series: 'sagabus_ready{service="thumbs",instance="frozen"}', values: '1 stale _ 1 stale _ 1 stale _ 1 stale'}
+      - {series: 'up{instance="frozen"}', values: '1 0 0 1 0 0 1 0 0 1 0'}
+      - {series: 'scrape_duration_seconds{instance="frozen"}', values: '0 10 10 0 10 10 0 10 10 0 10'}
+      - {series: 'sagabus_ready{service="stock",instance="gone"}', values: '1 stale'}
+      - {series: 'up{instance="gone"}', values: '1 0x9'}
+      - {series: 'scrape_duration_seconds{instance="gone"}', values: '0x10'}
+      - {series: 'sagabus_ready{service="stock",instance="paused"}', values: '1x6 stale 1 1 1'}
+      - {series: 'up{instance="paused"}', values: '1x6 0 1 1 1'}
+      - {series: 'scrape_duration_seconds{instance="paused"}', values: '0x6 10 0 0 0'}
+      - {series: 'up{instance="foreign"}', values: '0x10'}
+      - {series: 'scrape_duration_seconds{instance="foreign"}', values: '10x10'}
+    alert_rule_test:
+      - alertname: SagabusProcessFrozen
+        eval_time: 8m
+        exp_alerts:
+          - exp_labels: {service: thumbs, instance: frozen, severity: page}
+            exp_annotations:
+              summary: "The process of thumbs on frozen lets most scrapes time out"
+              runbook_url: docs/runbook.md#frozen-process
+
   - name: a handler that hangs is reported, and one slow call is not
     interval: 1m
     input_series:

@@ -82,6 +82,18 @@ groups:
           summary: "The event loop of {{ $labels.instance }} is blocked for most of the time"
           runbook_url: docs/runbook.md#blocked-loop
 
+      - alert: SagabusProcessFrozen
+        # Code that holds the GIL stops the thread that serves the metrics too, so only Prometheus can tell. A scrape of
+        # a frozen process times out, and one of a process that has gone is refused at once.
+        expr: |
+          group by (namespace, service, instance) (last_over_time(sagabus_ready[1d]))
+            and on (namespace, instance) (avg_over_time(up[5m]) < 0.5 and avg_over_time(scrape_duration_seconds[5m]) > 1)
+        for: 1m
+        labels: {severity: page}
+        annotations:
+          summary: "The process of {{ $labels.service }} on {{ $labels.instance }} lets most scrapes time out"
+          runbook_url: docs/runbook.md#frozen-process
+
       - alert: SagabusHandlersSlow
         expr: sum by (namespace, participant, handler) (sagabus_handlers_slow) > 0
         for: 3m

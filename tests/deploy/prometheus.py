@@ -13,20 +13,20 @@ from sagabus.broker import HOST, free_ports
 from tests.support import require, until
 from tests.support.processes import PATIENCE, ROOT
 
-_MINUTES = {"m": 1, "h": 60, "d": 1440}
-_DURATION = re.compile(r"(?:(?<=for: )|(?<=\[)|(?<=offset ))(\d+)([mhd])\b")
+# Longer ranges only remember what happened, such as a process's starts, which are no quicker in a test.
+_UNDER_TEN_MINUTES = re.compile(r"(?:(?<=for: )|(?<=\[))(\d)m\b")
 
 
 @contextlib.contextmanager
 def prometheus(folder, ports, minute=60):
-    """Yields a function that calls its API. In the rules' waits and ranges, a minute lasts `minute` seconds."""
+    """Yields a function that calls its API. In the rules' short waits and ranges, a minute lasts `minute` seconds."""
     config = yaml.safe_load((ROOT / "deploy/prometheus.yml").read_text())
     config["global"] |= {"scrape_interval": "2s", "evaluation_interval": "1s"}
     config["scrape_configs"][0]["static_configs"] = [{"targets": [f"{HOST}:{port}" for port in ports]}]
     (folder / "prometheus.yml").write_text(yaml.dump(config))
     for name in config["rule_files"]:
         rules = (ROOT / "deploy" / name).read_text()
-        (folder / name).write_text(_DURATION.sub(lambda it: f"{int(it[1]) * _MINUTES[it[2]] * minute}s", rules))
+        (folder / name).write_text(_UNDER_TEN_MINUTES.sub(lambda it: f"{int(it[1]) * minute}s", rules))
     address = f"{HOST}:{free_ports(1)[0]}"
 
     def ask(route, **parameters):

@@ -1,6 +1,7 @@
 """Services that each stall in one way. A process runs those that TEST_SERVICES names."""
 
 import asyncio
+import ctypes
 import os
 import threading
 import time
@@ -37,6 +38,11 @@ async def kill():
     segfault()
 
 
+def hold_gil():
+    # Unlike `CDLL`, `PyDLL` keeps the GIL during a call, as a careless C extension does.
+    ctypes.PyDLL(None).sleep(30)
+
+
 BEHAVIOURS = {
     "healthy": work,
     "blocked": block,
@@ -57,7 +63,7 @@ def _command(type_name):
     return Do
 
 
-DO = {name: _command(f"{name}.do") for name in (*BEHAVIOURS, "fine", "lost")}
+DO = {name: _command(f"{name}.do") for name in (*BEHAVIOURS, "fine", "lost", "crashing", "frozen")}
 Unhandled = _command("hung.unhandled")
 
 
@@ -75,8 +81,20 @@ def _participant(name):
     return participant
 
 
+def _frozen(name):
+    participant = Participant(name)
+
+    @participant.handle
+    def do(command: DO[name]) -> None:
+        hold_gil()
+
+    return participant
+
+
 def _saga(name, command):
     def send() -> command:
+        if name == "crashing":
+            segfault()
         return command()
 
     saga = Saga(name, version="1.0.0", start=DO[name])
@@ -89,7 +107,9 @@ def _service(name):
         return SqlOutbox(name, create_engine(os.environ["TEST_DATABASE"]))
     if name in BEHAVIOURS:
         return _participant(name)
-    return _saga(name, {"fine": DO["healthy"], "lost": Unhandled}[name])
+    if name == "frozen":
+        return _frozen(name)
+    return _saga(name, Unhandled if name == "lost" else DO["healthy"])
 
 
 globals().update({f"service_{name}": _service(name) for name in os.environ.get("TEST_SERVICES", "").split()})

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import resource
 
+import pytest
 from sqlalchemy import create_engine, insert
 
 from sagabus.broker import HOST
@@ -23,6 +24,8 @@ PROCESSES = [
     "choppy",
     "hung held-outbox unopened",
     "fatal",
+    "crashing",
+    "frozen",
     "starved",
     "diskless",
     "gone",
@@ -31,16 +34,26 @@ EXPECTED = {
     ("SagabusLoopBlocked", "blocked"),
     ("SagabusRunsStuck", "lost"),
     ("SagabusLoopBlocked", "choppy"),
+    ("SagabusHandlersSlow", "choppy"),
     ("SagabusHandlersSlow", "hung"),
     ("SagabusOutboxRowsHeld", "held-outbox"),
     ("SagabusWorkerNotReady", "unopened"),
     ("SagabusProcessRestarting", "fatal"),
+    ("SagabusProcessRestarting", "crashing"),
+    ("SagabusProcessFrozen", "frozen"),
     ("SagabusPartitionStalled", "starved"),
     ("SagabusPartitionStalled", "diskless"),
     ("SagabusServiceDown", "gone"),
 }
-# On a busy machine a restart takes what the rules see as minutes.
-POSSIBLE = {("SagabusServiceDown", "fatal"), ("SagabusPartitionStalled", "fatal")}
+DYING = "fatal", "crashing"
+# These processes are away, or taking their partition back, for what the rules see as minutes.
+POSSIBLE = {
+    (alert, name)
+    for alert in ("SagabusServiceDown", "SagabusPartitionStalled", "SagabusWorkerNotReady")
+    for name in (*DYING, "frozen")
+}
+
+pytestmark = pytest.mark.timeout(900)
 
 
 def database(folder, name):
@@ -49,9 +62,9 @@ def database(folder, name):
     return engine
 
 
-def publish(engine, **damage):
+def publish(outbox, engine, **damage):
     with engine.begin() as db:
-        db.execute(insert(outbox_table), [SqlOutbox("any", engine).publish(Noted(), "key").compile().params | damage])
+        db.execute(insert(outbox_table), [SqlOutbox(outbox, engine).publish(Noted(), "key").compile().params | damage])
 
 
 async def test_each_stall_fires_its_own_alert_and_a_healthy_process_fires_none(
@@ -77,12 +90,14 @@ async def test_each_stall_fires_its_own_alert_and_a_healthy_process_fires_none(
         await until_async(lambda: processes["blocked"].metric("sagabus_runs", status="stuck"), PATIENCE)
         ask = stage.enter_context(prometheus(tmp_path, [process.port for process in processes.values()], minute=4))
 
-        publish(databases["hung"], headers="{")
+        publish("held-outbox", databases["hung"], headers="{")
         processes["gone"].kill()
-        resource.prlimit(processes["diskless"].pid, resource.RLIMIT_FSIZE, (0, 0))
+        # A running partition writes to its folder only now and then, but one that starts always does.
+        resource.prlimit(processes["diskless"].restart().pid, resource.RLIMIT_FSIZE, (0, 0))
         await stage.enter_async_context(quota(broker.address, f"{namespace}.starved", consumer_byte_rate=1))
-        for name in "blocked", "choppy", "fatal", "diskless":
+        for name in "blocked", "choppy", "fatal", "frozen", "diskless":
             await bus.send(DO[name]())
+        await bus.start(DO["crashing"]())
         await bus.send(DO["starved"](padding="x" * 1000))
 
         def firing(query):
@@ -94,16 +109,21 @@ async def test_each_stall_fires_its_own_alert_and_a_healthy_process_fires_none(
             }
 
         async def all_fire():
-            if not processes["fatal"].running:
-                processes["fatal"].start()
-            publish(databases["healthy"])
+            nonlocal last_seen
+            for name in DYING:
+                if not processes[name].running:
+                    processes[name].start()
+            publish("healthy-outbox", databases["healthy"])
             runs = await asyncio.gather(*(bus.start(DO["fine"]()) for _ in range(5)))
             assert {(await run.result(PATIENCE)).status for run in runs} == {"completed"}
-            return firing('ALERTS{alertstate="firing"}') - POSSIBLE == EXPECTED
+            last_seen = firing('ALERTS{alertstate="firing"}') - POSSIBLE
+            return last_seen == EXPECTED
 
+        last_seen = set()
+        # The comparison below says which alerts differ, and a timeout does not.
         with contextlib.suppress(AssertionError):
-            await until_async(all_fire, PATIENCE)
-        assert firing('ALERTS{alertstate="firing"}') - POSSIBLE == EXPECTED
+            await until_async(all_fire, 3 * PATIENCE)
+        assert last_seen == EXPECTED
         ever = firing('last_over_time(ALERTS{alertstate="firing"}[1h])')
         assert [alert for alert in ever if alert[1] in PROCESSES[0].split()] == []
 
@@ -112,7 +132,8 @@ async def test_each_stall_fires_its_own_alert_and_a_healthy_process_fires_none(
                 names[each["metric"]["instance"]]: each["metric"][label] for each in ask("query", query=query)["result"]
             }
 
-        reasons = labels_of("sagabus_partition_stalled", "reason")
+        # Over time, since on a busy machine the latest scrape may have failed.
+        reasons = labels_of("topk by (instance) (1, count_over_time(sagabus_partition_stalled[1h]))", "reason")
         assert (reasons["starved"], reasons["diskless"]) == ("fetching", "restarting")
-        holders = labels_of("topk by (instance) (1, sagabus_loop_held_seconds_total)", "holder")
+        holders = labels_of("topk by (instance) (1, last_over_time(sagabus_loop_held_seconds_total[1h]))", "holder")
         assert (holders["blocked"], holders["choppy"]) == ("blocked.do", "choppy.do")

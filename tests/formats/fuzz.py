@@ -178,7 +178,8 @@ def fuzz_records(spoil, lines, chance, count, crashes):
             assert not crashes.seen, crashes.seen[0]
             goes_on(box)
             reasons = [letter.text("sagabus_reason") for letter in box.dead_letters()]
-            assert all(reason and "sagabus crashed" not in reason for reason in reasons)
+            wrong = [reason for reason in reasons if not reason or "sagabus crashed" in reason]
+            assert not wrong, wrong
             tally["dead letters"] += len(reasons) - 1
     return tally
 
