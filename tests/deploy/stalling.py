@@ -40,7 +40,8 @@ async def kill():
 
 def hold_gil():
     # Unlike `CDLL`, `PyDLL` keeps the GIL during a call, as a careless C extension does.
-    ctypes.PyDLL(None).sleep(30)
+    while True:
+        ctypes.PyDLL(None).sleep(30)
 
 
 BEHAVIOURS = {

@@ -33,6 +33,7 @@ PROCESSES = [
 EXPECTED = {
     ("SagabusLoopBlocked", "blocked"),
     ("SagabusRunsStuck", "lost"),
+    ("SagabusDeadLetters", "hung"),  # the command of "lost", for which it has no handler
     ("SagabusLoopBlocked", "choppy"),
     ("SagabusHandlersSlow", "choppy"),
     ("SagabusHandlersSlow", "hung"),
@@ -52,6 +53,8 @@ POSSIBLE = {
     for alert in ("SagabusServiceDown", "SagabusPartitionStalled", "SagabusWorkerNotReady")
     for name in (*DYING, "frozen")
 }
+# Between two calls that hold the GIL, a scrape may get through.
+POSSIBLE |= {("SagabusHandlersSlow", "frozen"), ("SagabusLoopBlocked", "frozen")}
 
 pytestmark = pytest.mark.timeout(900)
 
