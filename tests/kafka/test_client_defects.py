@@ -40,6 +40,17 @@ async def test_the_groups_offsets_are_for_lag_tools_and_never_move_a_reader(stag
     assert len(await stage.outside.read(stage.topic("counter.events"))) == 4
 
 
+async def test_the_last_member_reports_its_offsets_though_it_leaves_in_a_rebalance(bench, own_stage):
+    partition, group = await bench.partition(), own_stage.topic("leaving")
+    member = bench.log.join(group, partition[0], 1, lambda: None)
+    await until_async(lambda: member.assigned, 120)
+    # As when the coordinator has begun a generation, and the member leaves before it hears of that.
+    member._generation -= 1
+    member.report({partition: 7})
+    await member.leave()
+    assert await own_stage.outside.group_offsets(group) == {partition: 7}
+
+
 async def test_an_empty_control_batch_left_by_compaction_is_read_past(bench, own_stage):
     partition, plain = await bench.partition(config=EAGER), await bench.writer()
     # Kafka keeps a marker's batch, emptied, when it is all that is left of a producer's epoch: so after a fence.

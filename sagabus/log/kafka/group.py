@@ -73,8 +73,12 @@ class KafkaMembership:
         self._beats.close()  # drops a request that the task left unanswered
         with contextlib.suppress(Unavailable, Refused):
             if self._member:
-                await self._report()
+                is_reported = await self._commit(self._offsets, self._generation, self._member)
                 await self._send(self._beats, LeaveGroupRequest(self._group, self._member))
+                if not is_reported:
+                    # Kafka refuses offsets in the middle of a rebalance, and retiring begins one. An empty group takes
+                    # them from an outsider, and in any other the new owners report their own.
+                    await self._commit(self._offsets, -1, "")
         self._joins.close()
         self._beats.close()
 
@@ -170,9 +174,15 @@ class KafkaMembership:
 
     async def _report(self) -> None:
         offsets, self._offsets, self._reported = self._offsets, {}, time.monotonic()
-        if offsets:
-            topics = by_topic((topic, (number, offset, "")) for (topic, number), offset in offsets.items())
-            await self._send(self._beats, OffsetCommitRequest(self._group, self._generation, self._member, -1, topics))
+        await self._commit(offsets, self._generation, self._member)
+
+    async def _commit(self, offsets: Mapping[TopicPartition, int], generation: int, member: str) -> bool:
+        """Returns whether the coordinator took them all."""
+        if not offsets:
+            return True
+        topics = by_topic((topic, (number, offset, "")) for (topic, number), offset in offsets.items())
+        response = await self._send(self._beats, OffsetCommitRequest(self._group, generation, member, -1, topics))
+        return not any(code for _, partitions in response.topics for _, code in partitions)
 
     async def _send(self, cluster: Cluster, request: Any) -> Any:
         return await cluster.send(await self._beats.coordinator(GROUP, self._group), request)
