@@ -60,18 +60,15 @@ async def test_a_rebalance_leaves_the_partitions_that_stay_alone(stage):
     assert first.metric("sagabus_partition_restarts_total") == 0
 
 
-async def test_a_backlog_behind_a_slow_handler_stays_in_kafka(stage):
+async def test_a_backlog_behind_a_slow_handler_holds_up_no_other_key_of_its_partition(stage):
     await (await stage.start(counter)).stop()
-    (key,), backlog = keys_on(0), 12_000
+    (key, other), backlog = keys_on(0, 2), 12_000
     await stage.bus.send(Count(gate="go"), key)
     options = "-P", "-K:", "-p", "0", "-H", "ce_type=counter.count", "-X", "batch.num.messages=1000"
     kcat(stage.settings.brokers, *options, "-t", stage.topic("counter.commands"), stdin=f"{key}:{{}}\n" * backlog)
-    app = await stage.start(counter)
+    await stage.start(counter)
     await until_async(lambda: stage.journal.of(key))
-    for total in range(1, 21):  # time enough to read it all, as the other partition shows
-        assert await stage.count(KEYS[1]) == [total]
-        await asyncio.sleep(0.1)
-    assert app.metric("sagabus_input_lag") > backlog / 2
+    assert await stage.count(other) == [1]
     stage.journal.open("go")
     assert await stage.count(key) == [backlog + 2]
 
