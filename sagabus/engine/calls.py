@@ -18,6 +18,8 @@ from sagabus.wire.routing import routing_key
 
 # A local step is sent its RunInfo, so a larger failure is left out of that. Functions can still ask for it by type.
 _INFO_BYTES: Final = 16 * 1024
+AT_ONCE: Final = 1
+"""The duration of what is already past, since 0 stands for none."""
 
 
 def call(turn: Turn, bound: Bound, step: str, event: Message | None = None, undoing: Item | None = None) -> Any:
@@ -58,11 +60,11 @@ def start_message(turn: Turn) -> Message:
 
 
 def duration(turn: Turn, given: int | Bound | None, step: str, event: Message | None = None) -> int:
-    """In milliseconds, and at least 1; 0 for none."""
+    """In milliseconds; 0 for none."""
     if not isinstance(given, Bound):
-        return 0 if given is None else max(1, given)
+        return 0 if given is None else max(AT_ONCE, given)
     try:
-        return max(1, remaining(call(turn, given, step, event), f"What {given.name} returned"))
+        return max(AT_ONCE, remaining(call(turn, given, step, event), f"What {given.name} returned"))
     except ValueError as error:
         raise Faulted(step, str(error)) from None
 

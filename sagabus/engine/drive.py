@@ -2,8 +2,8 @@
 
 import orjson
 
-from sagabus.engine import ending, events, forward, mailbox, outbox, reactions, rollback, timers, view, waits
-from sagabus.engine.calls import duration, start_message
+from sagabus.engine import ending, events, forward, mailbox, reactions, records, rollback, timers, view, waits
+from sagabus.engine.calls import AT_ONCE, duration, start_message
 from sagabus.engine.parts import START
 from sagabus.engine.run import ROLLBACK, UNDOING, Fault, Offer
 from sagabus.engine.turn import SLOW_RETRY, Faulted, Turn
@@ -54,7 +54,7 @@ def _show_stuck(turn: Turn) -> None:
         turn.note("stuck", step, detail=reason)
         turn.effects.stuck.append((run.process_id, reason, turn.error))
         body = {"saga": turn.plan.name, "version": run.version, "step": step, "reason": reason}
-        outbox.announce(turn, "sagabus.stuck", orjson.dumps(body).decode(), repeatable=True)
+        records.announce(turn, "sagabus.stuck", orjson.dumps(body).decode(), repeatable=True)
     run.stuck = reason
 
 
@@ -83,7 +83,7 @@ def _begin_run(turn: Turn) -> None:
     reactions.add(turn, reactions.prepare(turn, start_message(turn), run.item(START, 0).command) or [])
     run.deadline = deadline and run.started + deadline
     # One that had passed at the start must not let the first step begin, which may be the pivot.
-    if deadline == 1:
+    if deadline == AT_ONCE:
         timers.pass_deadline(turn)
 
 

@@ -4,7 +4,7 @@ from typing import Any, Final
 
 import orjson
 
-from sagabus.engine import outbox
+from sagabus.engine import records
 from sagabus.engine.calls import call
 from sagabus.engine.parts import Stored
 from sagabus.engine.run import Parent, RunState
@@ -34,7 +34,7 @@ def end(turn: Turn) -> None:
         effects.ended.append(run)
     effects.tally.counts["runs_ended", plan.name, ending] += 1
     effects.tally.seconds["run_duration_seconds", plan.name].append((turn.now - run.started) / 1000)
-    outbox.announce(turn, f"sagabus.{ending}", _announcement(plan.name, run))
+    records.announce(turn, f"sagabus.{ending}", _announcement(plan.name, run))
     if run.waiters:
         outcome = _outcome(run)
         effects.replies += [(waiter, "sagabus.outcome", outcome) for waiter in run.waiters]
@@ -71,16 +71,16 @@ def answer_start(turn: Turn, parent: Parent) -> None:
         answer = _DONE if completed else _failed(run.cause.message if run.cause else "")
     # What a partial run did achieve is the parent's to undo.
     outcome = h.SUCCESS if completed else h.UNCERTAIN if run.phase == "partial" else h.FAILURE
-    outbox.answer_parent(turn, parent.process_id, run.process_id, answer, outcome)
+    records.answer_parent(turn, parent.process_id, run.process_id, answer, outcome)
 
 
 def answer_cancels(turn: Turn, parent: Parent) -> None:
     for id in parent.cancels:
         if turn.run.phase == "compensated":
-            outbox.answer_parent(turn, parent.process_id, id, _DONE, h.SUCCESS)
+            records.answer_parent(turn, parent.process_id, id, _DONE, h.SUCCESS)
         else:
             refusal = _failed(f"Child run {turn.run.process_id} is past its pivot, and cannot be undone.")
-            outbox.answer_parent(turn, parent.process_id, id, refusal, h.FAILURE)
+            records.answer_parent(turn, parent.process_id, id, refusal, h.FAILURE)
     parent.cancels = []
 
 
@@ -90,7 +90,7 @@ def let_go(turn: Turn) -> None:
     for name in run.children:
         for index in range(run.begun(name).items):
             if (item := run.item(name, index)).is_child and item.outcome == "succeeded":
-                outbox.release_child(turn, name, index, item)
+                records.release_child(turn, name, index, item)
     # Any other run keeps its payloads: people will want to see them, and a late event may need undoing.
     if run.phase == "completed" and not run.expects_late_events:
         run.reduce_to_receipt()

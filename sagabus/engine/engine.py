@@ -1,6 +1,6 @@
 """The inputs of a run. Each leaves the run changed in place, and what is to be sent in `effects`."""
 
-from sagabus.engine import ending, events, mailbox, outbox, repair, strays, timers
+from sagabus.engine import ending, events, mailbox, records, repair, strays, timers
 from sagabus.engine.drive import drive, record_fault
 from sagabus.engine.parts import START, Item, StepState, Stored
 from sagabus.engine.run import Begin, Parent, RunState
@@ -31,7 +31,7 @@ class Engine:
         headers, depth = h.propagated(envelope.headers, plan.propagate), envelope.number(h.DEPTH) + 1 if parent else 0
         turn = Turn(plan, run, now, self.effects)
         if parent and (refusal := _refusal(envelope, depth, now, plan)):
-            return outbox.answer_parent(turn, parent, run.process_id, *refusal)
+            return records.answer_parent(turn, parent, run.process_id, *refusal)
         run.start(digest(plan.name, envelope.origin(), envelope.text(h.ID)), plan.version, now)
         item = Item(Stored(envelope.type, stored.decode(), message))
         if stored is not body:
@@ -49,7 +49,7 @@ class Engine:
             ending.await_end(turn, reply_to)
         turn.note("started", START, 0, "", envelope.type)
         self.effects.tally.counts["runs_started", plan.name] += 1
-        outbox.announce(turn, "sagabus.started", f'{{"saga":"{plan.name}","version":"{plan.version}"}}')
+        records.announce(turn, "sagabus.started", f'{{"saga":"{plan.name}","version":"{plan.version}"}}')
         run.todo += [Begin(), *plan.roots] if plan.deadline or plan.reactions else plan.roots
         drive(turn)
 

@@ -2,7 +2,7 @@
 
 from typing import Final, TypeVar
 
-from sagabus.engine import answers, mailbox, outbox, outcomes, reactions, rollback, waits
+from sagabus.engine import answers, mailbox, outcomes, reactions, records, rollback, waits
 from sagabus.engine.operation import Operation
 from sagabus.engine.parts import START, Item, Stored
 from sagabus.engine.run import SEEN
@@ -23,7 +23,7 @@ _CLOSING: Final = (h.SUCCESS, h.FAILURE, h.UNCERTAIN)
 
 
 def apply(turn: Turn, envelope: Envelope) -> None:
-    """Raises `BadInput` or `Faulted` with nothing changed."""
+    """If it raises `BadInput` or `Faulted`, the event has not been applied."""
     id, (sender, channel) = envelope.text(h.TRANSACTION_ID), address_of(envelope.topic)
     if channel != "events" or not id.startswith(turn.plan.id_prefix):
         # A service speaks only for itself. A signal comes by the saga's own topic, and can answer no command.
@@ -34,7 +34,7 @@ def apply(turn: Turn, envelope: Envelope) -> None:
         return _late(turn, envelope, sender, TrackedId.parse(id))
     item = turn.run.item(operation.step, operation.index)
     node, undoing = turn.node(operation.step, item), operation.kind == "compensation"
-    asked = outbox.recipient(item.compensation.type if undoing else item.command.type, item)
+    asked = records.recipient(item.compensation.type if undoing else item.command.type, item)
     if sender != asked and sender != service_of(envelope.type):
         return
     if cls := (node.compensation_answers if undoing else node.answers).get(envelope.type) or ANSWERS.get(envelope.type):
@@ -52,7 +52,7 @@ def _answer(turn: Turn, envelope: Envelope, operation: Operation, item: Item, no
     try:
         event, answer = _read(cls, envelope)
     except BadInput as error:
-        # The command is still sent again, and a deploy that can read its recorded answer goes on from there.
+        # The command stays open. When it is sent again, a deploy that can read the recorded answer goes on.
         before = operation.stuck
         answers.await_deploy(turn, operation, f"Its answer cannot be read. {error}")
         if operation.stuck != before:

@@ -47,6 +47,10 @@ def enter(turn: Turn, node: Node, timeout: int) -> StepState:
     run.active.append(node.name)
     if node.pivot and run.phase == "running":
         run.reach_pivot()
+        for each in run.operations.values():
+            if each.step == REACTIONS:  # these are no longer bound by the deadline
+                item = run.item(REACTIONS, each.index)
+                each.expires = sending.time_limit(turn, REACTIONS, run.begun(REACTIONS), item, each.since)
     if run.unhandled:
         run.unhandled = tuple(each for each in run.unhandled if node.name not in turn.plan.nodes[each].fallbacks)
     return run.add_step(node.name, StepState("forward", turn.now, timeout))

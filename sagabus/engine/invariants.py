@@ -24,8 +24,8 @@ def check(run: RunState) -> list[str]:
         "Each operation is counted by an active step": Counter(each.step for each in operations)
         == Counter({name: step.open for name, step in steps.items()}),
         "Each operation is kept under its id": list(run.operations) == [each.id for each in operations],
-        "Only a declined operation has made no attempt": all(
-            (each.state == "declined") == (not each.attempt) for each in operations
+        "Only an unsent operation has made no attempt": all(
+            (each.state == "unsent") == (not each.attempt) for each in operations
         ),
         "Each backoff has an end": all(each.due for each in operations if each.is_between_attempts),
         "A run is stuck when, and only when, something in it is": bool(run.stuck)

@@ -1,21 +1,22 @@
 """An operation is something that a run waits for: the answer to a command or compensation, an event, or a time.
 
-    State                   It waits for                                  Next
-    sent                    An answer. At `due` it is sent again          backing off, declined, undoing before retry
-    backing off             `due`, after an error. It may have happened   sent, declined, undoing before retry
-    declined                `due`, after a failure. Nothing is open       sent, under a new TransactionId
-    undoing before retry    The compensation of its last try              declined
-    waiting                 An event, or the end of a sleep
+    State                  It waits for                                    Next
+    sent                   An answer. At `due` it is sent again            backing off, unsent, undoing before retry
+    backing off            `due`. The last attempt may have happened       sent, unsent, undoing before retry
+    unsent                 `due`. Nothing has gone out under its id yet    sent
+    undoing before retry   The compensation that holds it as `suspended`   unsent
+    waiting                An event, or the end of a sleep
 
-From any state it is done once `outcomes.end` has taken it out of the run. It can also be stuck in any state: it then
-goes on being sent and backing off, slowly, in case the trouble passes by itself.
+A failure closes a TransactionId, so the operation takes a new one and is unsent. It is done once `outcomes.end` has
+taken it out of the run. Being stuck is no state: a stuck command goes on being sent and backing off, slowly, in case
+the trouble passes by itself.
 """
 
 from dataclasses import dataclass
 from typing import Literal
 
 Kind = Literal["command", "compensation", "wait", "sleep"]
-State = Literal["sent", "backing off", "declined", "undoing before retry", "waiting"]
+State = Literal["sent", "backing off", "unsent", "undoing before retry", "waiting"]
 
 
 @dataclass(eq=False)
@@ -50,15 +51,18 @@ class Operation:
 
     @property
     def is_between_attempts(self) -> bool:
-        return self.state in ("backing off", "declined")
+        return self.state in ("backing off", "unsent")
+
+    @property
+    def may_have_happened(self) -> bool:
+        return self.state in ("sent", "backing off")
 
     def back_off(self, until: int) -> None:
-        self.state = "declined" if self.state == "declined" else "backing off"
+        self.state = "unsent" if self.state == "unsent" else "backing off"
         self.due, self.silences = until, 0
 
-    def decline(self, next_id: str, until: int) -> None:
-        """A failure has closed its TransactionId for good."""
-        self.id, self.state, self.due = next_id, "declined", until
+    def send_later(self, id: str, due: int) -> None:
+        self.id, self.state, self.due = id, "unsent", due
         self.attempt, self.silences, self.first_sent, self.has_erred = 0, 0, 0, False
 
     def suspend(self, backoff: int) -> None:
@@ -66,7 +70,7 @@ class Operation:
         self.sent, self.stuck, self.awaits_deploy = 0, "", False
 
     def retry(self, now: int) -> None:
-        if self.state == "declined":
+        if self.state == "unsent":
             self.sent = now
         self.state = "sent"
         self.attempt += 1

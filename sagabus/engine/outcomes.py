@@ -65,7 +65,7 @@ def record(node: Node, item: Item, outcome: ItemOutcome, answer: Stored | None, 
 
 
 def time_out(turn: Turn, operation: Operation) -> None:
-    """A step's `timeout` has passed, or its sleep is over."""
+    """A step's `timeout` has passed, or its sleep is over. `sending.time_limit` says when that is."""
     if operation.kind == "sleep":
         return end(turn, operation, "succeeded")
     node, is_wait = turn.node_of(operation), operation.kind == "wait"
@@ -78,7 +78,7 @@ def time_out(turn: Turn, operation: Operation) -> None:
 
 def give_up(turn: Turn, operation: Operation, cause: Cause) -> None:
     """Stop waiting. A command may have happened, unless nothing was sent since it last failed."""
-    is_open = operation.state in ("sent", "backing off")
+    is_open = operation.may_have_happened
     end(turn, operation, "unknown" if is_open else "failed", None, cause, is_open or turn.plan.partial)
 
 
@@ -86,7 +86,7 @@ def is_moot(turn: Turn, operation: Operation) -> bool:
     """Its step has stopped, and nothing is learnt by trying the command again: it failed, or can be undone blindly."""
     if operation.kind != "command" or not turn.is_stopped(turn.run.begun(operation.step)):
         return False
-    return operation.state == "declined" or turn.node_of(operation).undoes_unknown
+    return operation.state == "unsent" or turn.node_of(operation).undoes_unknown
 
 
 def wind_down(turn: Turn, name: str) -> None:

@@ -22,12 +22,12 @@ class Stored:
 
     type: str
     text: str
-    unread: Message | None = None
+    decoded: Message | None = None
     """As it was decoded on arrival, until a function is given it."""
 
     def read(self, cls: "Class") -> Message:
         """Each call is given a message of its own: a function may sort a list in it, and the next must not see."""
-        message, self.unread = self.unread, None
+        message, self.decoded = self.decoded, None
         if message is None:
             message, stored = next_reading(cls, body := self.text.encode())
             if stored is not body:
@@ -95,5 +95,5 @@ class Item:
 @dataclass(eq=False)
 class Mail:
     envelope: Envelope
-    unread: Event | None = None
+    decoded: Event | None = None
     """As it was decoded on arrival. If a wait is open, it takes the event before this is ever stored."""

@@ -13,7 +13,7 @@ def prepare(turn: Turn, event: Message, stored: Stored) -> list[Item] | None:
     """The commands that the event calls for, with nothing changed yet. None if no reaction takes it up."""
     run, items = turn.run, None
     for node in () if run.phase in ROLLBACK or run.ended else turn.plan.reactions.get(stored.type, ()):
-        stored.unread = None  # the functions below may change a list in it
+        stored.decoded = None  # the functions below may change a list in it
         if node.send is None or (node.when and not call(turn, node.when, node.name, event)):
             continue
         returned, timeout = call(turn, node.send, node.name, event), duration(turn, node.timeout, node.name, event)

@@ -85,11 +85,11 @@ def _retry(turn: Turn, repair: Repair) -> None:
     if run.mailbox.first < run.mailbox.end:
         return  # the answers may be among what is queued
     for operation in _of_step(turn, repair.step):
-        if outcomes.is_moot(turn, operation):
-            run.todo.append(operation.step)
+        if outcomes.is_moot(turn, operation) or 0 < operation.expires <= turn.now:
+            run.todo.append(operation.step)  # it is about to be given up
         elif operation.is_between_attempts or (operation.state == "sent" and operation.silences):
             # The person vouches for it, so a participant that has forgotten the TransactionId may now run it.
-            if operation.state != "declined":
+            if operation.state != "unsent":
                 operation.first_sent = operation.first_sent or operation.sent or operation.since
             operation.sent = turn.now
             if operation.is_between_attempts:
@@ -180,7 +180,7 @@ def _end(turn: Turn, operation: Operation, node: Node, repair: Repair, answer: S
     if repair.verdict == "done":
         return outcomes.end(turn, operation, "succeeded", answer)
     # The command may still be on its way, so whatever can safely follow it is sent.
-    is_open = operation.state in ("sent", "backing off")
+    is_open = operation.may_have_happened
     cause = cause_of("failure", node.name, _said(repair, "Resolved as failed"), answer)
     outcomes.end(turn, operation, "overruled" if is_open else "failed", answer, cause, is_open and node.undoes_unknown)
 

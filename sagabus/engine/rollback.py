@@ -54,7 +54,7 @@ def advance(turn: Turn, name: str, step: StepState) -> None:
 
 
 def succeeded_late(turn: Turn, name: str, index: int, answer: Stored) -> None:
-    """A command that was given up has happened after all. Its participant may forget that before it is undone."""
+    """A command that was given up has happened after all. Its compensation is to be told so."""
     run, item, step = turn.run, turn.run.item(name, index), turn.run.begun(name)
     item.late_success = answer
     if item.undo != "skipped":

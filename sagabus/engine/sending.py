@@ -2,7 +2,7 @@
 
 from typing import Final
 
-from sagabus.engine import outbox
+from sagabus.engine import records
 from sagabus.engine.calls import call, written
 from sagabus.engine.operation import Operation
 from sagabus.engine.parts import Item, StepState, Stored
@@ -27,15 +27,20 @@ def has_room(turn: Turn, step: StepState) -> bool:
 def open_command(turn: Turn, name: str, step: StepState, index: int) -> None:
     run = turn.run
     item = run.item(name, index)
-    timeout = item.timeout or step.timeout
-    expires = timeout and turn.now + timeout
-    if run.deadline and turn.node(name, item).undoes_unknown:
-        expires = min(expires or run.deadline, run.deadline)
-    id = outbox.command_id(turn, name, index, item)
+    id, expires = records.command_id(turn, name, index, item), time_limit(turn, name, step, item, turn.now)
     operation = run.operations[id] = Operation(id, "command", "sent", name, index, turn.now, expires)
     step.open += 1
     turn.note("began", name, index, 1, item.command.type)
     transmit(turn, operation, item)
+
+
+def time_limit(turn: Turn, name: str, step: StepState, item: Item, since: int) -> int:
+    """When a command times out; 0 for never. The deadline ends only one that a rollback could undo blindly."""
+    timeout, deadline = item.timeout or step.timeout, turn.run.deadline
+    expires = timeout and since + timeout
+    if deadline and (node := turn.node(name, item)).undoes_unknown and not turn.goes_only_forward(node):
+        return min(expires or deadline, deadline)
+    return expires
 
 
 def build_compensation(turn: Turn, node: Node, item: Item) -> Compensation | None:
@@ -55,12 +60,16 @@ def build_compensation(turn: Turn, node: Node, item: Item) -> Compensation | Non
 def open_compensation(turn: Turn, name: str, index: int, item: Item, compensation: Compensation) -> Operation:
     item.undo, (item.compensation, item.compensation_key) = "needed", compensation
     item.compensation_round += 1
-    id = outbox.compensation_id(turn, name, index, item)
+    id = records.compensation_id(turn, name, index, item)
     operation = turn.run.operations[id] = Operation(id, "compensation", "sent", name, index, turn.now)
     turn.run.begun(name).open += 1
     turn.note("compensating", name, index, f"u{item.compensation_round}", item.compensation.type)
     turn.effects.tally.counts["compensations", turn.plan.name, item.reaction or name] += 1
-    transmit(turn, operation, item)
+    if turn.run.paused:  # a person may be undoing it by hand
+        operation.send_later(id, turn.now)
+        operation.retries = -1
+    else:
+        transmit(turn, operation, item)
     return operation
 
 
@@ -69,10 +78,10 @@ def next_round(turn: Turn, operation: Operation, item: Item, due: int) -> None:
     turn.run.operations.pop(operation.id, None)
     if operation.kind == "compensation":
         item.compensation_round += 1
-        operation.decline(outbox.compensation_id(turn, operation.step, operation.index, item), due)
+        operation.send_later(records.compensation_id(turn, operation.step, operation.index, item), due)
     else:
         item.round += 1
-        operation.decline(outbox.command_id(turn, operation.step, operation.index, item), due)
+        operation.send_later(records.command_id(turn, operation.step, operation.index, item), due)
     turn.run.operations[operation.id] = operation
 
 
@@ -85,4 +94,4 @@ def retry(turn: Turn, operation: Operation) -> None:
 
 def transmit(turn: Turn, operation: Operation, item: Item) -> None:
     operation.due = turn.now + (turn.plan.overdue_after << min(operation.silences, _MOST_DOUBLINGS))
-    outbox.send(turn, operation, item)
+    records.send(turn, operation, item)

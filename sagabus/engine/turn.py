@@ -21,7 +21,7 @@ SLOW_RETRY: Final = 300_000
 
 
 class Faulted(Exception):
-    """Raised before a run is changed, when it cannot go on without a deploy or a person."""
+    """A run cannot go on without a deploy or a person."""
 
     def __init__(self, step: str, reason: str, error: BaseException | None = None) -> None:
         self.step, self.reason, self.error = step, clip(reason), error
@@ -105,8 +105,8 @@ class Turn:
 
     def is_pivot_declined(self) -> bool:
         """Its last attempt failed and the next is yet to be sent, so nothing is open that could pass it."""
-        declined = (each for each in self.run.operations.values() if each.state == "declined")
-        return any(each.kind == "command" and self.node_of(each).pivot for each in declined)
+        unsent = (each for each in self.run.operations.values() if each.state == "unsent")
+        return any(each.kind == "command" and self.node_of(each).pivot for each in unsent)
 
     def is_stopped(self, step: StepState) -> bool:
         """The step sends nothing new: the run is rolling back, or another of the step's items has failed."""

@@ -110,7 +110,8 @@ def _entry(saga: str, run: RunState, row: tuple[Any, ...]) -> Entry:
     item = (None if run.is_receipt or not type else run.item(step, index)) or Item()
     kept = {
         **dict.fromkeys(("started", "began"), item.command),
-        **dict.fromkeys(("succeeded", "failed", "late answer"), item.answer),
+        **dict.fromkeys(("succeeded", "failed"), item.answer),
+        "late answer": item.late_success if item.late_success.type else item.answer,
         "compensating": item.compensation,
     }.get(kind, NOTHING)
     id = tracked_id(saga, run.token, step, index, round) if round and not item.event_identity else ""

@@ -154,7 +154,7 @@ def _matches(turn: Turn, node: Node, type_name: str, event: Event) -> bool:
 
 
 def _read(turn: Turn, mail: Mail) -> Event:
-    event, mail.unread, type_name = mail.unread, None, mail.envelope.type
+    event, mail.decoded, type_name = mail.decoded, None, mail.envelope.type
     nodes = turn.plan.waits.get(type_name)
     if event is not None:
         return event

@@ -104,11 +104,11 @@ class Lanes:
             for task in tasks:
                 task.cancel()
             await asyncio.wait(tasks, timeout=_CANCEL_PATIENCE)
-        strays = self._runtime.strays
+        abandoned = self._runtime.abandoned
         for job, task in [(job, task) for job, task in self._running.items() if not task.done()]:
             self._warn(job, "cannot be stopped, and is left behind. This process will not serve its key meanwhile")
-            strays[job.key] = task
-            task.add_done_callback(partial(strays.pop, job.key))
+            abandoned[job.key] = task
+            task.add_done_callback(partial(abandoned.pop, job.key))
 
     def _schedule(self, job: Job) -> None:
         if self._backing_off:
@@ -130,7 +130,7 @@ class Lanes:
     async def _run(self, job: Job) -> None:
         done = False
         try:
-            if job.must_save or self._runtime.strays:
+            if job.must_save or self._runtime.abandoned:
                 await self._await_turn(job)
             if job.handler.needs_thread:
                 # Taken first, so that expiry and ownership are checked when the thread really starts.
@@ -158,9 +158,9 @@ class Lanes:
     async def _await_turn(self, job: Job) -> None:
         while job.must_save and not self._stopped:
             await self._batch.committed()
-        if stray := self._runtime.strays.get(job.key):
+        if abandoned := self._runtime.abandoned.get(job.key):
             self._time(job, self._batch.now())
-            await asyncio.wait([stray])
+            await asyncio.wait([abandoned])
 
     async def _attempt(self, job: Job) -> bool:
         """Returns whether the job is finished."""

@@ -33,7 +33,7 @@ class Runtime:
     block_threads: ThreadPoolExecutor
     thread_slots: asyncio.Semaphore
     loop: tuple[asyncio.AbstractEventLoop, bool]
-    strays: dict[str, asyncio.Task[None]] = field(default_factory=dict)
+    abandoned: dict[str, asyncio.Task[None]] = field(default_factory=dict)
     """By key: the handlers of ended sessions that could not be stopped."""
 
     def is_atomic(self, command_type: str) -> bool:

@@ -100,7 +100,7 @@ def _fault(old: Fields) -> Fault:
 
 def _operation(id: str, old: Fields) -> Operation:
     get, kind = old.get, old.get("kind", "command")
-    state: State = "sent" if not get("resting") else "backing off" if get("attempt", 1) else "declined"
+    state: State = "sent" if not get("resting") else "backing off" if get("attempt", 1) else "unsent"
     new = Operation(
         id, kind, state, get("step", ""), get("index", 0), get("since", 0), get("expires", 0), get("due", 0)
     )

@@ -122,8 +122,8 @@ class Intake:
 
     def _deliver(self, envelope: Envelope, forwarded: bool) -> None:
         try:
-            if UNREADABLE in envelope.headers:
-                raise BadInput(envelope.text(UNREADABLE))
+            if envelope.value is None and (reason := envelope.text(UNREADABLE)):
+                raise BadInput(reason)
             if forwarded:
                 envelope.restore_origin()
             if self._poison.found and (error := self._poison.found.get(envelope.origin())):

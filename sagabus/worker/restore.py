@@ -38,10 +38,10 @@ async def restore(
         raise _stale(state, "is of another topic or cluster")
     stored, expected = sum(store.counts.values()), last.rows if last else 0
     # A worker writes by name, so for a moment it may have gone on committing to a topic that was created anew.
-    strayed = last is not None and topic_id not in ("", last.topic_ids.get(state[0], topic_id))
-    if strayed and not fresh:
+    is_of_old_topic = last is not None and topic_id not in ("", last.topic_ids.get(state[0], topic_id))
+    if is_of_old_topic and not fresh:
         raise _stale(state, "is of an earlier topic of that name")
-    if strayed and stored != expected:
+    if is_of_old_topic and stored != expected:
         return None
     if stored != expected and not fresh:
         raise _stale(state, "has missed rows or deletions")
@@ -56,7 +56,7 @@ async def restore(
 async def _replay(
     log: Log, state: TopicPartition, store: StateStore, span: tuple[int, int], progress: Callable[[int], None]
 ) -> Checkpoint | None:
-    # A new store takes whatever comes: an adopted topic can begin with the strays of an earlier lineage.
+    # A new store takes whatever comes: an adopted topic can begin with rows of an earlier lineage.
     last, lineage = None, store.lineage
     async with aclosing(read(log, {state: span[0]}, {state: span[1]})) as fetches:
         async for _, records in fetches:

@@ -1,8 +1,8 @@
 """One spell of owning one partition: take it over, then commit batch after batch until told to stop or an error.
 
     Phase          What it does                                              Next
-    taking over    Fences the last owner, restores, and commits a claim      serving, giving up
-    giving up      The same, for a moment more: it has been told to stop     draining
+    taking over    Fences the last owner, restores, and commits a claim      serving, aborting
+    aborting       Told to stop, it gives the takeover one more second       draining, closed
     serving        Takes input, and commits                                  draining
     draining       Commits what its handlers finish, and then lets go        closed
 
@@ -43,19 +43,16 @@ class Stall(NamedTuple):
 
 class Session:
     def __init__(self, site: Site, partition: int, poison: Poison) -> None:
-        self._phase: Literal["taking over", "giving up", "serving", "draining", "closed"] = "taking over"
+        self._phase: Literal["taking over", "aborting", "serving", "draining", "closed"] = "taking over"
         self._site, self._log, self._partition, self._poison = site, site.topics.log, partition, poison
-        self._term, self._alarm, self._takeover_limit = (
-            site.membership.term,
-            Alarm(self._log.now),
-            asyncio.timeout(None),
-        )
+        self._term, self._alarm = site.membership.term, Alarm(self._log.now)
+        self._takeover_limit = asyncio.timeout(None)
         self.serving_since = self._commit_by = self._stop_by = FAR
         self._restore_remaining = 0
 
     def stop(self) -> None:
         if self._phase == "taking over":
-            self._phase = "giving up"
+            self._phase = "aborting"
             self._takeover_limit.reschedule(asyncio.get_running_loop().time() + _TAKEOVER_GRACE)
         elif self._phase == "serving":
             self._phase = "draining"
@@ -71,7 +68,8 @@ class Session:
                 async with self._takeover_limit:
                     await self._take_over(stack)
                 stack.push_async_callback(self._close)
-                self._phase, self.serving_since = "serving" if self._stop_by == FAR else "draining", self._log.now()
+                self._phase = "serving" if self._phase == "taking over" else "draining"
+                self.serving_since = self._log.now()
                 await self._serve()
                 await self._drain()
             except TimeoutError:

@@ -63,7 +63,7 @@ def plain(value):
     if isinstance(value, Envelope):
         return value.to_row()
     if isinstance(value, RunState) or dataclasses.is_dataclass(value):
-        cached = "unread", "spill", "wake", "held_until", "start_digests"
+        cached = "decoded", "spill", "wake", "held_until", "start_digests"
         return type(value).__name__, {name: plain(each) for name, each in vars(value).items() if name not in cached}
     if isinstance(value, dict):
         return {key: plain(each) for key, each in value.items()}

@@ -17,6 +17,10 @@ TIMES = {"sent", "expires", "undoessent", "notbefore"}
 RUN_TOKEN = re.compile(r"saga:([\w-]+):([0-9a-f]{24})")
 
 
+class NotSent(Exception):
+    """The dialogue answers a command that this build has not sent."""
+
+
 class Dialogue:
     def __init__(self, sandbox):
         self._sandbox, self._box, self._spoken = sandbox, None, False
@@ -97,7 +101,10 @@ class Dialogue:
 
     def _command(self, name, sent):
         commands = self._box.sent(kit.Undo if name.startswith("undo ") else kit.Do)
-        return [each for each in commands if each.message.name == name.removeprefix("undo ")][sent]
+        found = [each for each in commands if each.message.name == name.removeprefix("undo ")]
+        if not -len(found) <= sent < len(found):
+            raise NotSent(name)
+        return found[sent]
 
     def _short(self, token):
         return f"{token[1]}#{self._tokens.setdefault(token[2], len(self._tokens) + 1)}"

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.transcripts.dialogue import Dialogue
+from tests.transcripts.dialogue import Dialogue, NotSent
 
 # An input with its continuation lines, and then its output, which is indented.
 EXCHANGE = re.compile(r"^(>>> .*\n(?:\.\.\. .*\n)*)(?:    .*\n)*", re.MULTILINE)
@@ -20,6 +20,8 @@ def test_transcript(path, sandbox):
     def replay(exchange):
         try:
             lines = dialogue.play("\n".join(line[4:] for line in exchange[1].splitlines()))
+        except NotSent as name:
+            lines = [f"no such command: {name}"]
         except Exception as error:
             error.add_note(f"{path.name}, line {written.count(chr(10), 0, exchange.start()) + 1}: {exchange[1]}")
             raise
