@@ -4,15 +4,16 @@ import asyncio
 import contextlib
 from collections.abc import AsyncIterator, Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, Concatenate, NoReturn, ParamSpec, TypeVar
+from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from sqlalchemy import Connection, Engine, QueuePool, func, select
 from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine
 from sqlalchemy.util import greenlet_spawn
 
 from sagabus.errors import DefinitionError
-from sagabus.sql.postgresql import limit_idle_time
-from sagabus.sql.sqlite import make_transactional
+from sagabus.sql.guard import Guard
+from sagabus.sql.postgresql import PostgresGuard, limit_idle_time
+from sagabus.sql.sqlite import SqliteGuard
 from sagabus.sql.tables import metadata
 
 P = ParamSpec("P")
@@ -20,15 +21,17 @@ T = TypeVar("T")
 
 _CREATION_LOCK = int.from_bytes(b"sagabus")
 _WITHOUT_A_POOL = 5
+_GUARDS: dict[str, type[Guard]] = {"postgresql": PostgresGuard, "sqlite": SqliteGuard}
 
 
 class Transaction:
     def __init__(self, connection: Connection, elsewhere: Callable[[Callable[[], Any]], Awaitable[Any]]) -> None:
         self.connection, self._elsewhere = connection, elsewhere
+        self._guard: Guard | None = None
 
-    async def begin(self) -> None:
+    async def begin(self, guard: type[Guard] | None = None) -> None:
         # Not on the loop: an engine's own listener may say BEGIN, or SET LOCAL, here.
-        self._begun = await self._elsewhere(self.connection.begin)
+        await self._elsewhere(lambda: self._begin(guard))
 
     async def run(self, function: Callable[Concatenate[Connection, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
         result: T = await self._elsewhere(lambda: function(self.connection, *args, **kwargs))
@@ -39,11 +42,34 @@ class Transaction:
             raise DefinitionError(
                 "The handler rolled back and then succeeded. Return a failure, or use `begin_nested`."
             )
+        if self._guard:
+            self._guard.allow_commit()
         await self._elsewhere(self._begun.commit)
 
     async def begin_again(self) -> None:
+        if self._guard:
+            self._guard.check_unwritten()
         await self._elsewhere(self.connection.rollback)
         await self.begin()
+
+    def explain(self, error: Exception) -> None:
+        if self._guard:
+            self._guard.explain(error)
+
+    async def close(self) -> None:
+        await self._elsewhere(self._close)
+
+    def _begin(self, guard: type[Guard] | None) -> None:
+        if guard:
+            self._guard = guard(self.connection)
+        self._begun = self.connection.begin()
+        if self._guard:
+            self._guard.begun()
+
+    def _close(self) -> None:
+        with contextlib.closing(self.connection):
+            if self._guard:
+                self._guard.remove()
 
 
 class Database:
@@ -69,19 +95,19 @@ class Database:
         """It is rolled back unless it is committed. The first creates the tables that are missing."""
         with self._place() as elsewhere:
             connection = await elsewhere(self._engine.connect)
+            transaction = Transaction(connection, elsewhere)
             try:
                 if self.dialect == "postgresql":
                     limit_idle_time(connection)
                 if not self._prepared:
                     await elsewhere(lambda: self._prepare(connection))
-                connection.commit = _refuse_commit
-                if for_handler and self.dialect == "sqlite":
-                    make_transactional(connection)
-                transaction = Transaction(connection, elsewhere)
-                await transaction.begin()
+                await transaction.begin(_GUARDS[self.dialect] if for_handler else None)
                 yield transaction
+            except Exception as error:
+                transaction.explain(error)
+                raise
             finally:
-                await elsewhere(connection.close)
+                await transaction.close()
 
     def for_handler(self, connection: Connection) -> Connection | AsyncConnection:
         return AsyncConnection(self.engine, connection) if isinstance(self.engine, AsyncEngine) else connection
@@ -106,7 +132,3 @@ class Database:
                 connection.execute(select(func.pg_advisory_xact_lock(_CREATION_LOCK)))
             metadata.create_all(connection)
         self._prepared = True
-
-
-def _refuse_commit() -> NoReturn:
-    raise DefinitionError("A handler must not commit the inbox's connection. It commits with the answer: just return.")

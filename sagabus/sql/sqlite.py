@@ -1,38 +1,98 @@
 """Real transactions on SQLite.
 
 Python's driver begins one only before a statement whose first word is INSERT, UPDATE, DELETE or REPLACE, and never in
-autocommit mode. Any other write, a savepoint's included, would commit at once, and outlast a failure.
+autocommit mode. Any other write, a savepoint's included, would commit at once, and outlast a failure. The driver also
+commits before a script, and SQLite itself rolls back on some errors, which a handler may catch.
 """
 
+import sqlite3
+from collections.abc import Callable
 from typing import Any
 
 from sqlalchemy import Connection, event
 
+from sagabus.errors import DefinitionError
+from sagabus.sql.guard import COMMITS, Guard
+from sagabus.sql.tables import inbox
 
-def make_transactional(connection: Connection) -> None:
-    """For as long as this `Connection` lives. The engine, which the application shares, is left as it is."""
-    pooled = connection.connection
-    driver: Any = pooled.driver_connection
+_TAKE_WRITE_LOCK = f"DELETE FROM {inbox.name} WHERE 0"
+_SCRIPTS = f"{COMMITS} `executescript` commits too, so execute its statements one at a time."
+_ROLLED_BACK = (
+    "The transaction was rolled back under the handler, which went on: its earlier writes are gone. ROLLBACK, "
+    "`OR ROLLBACK` and `RAISE(ROLLBACK)` do that. Use ABORT in their place, or let the error end the handler."
+)
 
-    def begin(_: Connection, cursor: Any, statement: str, *__: Any) -> None:
-        # An engine may have its own listener that says BEGIN.
-        if not driver.in_transaction and not statement.lstrip().upper().startswith("BEGIN"):
+
+class SqliteGuard(Guard):
+    def __init__(self, connection: Connection) -> None:
+        super().__init__(connection)
+        self._is_open = self._is_locked = False
+        self._denied = ""
+        event.listen(connection, "before_cursor_execute", self._executing, retval=True)
+        event.listen(connection, "commit", lambda _: self._end("COMMIT"))
+        event.listen(connection, "rollback", self._roll_back)
+        self._set_authorizer(self._authorize)
+
+    def begun(self) -> None:
+        # Now, since the handler may go straight to the driver. A plain BEGIN takes no lock.
+        if not self._driver.in_transaction:  # an engine may have its own listener that says BEGIN
+            self._execute("BEGIN")
+        self._is_open, self._is_locked = True, False
+
+    def explain(self, error: Exception) -> None:
+        if self._denied and any(words in str(error) for words in ("not authorized", "is prohibited")):
+            raise DefinitionError(self._denied) from error
+
+    def remove(self) -> None:
+        super().remove()
+        if not self._connection.closed and not self._connection.invalidated:
+            self._set_authorizer(None)
+
+    def _executing(self, _: Connection, __: Any, statement: str, parameters: Any, *___: Any) -> tuple[str, Any]:
+        if not self._is_open:
+            if not self._driver.in_transaction and not _is_begin(statement):
+                self._execute("BEGIN IMMEDIATE")
+        elif not self._driver.in_transaction:
+            raise DefinitionError(_ROLLED_BACK)
+        elif not self._is_locked:
             # A transaction that has read cannot wait for the write lock, so it is taken first.
-            cursor.execute("BEGIN IMMEDIATE")
+            self._is_locked = True
+            if _is_begin(statement):
+                return _TAKE_WRITE_LOCK, parameters
+            self._execute(_TAKE_WRITE_LOCK)
+        return statement, parameters
 
-    def ending(statement: str) -> Any:
-        def end(_: Connection) -> None:
-            # With `autocommit=False` the driver ends and begins transactions rightly itself, and must be left to.
-            if not connection.invalidated and driver.in_transaction and _autocommit(driver) is not False:
-                cursor = pooled.cursor()
-                cursor.execute(statement)
-                cursor.close()
+    def _authorize(self, action: int, detail: str | None, *_: str | None) -> int:
+        """SQLite asks as it compiles a statement, and compiles each again once an authorizer is set."""
+        is_control = action == sqlite3.SQLITE_TRANSACTION
+        if self._may_commit or self._connection.closed:
+            return sqlite3.SQLITE_OK
+        if is_control and detail == "COMMIT":
+            self._denied = _SCRIPTS
+        elif not self._driver.in_transaction and (self._is_open or not is_control):
+            self._denied = _ROLLED_BACK
+        else:
+            return sqlite3.SQLITE_OK
+        return sqlite3.SQLITE_DENY
 
-        return end
+    def _roll_back(self, connection: Connection) -> None:
+        self._end("ROLLBACK")
 
-    event.listen(connection, "before_cursor_execute", begin)
-    event.listen(connection, "commit", ending("COMMIT"))
-    event.listen(connection, "rollback", ending("ROLLBACK"))
+    def _end(self, statement: str) -> None:
+        self._is_open = False
+        # With `autocommit=False` the driver ends and begins transactions rightly itself, and must be left to.
+        if not self._connection.invalidated and self._driver.in_transaction and _autocommit(self._driver) is not False:
+            self._execute(statement)
+
+    def _set_authorizer(self, authorizer: Callable[..., int] | None) -> None:
+        if self._connection.dialect.is_async:
+            self._pooled.dbapi_connection.run_async(lambda driver: driver.set_authorizer(authorizer))
+        else:
+            self._driver.set_authorizer(authorizer)
+
+
+def _is_begin(statement: str) -> bool:
+    return statement.lstrip()[:5].upper() == "BEGIN"
 
 
 def _autocommit(driver: Any) -> Any:
