@@ -216,7 +216,8 @@ class Client:
         due = 0 if delay is None else delayed(record, connection.log.now(), delay)
         slot = await connection.replies.slot(saga or record.service)
         record.headers.append((h.REPLY_TO, slot.reply_to))
-        return Run(connection, saga or record.service, process_id, slot, due), record
+        answers = () if isinstance(message, Payload) else spec_of(type(message)).answers
+        return Run(connection, saga or record.service, process_id, slot, due, answers), record
 
     def _draft(
         self,

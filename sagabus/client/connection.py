@@ -29,6 +29,8 @@ class Connection:
         self.replies = Replies(self.topics, self._id)
         self._logs, self._settings, self._pid = logs, settings, os.getpid()
         self._forks: dict[int, Connection] = {}
+        self.declared: dict[str, set[type[Message]]] = {}
+        """By saga: the classes that its definitions name, where this program has them."""
 
     def in_this_process(self) -> "Connection":
         """A forked child shares nothing with its parent: with the same ids, its commands would pass for duplicates."""

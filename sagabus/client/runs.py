@@ -2,16 +2,17 @@
 
 import asyncio
 import contextlib
+from collections.abc import Collection
 from typing import Literal, cast
 
 from sagabus.client.connection import Connection
-from sagabus.client.records import checked
+from sagabus.client.records import Draft, checked
 from sagabus.client.replies import Slot
 from sagabus.errors import NotFound, Unavailable
 from sagabus.wire import headers as h
-from sagabus.wire.builtin import Payload
+from sagabus.wire.builtin import Cause, Payload, declare
 from sagabus.wire.codec import encode
-from sagabus.wire.messages import Event, spec_of
+from sagabus.wire.messages import Event, Message, spec_of
 from sagabus.wire.requests import AwaitEnd, Outcome, Repair, RunStatus, Show, ending_key
 
 PATIENCE = 15.0
@@ -23,11 +24,18 @@ _OUTCOME = {spec_of(Outcome).type: Outcome}
 
 class Run:
     def __init__(
-        self, connection: Connection, saga: str, process_id: str, slot: Slot | None = None, due: int = 0
+        self,
+        connection: Connection,
+        saga: str,
+        process_id: str,
+        slot: Slot | None = None,
+        due: int = 0,
+        answers: Collection[type[Message]] = (),
     ) -> None:
-        """`slot` is for the replies to its start, and `due` is when a delayed start takes effect."""
+        """`slot` is for the replies to its start, `answers` are those that it declares, and `due` ends its delay."""
         self.saga, self.process_id = saga, process_id
         self._origin, self._start_slot, self._due = connection, slot, due
+        self._answers = answers
 
     def __repr__(self) -> str:
         return f"Run({self.saga!r}, {self.process_id!r})"
@@ -46,7 +54,9 @@ class Run:
 
     def through(self, connection: Connection) -> "Run":
         """The same run, asked about on that connection."""
-        return self if connection is self._origin else Run(connection, self.saga, self.process_id)
+        if connection is self._origin:
+            return self
+        return Run(connection, self.saga, self.process_id, answers=self._answers)
 
     async def result(self, timeout: float | None = None) -> Outcome:
         """Wait for the end, through restarts of the tracker. A run that is stuck has not ended.
@@ -123,15 +133,23 @@ class Run:
             # A request can lie in Kafka for hours, and must not then settle whatever is open by that time.
             now = await self._show(_PAST_ANY_TIMELINE, timeout)
             repair = repair.model_copy(update={"seen": now.revision or None})
-        return await connection.ask(
-            connection.request(self.saga, self.process_id, repair, "repairs"), RunStatus, timeout
-        )
+        return await self._status(connection.request(self.saga, self.process_id, repair, "repairs"), timeout)
 
     async def _show(self, since: int, timeout: float) -> RunStatus:
-        connection = self._connection
-        return await connection.ask(
-            connection.request(self.saga, self.process_id, Show(since=since)), RunStatus, timeout
-        )
+        return await self._status(self._connection.request(self.saga, self.process_id, Show(since=since)), timeout)
+
+    async def _status(self, request: Draft, timeout: float) -> RunStatus:
+        status = await self._connection.ask(request, RunStatus, timeout)
+        self._declare(status.cause, status.result, *(each.payload for each in status.timeline))
+        return status
+
+    def _declare(self, cause: Cause | None, *others: Payload | None) -> None:
+        payloads = (cause.payload, *others) if cause else others
+        if classes := self._origin.declared.get(self.saga):
+            own = {spec_of(cls).type for cls in self._answers}
+            declare([*self._answers, *(cls for cls in classes if spec_of(cls).type not in own)], *payloads)
+        elif self._answers:
+            declare(self._answers, *payloads)
 
     async def _outcome(self) -> Outcome:
         if self._slot and not self._slot.error:
@@ -156,7 +174,9 @@ class Run:
                 finally:
                     alarm.cancel()
             if slot.type == "sagabus.outcome" or slot.error:
-                return cast(Outcome, slot.read(_OUTCOME))
+                outcome = cast(Outcome, slot.read(_OUTCOME))
+                self._declare(outcome.cause, outcome.payload)
+                return outcome
             if slot.type == "sagabus.rejected":
                 self._raise_unless_on_its_way(slot)
             elif not slot.type and slot.arrived.is_set():

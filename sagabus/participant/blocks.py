@@ -13,8 +13,9 @@ from pydantic import BaseModel
 
 from sagabus.errors import BadInput, DefinitionError, TooLarge
 from sagabus.participant.threads import in_thread
-from sagabus.plan.deferred import finished, is_async, is_deferred
+from sagabus.plan.deferred import check_ran, finished, is_async, is_deferred
 from sagabus.wire.codec import PAYLOAD_LIMIT, decode_value, encode_value
+from sagabus.wire.forms import is_open
 
 Results = dict[str, list[str]]
 """By name: a label for the type, and the JSON."""
@@ -106,6 +107,7 @@ class Blocks:
 
 
 def _write(name: str, result: Any, function: Callable[[], Any]) -> list[str]:
+    check_ran(result, f'Block "{name}"')
     annotation, label = _annotation(function), ""
     if annotation is Any and (isinstance(result, BaseModel) or type(result) in _SCALARS.values()):
         annotation, label = type(result), _label(type(result))
@@ -114,7 +116,7 @@ def _write(name: str, result: Any, function: Callable[[], Any]) -> list[str]:
     except TooLarge:
         raise
     except BadInput as error:
-        remedy = " Give its function a return annotation." if annotation is Any else ""
+        remedy = " Give its function a return annotation that names its type." if annotation is Any else ""
         raise BadInput(f'Block "{name}" returned a {type(result).__name__}. {error}{remedy}') from None
 
 
@@ -131,7 +133,11 @@ def _annotation(function: Callable[[], Any]) -> Any:
     while hasattr(get_origin(annotation) or annotation, "__await__"):
         annotation = (Any, *get_args(annotation))[-1]
     # A class's signature is that of its `__init__`, which returns None.
-    return Any if annotation is inspect.Signature.empty or isinstance(function, type) else annotation
+    return (
+        Any
+        if annotation is inspect.Signature.empty or isinstance(function, type) or is_open(annotation)
+        else annotation
+    )
 
 
 def _label(cls: type) -> str:

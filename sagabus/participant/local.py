@@ -7,6 +7,7 @@ from typing import Any
 from sagabus.participant.context import Context
 from sagabus.participant.participant import Participant
 from sagabus.plan.deferred import finished, is_async, is_deferred, wraps_async
+from sagabus.plan.events import as_declared
 from sagabus.plan.local import local_service
 from sagabus.plan.nodes import Local, Param, Plan, RunInfo, Value
 from sagabus.wire.builtin import Payload
@@ -14,23 +15,21 @@ from sagabus.wire.codec import decode
 
 
 def local_participant(plans: Sequence[Plan]) -> Participant | None:
-    locals = [local for plan in plans for local in plan.locals]
+    locals = [(local, plan) for plan in plans for local in plan.locals]
     if not locals:
         return None
     retention = max(plan.retention for plan in plans) / 1000
     participant = Participant(local_service(plans[0].name), retention=retention)
-    for local in locals:
-        participant.handle(_handler(local))
+    for local, plan in locals:
+        participant.handle(_handler(local, plan))
     return participant
 
 
-def _handler(local: Local) -> Any:
-    function = local.bound.function
+def _handler(local: Local, plan: Plan) -> Any:
+    function, params = local.bound.function, local.bound.params
 
     def arguments(command: Any, ctx: Context) -> dict[str, Any]:
-        given = {
-            param.name: _argument(param, command.arguments.get(param.name, []), ctx) for param in local.bound.params
-        }
+        given = {each.name: _argument(each, command.arguments.get(each.name, []), ctx, plan) for each in params}
         return given | dict.fromkeys(local.contexts, ctx)
 
     async def finish(returned: Any) -> Any:
@@ -51,9 +50,9 @@ def _handler(local: Local) -> Any:
     return wraps(awaited)(threaded) if wraps_async(function) else threaded
 
 
-def _argument(param: Param, payloads: list[Payload], ctx: Context) -> Any:
+def _argument(param: Param, payloads: list[Payload], ctx: Context, plan: Plan) -> Any:
     if param.source == "info":
-        return decode(RunInfo, payloads[0].text.encode())
+        return as_declared(decode(RunInfo, payloads[0].text.encode()), plan)
     # After a timeout the tracker has no answer, but this participant has recorded the one that came late.
     if param.source == "answer" and not payloads and (late := ctx.original.answer) and late.type in param.classes:
         payloads = [late]

@@ -10,8 +10,9 @@ from pydantic import BaseModel, RootModel
 
 from sagabus.errors import BadInput
 from sagabus.wire.codec import PAYLOAD_LIMIT, decode, decode_if_all_known, dump, encode_assigned, too_large
-from sagabus.wire.equality import are_equal, differences
-from sagabus.wire.readings import load_verbatim
+from sagabus.wire.equality import differences
+from sagabus.wire.forms import form_of
+from sagabus.wire.readings import in_order_of, load_verbatim, read_alike
 
 Addition = tuple[dict[str, Any], str, Any]
 """An object of the new JSON, and a key and value that it lacks."""
@@ -45,35 +46,31 @@ class KeyedState:
 
     def _with_unknown(self, body: bytes) -> bytes:
         data = load_verbatim(body)
-        additions = list(self._additions(self.value, data, self._unknown))
+        additions = list(self._additions(self.value, data, self._unknown, is_root=True))
         for target, key, value in additions:
             target[key] = value
-        if not self._reads_the_same(data):
+        if not read_alike(self._model, body, orjson.dumps(data)):
             # Some are not unknown after all, but old names that an alias or a validator of this model still reads.
             for target, key, _ in additions:
                 del target[key]
             for target, key, value in additions:
                 target[key] = value
-                if not self._reads_the_same(data):
+                if not read_alike(self._model, body, orjson.dumps(data)):
                     del target[key]
         if len(body := orjson.dumps(data)) > PAYLOAD_LIMIT:
             raise too_large(self._model.__name__, len(body))
         return body
 
-    def _reads_the_same(self, data: Any) -> bool:
-        try:
-            return are_equal(decode(self._model, orjson.dumps(data)), self.value)
-        except BadInput:
-            return False
-
     def _find(self, value: Any, stored: Any, known: Any) -> "_Unknown | None":
         if type(stored) is not type(known) or not isinstance(known, dict | list):
             return None
-        found = _Unknown(value)
+        found = _Unknown(value, known)
         if isinstance(known, dict):
             found.fields = {key: each for key, each in stored.items() if key not in known}
         else:
-            stored = dict(enumerate(_in_order_of(known, stored) if isinstance(value, set | frozenset) else stored))
+            is_set = isinstance(value, set | frozenset)
+            may_have_moved = is_set or form_of(self._model).may_draw  # a validator may sort a list
+            stored = in_order_of(known, stored, by_place=not is_set) if may_have_moved else dict(enumerate(stored))
         for key, part in _parts(value, known):
             if inner := self._find(part, stored.get(key), known[key]):
                 found.within[key] = inner
@@ -84,17 +81,21 @@ class KeyedState:
             value.__pydantic_fields_set__.add(_Tag.of(found))
         return found
 
-    def _additions(self, value: Any, data: Any, in_its_place: "_Unknown | None") -> Iterator[Addition]:
-        """Unknown fields follow their object, or a copy of it. A new object inherits those of its field or key."""
+    def _additions(self, value: Any, data: Any, before: "_Unknown | None", is_root: bool = False) -> Iterator[Addition]:
+        """Unknown fields follow their object, or a copy of it. `before` is for what was read in the same place.
+
+        A new object inherits them only if it is the whole state, or equals the old one: of another they may be false.
+        """
         if not isinstance(data, dict | list):
             return
         tags = (name for name in getattr(value, "__pydantic_fields_set__", ()) if isinstance(name, _Tag))
         unknown = next((tag.unknown for tag in tags), None) or self._by_identity.get(id(value))
-        if unknown is None and in_its_place and type(in_its_place.value) is type(value):
-            unknown = in_its_place
+        is_new = unknown is None
+        if is_new and before and type(before.value) is type(value) and (is_root or before.holds_for(data)):
+            unknown = before
         if unknown and isinstance(data, dict):
             yield from ((data, key, each) for key, each in unknown.fields.items() if key not in data)
-        places = unknown.within if unknown and isinstance(data, dict) else {}
+        places = unknown.within if unknown and (is_new or isinstance(data, dict)) else {}
         for key, part in _parts(value, data):
             yield from self._additions(part, data[key], places.get(key))
 
@@ -102,10 +103,14 @@ class KeyedState:
 class _Unknown:
     """What was stored in one object or list, and not read."""
 
-    def __init__(self, value: Any) -> None:
-        self.value = value
+    def __init__(self, value: Any, known: Any) -> None:
+        self.value, self._known = value, known
         self.fields: dict[str, Any] = {}
         self.within: dict[Any, _Unknown] = {}
+
+    def holds_for(self, data: Any) -> bool:
+        is_only_a_holder = isinstance(self.value, Mapping) and not self.fields  # each of its values is judged alone
+        return is_only_a_holder or orjson.dumps(data) == orjson.dumps(self._known)
 
 
 class _Tag(str):
@@ -150,14 +155,3 @@ def _parts(value: Any, data: dict[str, Any] | list[Any]) -> Iterator[tuple[Any, 
         if not names and dataclasses.is_dataclass(value):
             names = {field.name: field.name for field in dataclasses.fields(value)}
         yield from ((key, getattr(value, name)) for name, key in names.items() if key in data)
-
-
-def _in_order_of(known: list[Any], stored: list[Any]) -> list[Any]:
-    """A set's members come in any order, so each is looked for by the fields that are known."""
-    names = {name for each in known if isinstance(each, dict) for name in each}
-
-    def identity(member: Any) -> bytes:
-        return orjson.dumps([member.get(name) for name in names] if isinstance(member, dict) else None)
-
-    by_identity = {identity(each): each for each in stored}
-    return [by_identity.get(identity(each)) for each in known]

@@ -6,7 +6,7 @@ from concurrent.futures import Executor
 from contextvars import copy_context
 from typing import Any
 
-from sagabus.plan.deferred import is_deferred
+from sagabus.plan.deferred import is_deferred, with_remedy
 
 
 async def in_thread(threads: Executor, function: Callable[[], Any]) -> Any:
@@ -34,4 +34,4 @@ def _caught(function: Callable[[], Any]) -> tuple[Any, BaseException | None]:
     except KeyboardInterrupt as error:  # only the main thread is ever interrupted, so the function has raised it
         return None, RuntimeError(repr(error))
     except BaseException as error:
-        return None, error
+        return None, with_remedy(error)

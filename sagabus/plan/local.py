@@ -9,11 +9,12 @@ from pydantic import BaseModel, PydanticSchemaGenerationError, create_model
 from sagabus.errors import DefinitionError
 from sagabus.plan.binding import Binder, Scope
 from sagabus.plan.declaration import Function
+from sagabus.plan.deferred import check_ran
 from sagabus.plan.nodes import Bound, Injected, Local, Value
 from sagabus.plan.signatures import UNSAID, Problem, Wanted, name_of, signature
 from sagabus.wire.builtin import Done, Payload
-from sagabus.wire.codec import encode
 from sagabus.wire.messages import Command, Event, is_message
+from sagabus.wire.readings import forwarded
 
 M = TypeVar("M", bound=BaseModel)
 
@@ -35,6 +36,7 @@ def declare(type_name: str, function: Function, keeps_value: bool) -> Local:
     def wrap(returned: Any) -> Event | None:
         if isinstance(returned, Event) and type(returned) in answers:
             return returned
+        check_ran(returned, name_of(function), is_kept=carrier is not None)
         if carrier and (returned is not None or not returns.optional):
             return carrier(value=returned)
         # A value with no declared type cannot be asked for. An event must be declared, as it may be a failure.
@@ -67,7 +69,7 @@ def bind(local: Local, binder: Binder, scope: Scope) -> Bound:
 
 def _payloads(argument: Any) -> list[Payload]:
     models = argument if isinstance(argument, list) else [] if argument is None else [argument]
-    return [Payload(type=getattr(getattr(m, "__wire__", None), "type", ""), text=encode(m).decode()) for m in models]
+    return [Payload(type=getattr(getattr(m, "__wire__", None), "type", ""), text=forwarded(m).decode()) for m in models]
 
 
 def _carrier(type_name: str, function: Function, values: list[Any]) -> type[Value]:

@@ -75,7 +75,10 @@ def signature(function: Function) -> inspect.Signature:
         ) from None
     for param in found.parameters.values():
         if param.kind not in (param.POSITIONAL_OR_KEYWORD, param.KEYWORD_ONLY):
-            raise Problem(f"cannot supply `{param}` to {name_of(function)}. Use plain parameters, each with a type.")
+            remedy = "Use plain parameters, each with a type."
+            if param.kind is not param.POSITIONAL_ONLY:
+                remedy += " If it is a decorator's wrapper, put `@functools.wraps(function)` on it."
+            raise Problem(f"cannot supply `{param}` to {name_of(function)}. {remedy}")
     return found
 
 

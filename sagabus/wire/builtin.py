@@ -1,12 +1,14 @@
 """The messages that sagabus itself sends."""
 
 import builtins
+from collections.abc import Collection
 from typing import Any, Literal, TypeVar
 
 from pydantic import BaseModel, ConfigDict
 
+from sagabus.wire.classes import find_class
 from sagabus.wire.codec import decode, decode_value
-from sagabus.wire.messages import Command, Event, Failure, find_class
+from sagabus.wire.messages import Command, Event, Failure, Message
 
 T = TypeVar("T")
 
@@ -16,6 +18,8 @@ REASON_LIMIT = 1000
 class Payload(BaseModel):
     """A message or value as the JSON text that was written, so that no digit changes on its way to a reader."""
 
+    __slots__ = ("__declared__",)
+
     model_config = ConfigDict(frozen=True)
 
     type: str = ""
@@ -23,9 +27,17 @@ class Payload(BaseModel):
 
     def read(self, annotation: "builtins.type[T] | None" = None) -> "T | Any":
         """As `annotation`; without one, as its message class if that is imported, or else as plain data."""
-        if annotation is None and self.type and (cls := find_class(self.type)):
-            return decode(cls, self.text.encode())
-        return decode_value(annotation or Any, self.text.encode())
+        body = self.text.encode()
+        if annotation is None and self.type and (cls := find_class(self.type, body, getattr(self, "__declared__", ()))):
+            return decode(cls, body)
+        return decode_value(annotation or Any, body)
+
+
+def declare(classes: Collection[type[Message]], *payloads: Payload | None) -> None:
+    """Say which classes the reader's definitions name. They come before any other class of the same wire type."""
+    for payload in payloads:
+        if payload is not None:
+            object.__setattr__(payload, "__declared__", classes)
 
 
 class Cause(BaseModel):

@@ -1,53 +1,50 @@
 """Values to JSON and back. A value is read back equal, or it is not written."""
 
-import json
 import math
-import re
-from collections.abc import Mapping
-from dataclasses import is_dataclass
-from typing import Any, Self, TypeVar
+from typing import Any, TypeVar
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, PydanticUserError, ValidationError
 from pydantic_core import PydanticSerializationError
 
 from sagabus.errors import BadInput, TooLarge
-from sagabus.wire.equality import Difference, differences, is_left_out
+from sagabus.wire.digits import read_exactly
+from sagabus.wire.equality import Difference, differences, is_enum_by_value
 from sagabus.wire.forms import Form, form_for, form_of
+from sagabus.wire.messages import STORED, Message
+from sagabus.wire.refusals import explained, problems_in
 
 PAYLOAD_LIMIT = 512 * 1024
 
 Model = TypeVar("Model", bound=BaseModel)
 
-# A JSON number that a float may not hold as written. A match inside a string only costs the slower path.
-_FRACTION = re.compile(rb"[:,\[]\s*-?\d+[.eE]")
-
-
-class _Digits(float):
-    """A float that remembers its text, from which pydantic builds a Decimal."""
-
-    text: str
-
-    def __new__(cls, text: str) -> Self:
-        number = super().__new__(cls, text)
-        number.text = text
-        return number
-
-    def __str__(self) -> str:
-        return self.text
+_READING_BACK = object()
 
 
 def encode(model: BaseModel) -> bytes:
     """Raises `BadInput` if a reader with the same class would not get an equal model."""
-    return _write(form_of(type(model)), model, is_validated=True)
+    try:
+        form = form_of(type(model))
+        return _write_trusting(form, model) or _write_and_compare(form, model)
+    except Exception as error:
+        raise _unwritable(model, error) from None
 
 
 def encode_assigned(model: BaseModel) -> bytes:
-    """As `encode`, for a model whose fields have been assigned to, which no validator sees."""
-    return _write(form_of(type(model)), model, is_validated=False)
+    """As `encode`, for a model whose fields have been assigned to, which no validator has seen yet.
+
+    Its validators may therefore change it as it is read, to fill in a total or sort a list, but only once.
+    """
+    try:
+        form = form_of(type(model))
+        return _write_unvalidated(form, model) or _write_and_compare(form, model, may_settle=True)
+    except Exception as error:
+        raise _unwritable(model, error) from None
 
 
 def decode(cls: type[Model], body: bytes) -> Model:
-    model: Model = _read(form_of(cls), body, cls)
+    model: Model = _read(form := form_of(cls), body, cls)
+    if not form.plain and isinstance(model, Message):
+        object.__setattr__(model, STORED, body)
     return model
 
 
@@ -65,10 +62,14 @@ def decode_if_all_known(cls: type[Model], body: bytes) -> Model | None:
 
 def encode_value(value: Any, annotation: Any) -> bytes:
     """Any value that pydantic knows. Raises `BadInput` if it would not be read back equal as that type."""
-    form, is_declared = form_for(annotation), type(value) is annotation
-    if isinstance(value, BaseModel) and not is_declared:
-        return _write_and_compare(form, value)
-    return _write(form, value, is_validated=is_declared)
+    if type(value) is annotation and isinstance(value, BaseModel) and value.model_config.get("frozen"):
+        return encode(value)
+    try:
+        form = form_for(annotation)
+        is_other_model = isinstance(value, BaseModel) and type(value) is not annotation
+        return (None if is_other_model else _write_unvalidated(form, value)) or _write_and_compare(form, value)
+    except Exception as error:
+        raise _unwritable(value, error) from None
 
 
 def decode_value(annotation: Any, body: bytes) -> Any:
@@ -92,29 +93,60 @@ def too_large(what: str, size: int) -> TooLarge:
     )
 
 
-def _write(form: Form, value: Any, is_validated: bool) -> bytes:
-    is_trusted = form.plain and (is_validated or not form.needs_validation)
-    if is_trusted and not (form.models and any(map(type.__subclasses__, form.models))):
-        try:
-            body = form.serializer.to_json(value, by_alias=True, round_trip=True, warnings="error")
-        except PydanticSerializationError:
-            pass  # assignment and `model_copy` skip validation, so a part may be of another type, and equal or not
-        else:
-            if b"null" not in body or not form.stray_null(body):
-                return _checked(form, value, body)
-    return _write_and_compare(form, value)
-
-
-def _write_and_compare(form: Form, value: Any) -> bytes:
-    body = _checked(form, value, _dump(form, value))
+def _write_trusting(form: Form, value: Any) -> bytes | None:
+    """None where only reading it back can tell that the value arrives equal."""
+    if not form.plain or (form.models and any(map(type.__subclasses__, form.models))):
+        return None
     try:
-        arrived = _read(form, body, form.name)
-    except BadInput as error:
-        raise BadInput(f"{form.name} would not be read back. {error}") from None
-    if not form.trusts_equals or arrived != value:
-        for difference in differences(value, arrived):
-            raise BadInput(f"{form.name} would not arrive as it is: {_explained(difference, value)}")
+        body = form.serializer.to_json(value, by_alias=True, round_trip=True, warnings="error")
+    except PydanticSerializationError:
+        return None  # assignment and `model_copy` skip validation, so a part may be of another type, and equal or not
+    return None if b"null" in body and form.stray_null(body) else _checked(form, value, body)
+
+
+def _write_unvalidated(form: Form, value: Any) -> bytes | None:
+    if form.needs_validation or (body := _write_trusting(form, value)) is None:
+        return None
+    return None if form.telltales and any(text in body for text in form.telltales) else body
+
+
+def _write_and_compare(form: Form, value: Any, may_settle: bool = False) -> bytes:
+    body = _checked(form, value, _dump(form, value))
+    arrived = _read_back(form, body)
+    if (form.trusts_equals and arrived == value) or not (found := list(differences(value, arrived))):
+        return body
+    lost = _lost_in_json(form, value, body, found)
+    if may_settle:
+        if not (lost := [each for each in lost if not is_enum_by_value(value, each)]):
+            found = _changed_again(form, arrived, body)
+        found = lost or found
+    for difference in found:
+        by_validator = not any(each.path == difference.path[: len(each.path)] for each in lost)
+        why = explained(difference, value, by_validator, form.has_serializers)
+        raise BadInput(f"{form.name} would not arrive as it is: {why}")
     return body
+
+
+def _lost_in_json(form: Form, value: Any, body: bytes, found: list[Difference]) -> list[Difference]:
+    """The differences that are not the work of validators."""
+    try:
+        return list(differences(value, form.bare_validator.validate_json(body, by_name=True)))
+    except Exception:  # the text is of a shape that only its validators read
+        return found
+
+
+def _changed_again(form: Form, arrived: Any, body: bytes) -> list[Difference]:
+    """What the validators would change at every reading. What they draw, such as the time, is theirs to change."""
+    again = _read_back(form, _dump(form, arrived))
+    drawn = {each.path for each in differences(arrived, _read_back(form, body))}
+    return [each for each in differences(arrived, again) if each.path not in drawn]
+
+
+def _read_back(form: Form, body: bytes) -> Any:
+    try:
+        return _read(form, body, _READING_BACK)
+    except BadInput as error:
+        raise BadInput(f"{form.name} would not be read back: {error}") from None
 
 
 def _dump(form: Form, value: Any) -> bytes:
@@ -135,57 +167,33 @@ def _checked(form: Form, value: Any, body: bytes) -> bytes:
 
 def _read(form: Form, body: bytes, annotation: Any) -> Any:
     try:
-        if form.has_decimals and _FRACTION.search(body):
-            return form.validator.validate_python(_load_exactly(body), strict=False, by_name=True)
+        if form.has_decimals:
+            return read_exactly(form.validator, body)
         return form.validator.validate_json(body, by_name=True)
     except KeyboardInterrupt:
         raise
     except BaseException as error:  # a user's validator may raise anything
-        raise _unreadable(getattr(annotation, "__name__", str(annotation)), error) from None
+        raise _unreadable(annotation, error) from None
 
 
-def _load_exactly(body: bytes) -> Any:
-    form_for(Any).validator.validate_json(body)  # the same limits on nesting and encoding as on the fast path
-    return json.loads(body, parse_float=_Digits)
-
-
-def _explained(difference: Difference, whole: Any) -> str:
-    """Without the values, which may be secret."""
-    where, sent, arrived = difference.where, type(difference.one), type(difference.other)
-    if hasattr(sent, "get_secret_value"):
-        return f"{where} is a secret, which is written as asterisks. Send a reference to it, or use a plain `str`."
-    if isinstance(difference.one, Mapping) and isinstance(difference.other, Mapping):
-        return f"{where} would be read with other keys, since JSON's keys are text. Declare one type for its keys."
-    if sent is not arrived and is_left_out(whole, difference.path):
-        return (
-            f"{where} has a default of type {sent.__name__}, which would be read as {_a(arrived)}. Write the default "
-            f"as {_a(arrived)}, or give the field `validate_default=True`."
-        )
-    if sent is arrived:
-        return (
-            f"{where} would be changed on the way. A reader runs the validators again, so let each leave its own "
-            "result as it is, and convert a value before you build the model."
-        )
-    remedy = (
-        "Declare a union of the classes that it may hold, each with its own `Literal` tag."
-        if issubclass(sent, BaseModel) or is_dataclass(sent) or hasattr(sent, "_fields")
-        else f"Declare it as `{sent.__name__}` alone, or give it {_a(arrived)}."
-    )
-    return f"{where} is {_a(sent)}, and would be read as {_a(arrived)}. {remedy}"
-
-
-def _a(cls: type) -> str:
-    return f"{'an' if cls.__name__[0] in 'aeioAEIO' else 'a'} {cls.__name__}"
-
-
-def _unreadable(name: str, error: BaseException) -> BadInput:
+def _unreadable(annotation: Any, error: BaseException) -> BadInput:
+    if annotation is _READING_BACK:
+        return BadInput(f"{problems_in(error)}.")
+    name = getattr(annotation, "__name__", annotation)
     if not isinstance(error, ValidationError):
-        return BadInput(f"The payload is not a valid {name}: {type(error).__name__}: {error}")
-    problems = error.errors(include_input=False, include_url=False)
-    if problems[0]["type"] == "json_invalid":
-        return BadInput(f"The payload is not JSON. {problems[0]['msg']}.")
-    said = "; ".join(f"{'.'.join(map(str, each['loc'])) or 'the value'}: {each['msg']}" for each in problems[:5])
-    return BadInput(f"The payload is not a valid {name}: {said}.")
+        return BadInput(f"The payload is not a valid {name}: {problems_in(error)}")
+    if error.errors(include_input=False)[0]["type"] == "json_invalid":
+        return BadInput(f"The payload is not JSON. {problems_in(error)}.")
+    return BadInput(f"The payload is not a valid {name}: {problems_in(error)}.")
+
+
+def _unwritable(value: Any, error: Exception) -> BadInput:
+    """Writing runs users' code, such as an `__eq__`, and what that raises must not stop a whole partition."""
+    if isinstance(error, BadInput):
+        return error
+    if isinstance(error, PydanticUserError):
+        return BadInput(f"pydantic does not know a type in this {type(value).__name__}. Use models or plain data.")
+    return BadInput(f"This {type(value).__name__} cannot be written as JSON: {problems_in(error)}")
 
 
 def _check_finite(value: Any, name: str) -> None:

@@ -48,9 +48,29 @@ def is_left_out(value: Any, path: tuple[Any, ...]) -> bool:
     return False
 
 
+def is_enum_by_value(value: Any, difference: Difference) -> bool:
+    """Whether the difference is only that of `use_enum_values`, by which a model asks for a member's value."""
+    asked = False
+    for name in difference.path:
+        if isinstance(value, BaseModel):
+            asked = bool(value.model_config.get("use_enum_values"))
+        value = (_parts(value) or {}).get(name)
+    return asked and are_equal(_by_value(difference.one), difference.other)
+
+
+def _by_value(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {_by_value(key): _by_value(part) for key, part in value.items()}
+    if isinstance(value, Set):
+        return set(map(_by_value, value))
+    return value.value if isinstance(value, Enum) else value
+
+
 def _parts(value: Any) -> Mapping[Any, Any] | None:
     if isinstance(value, str | int) or value is None:
         return None
+    if type(value) is BaseModel:  # what a field of that type is read as; it has none of a model's attributes
+        return {}
     if isinstance(value, BaseModel):
         fields = {name: value.__dict__.get(name) for name in type(value).model_fields}
         return fields | (value.__pydantic_extra__ or {})
@@ -78,7 +98,7 @@ def _is_same_kind(one: Any, other: Any) -> bool:
 
 
 def _kind(value: Any) -> type:
-    if isinstance(value, BaseModel):
+    if isinstance(value, BaseModel) and type(value) is not BaseModel:
         return value.__pydantic_generic_metadata__["origin"] or type(value)
     return next((kind for kind in (*_SEQUENCES, Mapping, Set) if isinstance(value, kind)), type(value))
 

@@ -5,7 +5,7 @@ import json
 import re
 from collections.abc import Callable, Collection, Iterator
 from enum import Flag
-from functools import cache, lru_cache
+from functools import cache, cached_property, lru_cache
 from typing import Any
 
 from pydantic import BaseModel, TypeAdapter
@@ -34,6 +34,12 @@ _PLAIN: dict[str, Collection[str]] = {
 }
 _PLAIN_CONFIG = {"title", "allow_inf_nan", "validate_by_name", "validate_by_alias", "ser_json_bytes", "val_json_bytes"}
 _CONSTANT_FACTORIES = (None, list, dict, set, frozenset, tuple, str, int)
+# What the serializer writes, with no warning, for a Decimal that is not finite and for None as a key.
+_TELLTALES = {"decimal": (b"NaN", b"Infinity"), "dict": (b'"None":',)}
+_WRAPPING_VALIDATORS = ("function-before", "function-after", "function-wrap")
+_CONVERTING = {"post_init", "custom_init"} | {
+    prefix + name for prefix in ("", "str_") for name in ("to_lower", "to_upper", "strip_whitespace")
+}
 _HOLDING_NODES = (
     *("schema", "items_schema", "keys_schema", "values_schema", "extras_schema", "arguments_schema", "fields"),
     *("choices", "steps", "definitions", "lax_schema", "strict_schema", "json_schema", "python_schema"),
@@ -42,10 +48,11 @@ _HOLDING_NODES = (
 
 class Form:
     def __init__(self, annotation: Any) -> None:
-        if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        if isinstance(annotation, type) and issubclass(annotation, BaseModel) and annotation is not BaseModel:
             annotation.model_rebuild()  # one that names a class defined after it is finished only on first use
         adapter = TypeAdapter(annotation)
-        self.name: str = annotation.__name__ if isinstance(annotation, type) else "The value"
+        is_named = isinstance(annotation, type) and annotation.__module__ not in ("builtins", "typing")
+        self.name: str = annotation.__name__ if is_named else "The value"
         self.schema: Node = dict(adapter.core_schema)
         self.validator: Any = adapter.validator
         self.serializer = adapter.serializer
@@ -54,8 +61,12 @@ class Form:
         self.plain = all(map(_is_plain, nodes))
         """A valid value comes back equal, unless it holds a subclass of one of `models`."""
         self.models = tuple({node["cls"] for node in nodes if node["type"] == "model"} - {annotation})
-        self.needs_validation = bool(self.models) or "literal" in kinds
-        """Its serializer takes any model for one of `models`, and any value for a `Literal`, without a warning."""
+        self.needs_validation = bool(self.models or kinds & {"literal", "float"})
+        """Without a warning, its serializer takes any model for one of `models`, any value for a `Literal`, and any
+        number for a float."""
+        self.telltales = [text for kind, texts in _TELLTALES.items() if kind in kinds for text in texts]
+        self.has_base_model = any(node.get("cls") is BaseModel for node in nodes)
+        self.has_serializers = any(map(_has_serializer, nodes))
         self.stray_null = _stray_null(nodes).search
         """Finds a None that may stand where none is allowed, of which the serializer does not warn either."""
         self.trusts_equals = not any(map(_misleads_equals, nodes))
@@ -70,6 +81,11 @@ class Form:
             self.validator = SchemaValidator(widened, _use_prebuilt=False)
             self.serializer = SchemaSerializer(widened, _use_prebuilt=False)
 
+    @cached_property
+    def bare_validator(self) -> Any:
+        """Without the user's validators, which shows what the JSON alone keeps of a value."""
+        return SchemaValidator(_bare(_widened(self.schema, {})), _use_prebuilt=False)
+
 
 form_of: Callable[[type], Form] = cache(Form)
 
@@ -82,6 +98,18 @@ def form_for(annotation: Any) -> Form:
 def _form_as_written(annotation: Any, _: str) -> Form:
     """`A | B` equals `B | A`, but reads differently."""
     return Form(annotation)
+
+
+def is_open(annotation: Any, or_partly: bool = False) -> bool:
+    """Whether it names no class that a value could be read as, like `BaseModel` or a `Protocol`.
+
+    With `or_partly`, an `Any` within it counts too.
+    """
+    try:
+        form = form_for(annotation)
+    except Exception:  # pydantic has several errors for a type that it does not know
+        return True
+    return form.has_base_model or (or_partly and form.has_any)
 
 
 def nodes_in(node: Node) -> Iterator[Node]:
@@ -113,7 +141,8 @@ def _is_plain(node: Node) -> bool:
     if kind not in _PLAIN or node.keys() - _PLAIN[kind] - _ANNOTATING:
         return False
     if kind == "model":
-        return not node["custom_init"] and node.get("config", {}).keys() <= _PLAIN_CONFIG
+        is_ordinary = node["cls"] is not BaseModel and not node["custom_init"]
+        return is_ordinary and node.get("config", {}).keys() <= _PLAIN_CONFIG
     if kind == "dict":
         return bool(node.get("keys_schema", {}).get("type") == "str")
     if kind == "enum":
@@ -137,7 +166,7 @@ def _stray_null(nodes: list[Node]) -> re.Pattern[bytes]:
 def _misleads_equals(node: Node) -> bool:
     """Whether `==` can hold between values that a reader tells apart, such as two named tuples or two `StrEnum`s."""
     if node["type"] == "model":
-        return node["cls"].__eq__ is not BaseModel.__eq__
+        return node["cls"] is BaseModel or node["cls"].__eq__ is not BaseModel.__eq__
     if node["type"] == "literal":
         return any(type(each) is not str for each in node["expected"])
     return node["type"] in ("enum", "named-tuple", "dataclass")
@@ -146,6 +175,27 @@ def _misleads_equals(node: Node) -> bool:
 def _may_draw(node: Node) -> bool:
     calls = node["type"].startswith("function") or node.get("post_init") or node.get("custom_init")
     return bool(calls) or node.get("default_factory") not in _CONSTANT_FACTORIES
+
+
+def _has_serializer(node: Node) -> bool:
+    return "serialization_exclude_if" in node or _is_users(node.get("serialization", {}).get("function"))
+
+
+def _is_users(function: Any) -> bool:
+    """pydantic builds some of its own types, such as deques and paths, from validators and serializers."""
+    return function is not None and not (getattr(function, "__module__", None) or "").startswith("pydantic")
+
+
+def _bare(node: Node) -> Any:
+    is_validator = node["type"] in _WRAPPING_VALIDATORS and _is_users(node["function"]["function"])
+    # One that runs first may be what reads a serializer's output.
+    if is_validator and (node["type"] == "function-after" or not _has_serializer(node)):
+        # A chain of one keeps both this node's `ref` and the inner one's.
+        return core_schema.chain_schema([_bare(node["schema"])], ref=node.get("ref"))
+    bare = {key: _mapped(held, _bare) if key in _HOLDING_NODES else held for key, held in node.items()}
+    if "config" in bare:
+        bare["config"] = {key: value for key, value in bare["config"].items() if key not in _CONVERTING}
+    return {key: value for key, value in bare.items() if key not in _CONVERTING}
 
 
 def _widened(node: Node, config: Node) -> Any:

@@ -17,8 +17,12 @@ TYPE = re.compile(rf"{NAME.pattern}(\.[\w-]{{1,80}}){{1,8}}")
 BUILT_IN = "sagabus"
 # A participant's ids begin with its name, and one that begins "saga:" is taken for a tracker's.
 RESERVED = (BUILT_IN, "saga")
+STORED = "__stored__"
+"""The attribute in which a message keeps the text that it was read from, if it may not be written again."""
 
 Answer = TypeVar("Answer", default=None, covariant=True)
+
+_DEFINED: dict[str, dict[tuple[str, str], type["Message"]]] = {}
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,6 +36,9 @@ class Spec:
 
 
 class Message(BaseModel):
+    # Unlike a private attribute, a slot costs nothing until it is set, and `==` and copies leave it out.
+    __slots__ = (STORED,)
+
     model_config = ConfigDict(
         frozen=True, allow_inf_nan=False, validate_by_name=True, ser_json_bytes="base64", val_json_bytes="base64"
     )
@@ -45,6 +52,8 @@ class Message(BaseModel):
     @classmethod
     def __pydantic_init_subclass__(cls, type: str | None = None, key: str | None = None, **rest: Any) -> None:
         cls.__wire__ = None if type is None else _describe(cls, type, key)
+        if type is not None:
+            _DEFINED.setdefault(type, {})[cls.__module__, cls.__qualname__] = cls
 
 
 class Event(Message):
@@ -83,14 +92,9 @@ def members(annotation: Any) -> tuple[Any, ...]:
     return (NoneType if annotation is None else annotation,)
 
 
-def find_class(type_name: str) -> type[Message] | None:
-    """The imported class of a wire type, for readers that declare none: the client and the command line."""
-    found, waiting = None, [Message]
-    for cls in waiting:
-        waiting.extend(cls.__subclasses__())
-        if cls.__wire__ and cls.__wire__.type == type_name:
-            found = cls
-    return found
+def defined(type_name: str) -> list[type[Message]]:
+    """The classes of a wire type. One that was defined again, as on a reload, counts as it is now."""
+    return list(_DEFINED.get(type_name, {}).values())
 
 
 def leaves(annotation: Any, seen: set[type] | None = None) -> Iterator[Any]:

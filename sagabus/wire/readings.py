@@ -2,17 +2,18 @@
 
 import contextlib
 import json
-from collections import Counter
-from collections.abc import Set
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Set
 from typing import Any
 
 import orjson
 from pydantic import BaseModel
 
 from sagabus.errors import BadInput
-from sagabus.wire.codec import PAYLOAD_LIMIT, Model, decode, dump
+from sagabus.wire.codec import PAYLOAD_LIMIT, Model, decode, dump, encode
 from sagabus.wire.equality import Difference, are_equal, differences, is_left_out
 from sagabus.wire.forms import form_of
+from sagabus.wire.messages import STORED
 
 
 def first_reading(cls: type[Model], body: bytes) -> tuple[Model, bytes]:
@@ -43,6 +44,20 @@ def next_reading(cls: type[Model], body: bytes) -> tuple[Model, bytes]:
     return first_reading(cls, body) if form_of(cls).may_draw else (decode(cls, body), body)
 
 
+def forwarded(model: BaseModel) -> bytes:
+    """The JSON of a message that nobody has changed since it was read.
+
+    Another program may have sent what cannot be written again, as when a validator converts. Its text then goes on.
+    """
+    try:
+        return encode(model)
+    except BadInput:
+        stored: bytes | None = getattr(model, STORED, None)
+        if stored is None:
+            raise
+        return stored
+
+
 def other_input(cls: type[Model], first: bytes, second: bytes) -> Difference | None:
     """Where two texts, as they were sent, stand for different values. What is drawn for the first is not compared."""
     if first == second:
@@ -61,9 +76,52 @@ def other_input(cls: type[Model], first: bytes, second: bytes) -> Difference | N
     return None
 
 
+def read_alike(cls: type[Model], first: bytes, second: bytes) -> bool:
+    """Whether two texts give one value, apart from what a validator draws at each reading."""
+    try:
+        ours, theirs = decode(cls, first), decode(cls, second)
+    except BadInput:
+        return False
+    paths = {each.path for each in differences(ours, theirs)}
+    return not paths or paths <= {each.path for each in differences(ours, decode(cls, first))}
+
+
+def in_order_of(known: list[Any], stored: list[Any], by_place: bool) -> dict[int, Any]:
+    """The stored member that each known one was read from, by the index of the known one.
+
+    Members are told by the fields that are known. With `by_place`, one that its reading changed is told by its index.
+    """
+    names = set(_names_in(known))
+    ours, theirs = ([orjson.dumps(_only(names, each)) for each in side] for side in (known, stored))
+    pairs = {at: at for at, (one, other) in enumerate(zip(ours, theirs, strict=False)) if one == other}
+    free = defaultdict(list)
+    for at in reversed(range(len(stored))):
+        if at not in pairs:
+            free[theirs[at]].append(at)
+    for at, identity in enumerate(ours):
+        if at not in pairs and free[identity]:
+            pairs[at] = free[identity].pop()
+    if by_place and len(known) == len(stored):
+        pairs = {at: at for places in free.values() for at in places} | pairs
+    return {at: stored[place] for at, place in pairs.items()}
+
+
 def load_verbatim(body: bytes) -> Any:
     """Plain data that `orjson.dumps` writes again with every digit."""
     return json.loads(body, parse_float=orjson.Fragment, parse_int=orjson.Fragment, parse_constant=orjson.Fragment)
+
+
+def _names_in(data: Any) -> Iterator[str]:
+    if isinstance(data, dict):
+        yield from data
+    for part in data.values() if isinstance(data, dict) else data if isinstance(data, list) else ():
+        yield from _names_in(part)
+
+
+def _only(names: set[str], data: Any) -> Any:
+    if isinstance(data, dict):
+        return {key: _only(names, data[key]) for key in sorted(data) if key in names}
+    return [_only(names, each) for each in data] if isinstance(data, list) else data
 
 
 def _as_given(members: Any, first: Set[Any]) -> Counter[Any]:

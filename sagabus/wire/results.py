@@ -3,32 +3,39 @@
 from collections.abc import Mapping
 from typing import Any
 
-from pydantic import PydanticUserError
+import orjson
 
 from sagabus.errors import BadInput
-from sagabus.wire.codec import dump, encode_value
-from sagabus.wire.forms import form_for
+from sagabus.wire.codec import dump, encode, encode_value
+from sagabus.wire.forms import is_open
 from sagabus.wire.messages import Message
 
 
 def encode_result(result: Any, declared: Any) -> bytes:
-    """Raises `BadInput`."""
+    """Raises `BadInput`, and nothing else."""
+    if isinstance(result, Message) and result.__wire__:
+        return encode(result)
+    if not is_open(declared, or_partly=True):
+        return encode_value(result, declared)
     try:
-        if isinstance(result, Message) and result.__wire__:
-            return encode_value(result, type(result))
-        if not form_for(declared).has_any:
-            return encode_value(result, declared)
         return _loosely(result)
-    except PydanticUserError:
-        raise BadInput("pydantic does not know its type. Return a model, a dataclass or plain data.") from None
+    except BadInput:
+        raise
+    except Exception as error:  # from a container of the user's own
+        raise BadInput(f"This {type(result).__name__} cannot be written as JSON: {error!r}") from None
 
 
 def _loosely(result: Any) -> bytes:
-    """Where the declaration leaves types open, each part must survive as its own."""
+    """Where the declaration leaves types open, each part must survive for a reader who names its type.
+
+    A Decimal in a `dict` is not refused: no digit is lost, and a run that is past its pivot would be stuck for it.
+    """
     if not isinstance(result, Mapping | list | tuple | set | frozenset):
         return encode_value(result, type(result))
-    body = dump(result)
     for part in result.values() if isinstance(result, Mapping) else result:
         if not isinstance(part, str | int | float | None):
             _loosely(part)
-    return body
+    has_other_keys = isinstance(result, Mapping) and any(type(key) is not str for key in result)
+    if has_other_keys and len(orjson.loads(dump(dict.fromkeys(result)))) < len(result):
+        raise BadInput("Two keys of a dict would be one, since JSON's keys are text. Give its keys one type.")
+    return dump(result)

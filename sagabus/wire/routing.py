@@ -51,6 +51,8 @@ def key_of(value: Any, what: str = "The key") -> str:
             value = _spelling(value)
         except ValueError as error:
             raise BadInput(f"{what} {error}") from None
+        except Exception as error:  # from a `__str__`, or a time that UTC cannot hold
+            raise BadInput(f"{what} cannot be made text: {error!r}. Key by a `str` field made from it.") from None
     return check_key(value, what)
 
 
