@@ -2,15 +2,19 @@
 
 import asyncio
 import atexit
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from datetime import timedelta
 from typing import Any, Self, TypeVar
 
 from sagabus.app import App, Definition
 from sagabus.client import Client, Run
+from sagabus.errors import BadInput
 from sagabus.log.memory import MemoryCluster, MemoryLog
 from sagabus.participant import Middleware
 from sagabus.plan.durations import Duration, milliseconds
+from sagabus.plan.events import events_of
+from sagabus.plan.nodes import Plan
+from sagabus.plan.saga import Saga
 from sagabus.settings import Settings
 from sagabus.testing.dialogue import Sent
 from sagabus.testing.loop import VirtualLoop
@@ -26,6 +30,7 @@ from sagabus.worker.store import MemoryStores
 
 T = TypeVar("T")
 M = TypeVar("M", bound=Message)
+Raw = bytes | str | None
 
 _PATIENCE = timedelta(days=90)
 
@@ -145,12 +150,16 @@ class Sandbox:
         """Each has its `reason`, `key`, `value` and `headers`."""
         return committed(self.cluster, "dead")
 
-    def write(self, topic: str, key: bytes | None, value: bytes | None, headers: h.Headers) -> None:
-        """A raw record, as a client in another language would write it."""
+    def write(self, topic: str, key: Raw, value: Raw, headers: Iterable[tuple[str, Raw]] | Mapping[str, Raw]) -> None:
+        """A raw record, as a client in another language would write it. Text is written as UTF-8."""
+        if topic not in self.cluster.topics:
+            raise BadInput(f"There is no topic {topic!r}. There are: {', '.join(sorted(self.cluster.topics))}.")
+        pairs = headers.items() if isinstance(headers, Mapping) else headers
+        record = _bytes(key, "key"), _bytes(value, "value"), [(name, _bytes(each, name)) for name, each in pairs]
 
         async def write() -> None:
-            partition = key_hash(key or b"") % self.cluster.topics[topic].partitions
-            await (await MemoryLog(self.cluster).writer()).write({(topic, partition): [(key, value, headers)]})
+            partition = key_hash(record[0] or b"") % self.cluster.topics[topic].partitions
+            await (await MemoryLog(self.cluster).writer()).write({(topic, partition): [record]})
 
         self.wait(write())
 
@@ -168,6 +177,7 @@ class Sandbox:
             old.stop()
             self.wait(task)
         self._definitions = definitions
+        self._declare([each.plan() for each in definitions if isinstance(each, Saga)])
         self._serving = (app, self._loop.create_task(app.run())) if app else None
         self._run(0)
 
@@ -180,9 +190,25 @@ class Sandbox:
         self._stores = MemoryStores()
         self.deploy(*self._definitions)
 
+    def _declare(self, plans: list[Plan]) -> None:
+        """Where two versions of a saga have a class each for one type, the newer one's is meant."""
+        for name in {plan.name for plan in plans}:
+            versions = sorted((plan for plan in plans if plan.name == name), key=lambda plan: plan.number)
+            classes: set[type[Message]] = set()
+            for newer in map(events_of, versions):
+                replaced = {spec_of(cls).type for cls in newer}
+                classes = newer | {cls for cls in classes if spec_of(cls).type not in replaced}
+            self.client.connection.declared[name] = classes
+
     def _run(self, seconds: float, finished: Callable[[], bool] = bool) -> None:
         serving = self._serving and self._serving[1]
         self._loop.run_for(seconds, lambda: finished() or bool(serving and serving.done()))
         if serving and serving.done():
             self._serving = None
             serving.result()
+
+
+def _bytes(raw: Raw, name: str) -> Any:
+    if not isinstance(raw, Raw):
+        raise BadInput(f"A record's {name} is bytes, text or None, not {type(raw).__name__}. Encode it first.")
+    return raw.encode() if isinstance(raw, str) else raw
