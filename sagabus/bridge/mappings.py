@@ -1,13 +1,13 @@
 """Sources and sinks: checked when they are declared, and called so that any fault is one message's."""
 
 from collections.abc import Callable, Iterator
-from contextvars import copy_context
 from dataclasses import dataclass
 from enum import Enum
 from typing import Any, get_args
 
 from sagabus.bridge.records import Mapped, Record
 from sagabus.errors import BadInput
+from sagabus.plan.contexts import own_context
 from sagabus.plan.deferred import immediate, wraps_async
 from sagabus.plan.signatures import Problem, Wanted, name_of, signature
 from sagabus.wire.builtin import Done, describe
@@ -94,7 +94,7 @@ def _messages_in(annotation: Any) -> Iterator[type[Message]]:
 
 def _call(function: Callable[[Any], Any], argument: Any) -> Any:
     try:
-        return immediate(copy_context().run(function, argument), "It")
+        return immediate(own_context().run(function, argument), "It")
     except KeyboardInterrupt:
         raise
     except BaseException as error:

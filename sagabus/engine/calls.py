@@ -1,15 +1,16 @@
 """Calling a saga's functions with the arguments that they were bound to at start-up."""
 
 from collections.abc import Mapping
-from contextvars import copy_context
 from datetime import UTC, datetime
 from typing import Any
 
 from sagabus.engine.state import START, Item
 from sagabus.engine.turn import Faulted, Turn, Unsupplied
 from sagabus.errors import BadInput
+from sagabus.plan.contexts import own_context
 from sagabus.plan.deferred import immediate
 from sagabus.plan.durations import remaining
+from sagabus.plan.events import as_declared
 from sagabus.plan.nodes import Bound, Param, RunInfo, Value
 from sagabus.wire.builtin import describe
 from sagabus.wire.codec import encode
@@ -40,7 +41,7 @@ def call(turn: Turn, bound: Bound, step: str, event: Message | None = None, undo
         raise Faulted(step, f"This deploy cannot read what the run has stored for {bound.name}. {error}") from None
     try:
         # In a context of its own, so that no variable which it sets is seen by another run.
-        returned = copy_context().run(bound.function, **arguments)
+        returned = own_context().run(bound.function, **arguments)
     except KeyboardInterrupt:
         raise
     except BaseException as error:
@@ -86,7 +87,7 @@ def _argument(turn: Turn, param: Param, event: Message | None, undoing: Item | N
     if param.source == "steps":
         return _from_steps(turn, param, undoing is not None or bool(turn.run.rollback))
     if param.source == "info":
-        return _info(turn)
+        return as_declared(_info(turn), turn.plan)
     if undoing is None:
         return event if isinstance(event, tuple(param.classes.values())) else None
     if param.source == "event":

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import contextvars
 import logging
 from collections import Counter, deque
 from collections.abc import Iterator
@@ -14,6 +13,7 @@ from sagabus.participant.answering import Answering
 from sagabus.participant.backlog import Backlog, Revive
 from sagabus.participant.jobs import Job
 from sagabus.participant.quarantine import trial_seconds
+from sagabus.plan.contexts import base_context
 from sagabus.telemetry.metrics import Series
 from sagabus.wire.builtin import describe
 from sagabus.worker.batch import Batch
@@ -40,7 +40,7 @@ class Lanes:
         self._concurrency, self._quarantine = service.concurrency, service.quarantine
         self._loop = asyncio.get_running_loop()
         # Each call starts from this, and not from that of the call before it, whose task starts the next.
-        self._context = contextvars.copy_context()
+        self._context = base_context()
         self.backlog = Backlog(batch, revive, self._schedule)
         self._ready: deque[Job] = deque()
         self._running: dict[Job, asyncio.Task[None]] = {}
