@@ -1,6 +1,7 @@
 """Each call starts from the context variables that the lifespans left."""
 
 import asyncio
+import decimal
 from contextvars import ContextVar
 
 import pytest
@@ -68,3 +69,31 @@ def test_a_step_function_leaks_nothing_to_another_run(sandbox):
     box.wait(box.client.start_many({"p": Go(), "q": Go()}))
     box.advance()
     assert seen == ["nobody", "nobody"]
+
+
+@pytest.mark.parametrize("precision", [28, 10])
+def test_decimal_settings_reach_each_call_from_the_lifespan_and_go_no_further(sandbox, precision):
+    desk, saga, seen = Participant("desk"), job(), []
+
+    def spoil(name):
+        seen.append((name, decimal.getcontext().prec))
+        decimal.getcontext().prec = 3
+        return True
+
+    @desk.lifespan
+    async def begin():
+        decimal.setcontext(decimal.Context(prec=precision))
+        decimal.Decimal(1) / 3
+        yield ()
+
+    @desk.handle
+    async def do(command: Do) -> Did:
+        spoil("handler")
+        return Did()
+
+    step(saga, "a", when=lambda: spoil("step"))
+    with decimal.localcontext():
+        box = sandbox(saga, desk)
+        for _ in range(2):
+            box.result(box.start(Go()))
+    assert seen == 2 * [("step", 28), ("handler", precision)]

@@ -10,6 +10,7 @@ from decimal import Decimal
 import pytest
 
 from sagabus import Context, Fail, HandlerError, Participant, Retry
+from sagabus.participant.threads import in_thread
 from tests.cases.kit import NO, Approved, Denied, Did, Do, Go, Undo, job, problems, step
 
 
@@ -216,3 +217,76 @@ def test_a_predicate_that_returns_a_coroutine_is_no_yes(play):
     scene = play(saga)
     assert "returned a coroutine, so its body has not run" in scene.status.stuck
     assert scene.calls == ""
+
+
+@pytest.mark.parametrize(
+    "holding",
+    [list, tuple, set, lambda calls: dict(enumerate(calls)), lambda calls: {"all": [[*calls]]}, lambda calls: [calls]],
+)
+def test_a_compensation_that_returns_calls_which_have_not_run_is_not_done(sandbox, holding):
+    async def refuse() -> None:
+        raise Fail("no")
+
+    saga = job()
+    saga.local(lambda: None, compensate=lambda: holding(asyncio.sleep(0) for _ in "ab"), name="hold")
+    saga.local(refuse)
+    box = sandbox(saga)
+    run = box.start(Go())
+    box.advance(86400)
+    assert "which has not run. Await each in an `async def`" in box.status(run).stuck
+
+
+def test_a_local_step_that_returns_a_map_is_not_done(sandbox):
+    saga = job()
+    saga.local(lambda: map(print, "ab"), name="each", retry=Retry.none())
+    box = sandbox(saga)
+    assert "returned a `map`, whose calls have not run" in box.status(box.start(Go())).stuck
+
+
+def test_tasks_that_have_ended_are_done(sandbox):
+    async def each():
+        return await asyncio.wait([asyncio.create_task(asyncio.sleep(1))])
+
+    saga = job()
+    saga.local(each)
+    box = sandbox(saga)
+    assert box.result(box.start(Go())).status == "completed"
+
+
+def test_a_handler_a_block_and_a_predicate_may_not_return_a_list_of_coroutines(sandbox, play):
+    def undo(command: Undo):
+        return [asyncio.sleep(0)]
+
+    def do(command: Do, ctx: Context) -> Did:
+        ctx.run("all", lambda: [asyncio.sleep(0)])
+
+    box = sandbox(desk_of(do, undo))
+    for command in Do(name="a"), Undo(name="a"):
+        with pytest.raises(HandlerError, match="holds a coroutine, which has not run"):
+            call(box, command)
+    saga = job()
+    step(saga, "a", when=lambda: [asyncio.sleep(0, False)])
+    assert "holds a coroutine" in play(saga).status.stuck
+
+
+@pytest.mark.parametrize("start", [asyncio.shield, asyncio.ensure_future, asyncio.gather, asyncio.create_task])
+async def test_asyncio_in_a_plain_function_is_an_error_with_its_remedy(start):
+    with ThreadPoolExecutor(1) as threads, pytest.raises(RuntimeError, match="make it an `async def`"):
+        await in_thread(threads, functools.partial(start, sleep := asyncio.sleep(0)))
+    sleep.close()
+
+
+def test_a_future_of_a_loop_that_does_not_run_is_an_error_with_its_remedy(sandbox):
+    with contextlib.closing(asyncio.new_event_loop()) as other:
+
+        def undo(command: Undo) -> None:
+            return other.create_future()
+
+        with pytest.raises(HandlerError, match="make it an `async def`"):
+            call(sandbox(desk_of(undo)), Undo(name="a"))
+
+
+def test_a_wrapper_that_hides_its_function_is_told_of_wraps():
+    saga = job()
+    saga.local(lambda *arguments, **named: None, name="wrapper")
+    assert "functools.wraps" in problems(saga)[0]

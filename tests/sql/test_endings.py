@@ -159,7 +159,7 @@ def test_only_a_statement_that_commits_is_refused(engine):
 @pytest.mark.parametrize("how", COMMITS)
 async def test_on_an_async_engine(engine, how):
     database = Database(twin := async_twin(engine))
-    with pytest.raises(DefinitionError, match="must not commit"):  # noqa: PT012
+    with pytest.raises(DefinitionError, match="must not commit"):
         async with database.transaction(for_handler=True) as transaction:
             db: AsyncConnection = database.for_handler(transaction.connection)
             await db.execute(text(SPEND))

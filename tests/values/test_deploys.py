@@ -1,7 +1,9 @@
 """A deploy, or its rollback, never erases or invents what is stored."""
 
+import itertools
+
 import pytest
-from pydantic import BaseModel, Field, create_model
+from pydantic import BaseModel, Field, create_model, model_validator
 
 from sagabus import Context, DefinitionError, Participant
 from tests.cases.kit import Did, Do
@@ -58,6 +60,15 @@ def deploy_and_change(box, model, change):
         (lambda shelf: shelf.lots.__delitem__(0), {"lots": [B]}),
         (lambda shelf: shelf.lots.insert(0, OldLot(name="c")), {"lots": [Lot(name="c"), A, B]}),
         (lambda shelf: shelf.by_name.__delitem__("a"), {"by_name": {"b": B}}),
+        (lambda shelf: setattr(shelf, "best", OldLot(name="c")), {"best": Lot(name="c")}),
+        (lambda shelf: shelf.by_name.update(a=OldLot(name="c")), {"by_name": {"a": Lot(name="c"), "b": B}}),
+        (lambda shelf: setattr(shelf, "best", shelf.lots[1]), {"best": B}),
+        (lambda shelf: OldShelf.model_validate(shelf.model_dump() | {"left": 1}), {"left": 1}),
+        (lambda shelf: OldShelf(best=OldLot(name="c")), {"best": Lot(name="c"), "lots": [], "by_name": {}}),
+        (
+            lambda shelf: setattr(shelf, "by_name", {"a": OldLot(name="a"), "b": OldLot(name="c")}),
+            {"by_name": {"a": A, "b": Lot(name="c")}},
+        ),
     ],
 )
 def test_an_older_process_keeps_the_fields_that_it_does_not_know(sandbox, change, changed):
@@ -65,6 +76,23 @@ def test_an_older_process_keeps_the_fields_that_it_does_not_know(sandbox, change
     deploy_and_change(box, Shelf, lambda _: FULL)
     deploy_and_change(box, OldShelf, change)
     assert box.wait(box.client.state("desk", "a", Shelf)) == FULL.model_copy(update=changed)
+
+
+def test_unknown_fields_stay_with_their_item_when_a_validator_sorts_or_stamps(sandbox):
+    class Sorted(OldShelf):
+        seen: int = 0
+
+        @model_validator(mode="after")
+        def tidy(self):
+            self.lots.sort(key=lambda lot: lot.name, reverse=True)
+            self.seen = next(clock)
+            return self
+
+    box, clock = sandbox(), itertools.count()
+    deploy_and_change(box, create_model("Shelf", __base__=Shelf, seen=(int, 0)), lambda new: new.lots.extend([A, B]))
+    for name in "cd":
+        deploy_and_change(box, Sorted, lambda shelf: shelf.lots.append(OldLot(name=name)))  # noqa: B023
+    assert box.wait(box.client.state("desk", "a", Shelf)).lots == [Lot(name="c"), B, A, Lot(name="d")]
 
 
 def test_a_renamed_field_of_state_is_refused_until_it_has_an_alias(sandbox):
