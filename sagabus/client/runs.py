@@ -144,7 +144,9 @@ class Run:
         return status
 
     def _declare(self, cause: Cause | None, *others: Payload | None) -> None:
-        payloads = (cause.payload, *others) if cause else others
+        payloads = [each for each in (cause.payload if cause else None, *others) if each and each.type]
+        if not payloads:
+            return
         if classes := self._origin.declared.get(self.saga):
             own = {spec_of(cls).type for cls in self._answers}
             declare([*self._answers, *(cls for cls in classes if spec_of(cls).type not in own)], *payloads)

@@ -55,7 +55,10 @@ def check_ran(value: Any, name: str, is_kept: bool = True) -> None:
     """Raises `TypeError` if a container holds calls that have not run. Only their author knows in what order to."""
     if not is_kept and isinstance(value, map):
         raise TypeError(f"{name} returned a `map`, whose calls have not run. Use a `for` loop.")
-    if isinstance(value, _CONTAINERS) and (unrun := list(_unrun_in(value))):
+    if not isinstance(value, _CONTAINERS):
+        return
+    kinds = set(map(type, value.values() if isinstance(value, dict) else value))
+    if any(map(_may_hide_calls, kinds)) and (unrun := list(_unrun_in(value))):
         for each in unrun:
             if isinstance(each, CoroutineType):
                 each.close()
@@ -96,9 +99,6 @@ def _unrun_in(container: Any) -> Iterator[Any]:
     waiting, seen = [container], {id(container)}
     for each in waiting:
         for part in each.values() if isinstance(each, dict) else each:
-            cls: type = type(part)
-            if not _may_hide_calls(cls):
-                continue
             if isinstance(part, _CONTAINERS) and id(part) not in seen:
                 seen.add(id(part))
                 waiting.append(part)
