@@ -85,7 +85,7 @@ async def test_bad_input_is_refused_by_the_caller(bus, name):
         bus.result("no such.name", name),
         bus.start(Begin(name=name), ""),
         bus.send(Go()),
-        bus.send(Add(name=name), delay=-1),
+        bus.send(Add(name=name), delay=float("nan")),
         bus.page("job", colour="red"),
         bus.cancel("job", name, "x" * 5000),
     ):

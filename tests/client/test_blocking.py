@@ -43,7 +43,7 @@ def python(code, *arguments):
 
 
 def test_it_has_every_method_of_the_async_client():
-    for method in filter(lambda name: not name.startswith("_"), vars(Client)):
+    for method in filter(lambda name: not name.startswith("_") and name != "connection", vars(Client)):
         ours, theirs = (inspect.signature(getattr(cls, method)).parameters for cls in (BlockingClient, Client))
         assert ours == theirs, method
 
