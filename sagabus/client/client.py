@@ -67,7 +67,7 @@ class Client:
         Name the `saga` if it is started by an event of another service.
         """
         run, record = await self._starting(message, process_id, saga, delay, headers)
-        await self.connection.sender.send(record)
+        await run._origin.sender.send(record)
         return run
 
     async def start_many(

@@ -157,8 +157,8 @@ class Run:
             declare(self._answers, *payloads)
 
     async def _outcome(self) -> Outcome:
-        if self._slot and not self._slot.error:
-            return await self._await_end(self._slot)
+        if (own := self._slot) and not own.error:
+            return await self._await_end(own)
         # A slot for this call alone: one whose question was cancelled, or was not found, is of no use to the next.
         replies = self._connection.replies
         slot = await replies.slot(self.saga)
@@ -170,7 +170,7 @@ class Run:
 
     async def _await_end(self, slot: Slot) -> Outcome:
         # To ask before the start is due could fetch the outcome of a run with which it is going to conflict.
-        loop, quiet = asyncio.get_running_loop(), PATIENCE + max(0, self._due - self._connection.log.now()) / 1000
+        loop, quiet = asyncio.get_running_loop(), PATIENCE + max(0, self._due - self._origin.log.now()) / 1000
         while True:
             if not slot.arrived.is_set():
                 alarm = loop.call_later(quiet, slot.arrived.set)

@@ -38,7 +38,7 @@ def end(turn: Turn) -> None:
     if run.waiters:
         outcome = _outcome(run)
         effects.replies += [(waiter, "sagabus.outcome", outcome) for waiter in run.waiters]
-        run.waiters = []
+        run.waiters = ()
     if run.parent:
         answer_start(turn, run.parent)
         answer_cancels(turn, run.parent)
@@ -52,12 +52,11 @@ def await_end(turn: Turn, to: ReplyTo) -> None:
     if run.ended:
         turn.effects.replies.append((to, "sagabus.outcome", _outcome(run)))
     elif to not in run.waiters:
-        run.waiters.append(to)
+        run.waiters += (to,)
         if len(run.waiters) > _MOST_WAITERS:
             shared_key = ending_key(turn.plan.name, run.process_id)
-            if len(private := [each for each in run.waiters if each.key != shared_key]) > _MOST_WAITERS:
-                run.waiters.remove(private[0])
-            del run.waiters[: -_MOST_WAITERS - _MOST_PARTITIONS]
+            ousted = [each for each in run.waiters if each.key != shared_key][:-_MOST_WAITERS]
+            run.waiters = tuple(each for each in run.waiters if each not in ousted)[-_MOST_WAITERS - _MOST_PARTITIONS :]
 
 
 def answer_start(turn: Turn, parent: Parent) -> None:

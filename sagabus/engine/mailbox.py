@@ -1,7 +1,7 @@
 """Events that a run keeps: queued until it starts or is repaired, or held until a step waits for them."""
 
 from sagabus.engine.parts import Mail
-from sagabus.engine.run import MAIL, Offer, RunState
+from sagabus.engine.run import MAIL, NO_MAIL, Mailbox, Offer, RunState
 from sagabus.errors import BadInput
 from sagabus.plan import limits
 from sagabus.wire.envelope import Envelope
@@ -14,13 +14,13 @@ def enqueue(run: RunState, envelope: Envelope) -> None:
     if run.mailbox.end - run.mailbox.first >= limit:
         raise BadInput(full(why, limit))
     run.parts[f"{MAIL}{run.mailbox.end}"] = Mail(envelope)
-    run.mailbox.end += 1
+    _own(run).end += 1
 
 
 def hold(run: RunState, envelope: Envelope, text: str, event: Event | None) -> None:
     """With `text` as its payload, and offer it to the waits. The caller has checked its size."""
     envelope.value = text.encode()
-    number = run.mailbox.last_held = run.mailbox.last_held - 1
+    number = _own(run).last_held = run.mailbox.last_held - 1
     run.mailbox.held[number] = envelope.type
     run.parts[f"{MAIL}{number}"] = Mail(envelope, event)
     run.todo.append(Offer(number))
@@ -41,3 +41,9 @@ def remove(run: RunState, number: int) -> None:
 
 def full(why: str, limit: int) -> str:
     return f"The run {why}, and already keeps {limit:,} events. Replay this one when it has moved on."
+
+
+def _own(run: RunState) -> Mailbox:
+    if run.mailbox is NO_MAIL:
+        run.mailbox = Mailbox()
+    return run.mailbox

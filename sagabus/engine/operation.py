@@ -19,7 +19,7 @@ Kind = Literal["command", "compensation", "wait", "sleep"]
 State = Literal["sent", "backing off", "unsent", "undoing before retry", "waiting"]
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class Operation:
     id: str
     """Its TransactionId; for a wait or a sleep, the name of its step."""

@@ -16,7 +16,7 @@ ItemOutcome = Literal["open", "succeeded", "failed", "unknown", "overruled"]
 """"overruled": a person said that it failed while it was unanswered, so it may yet succeed."""
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class Stored:
     """A message as a run keeps it."""
 
@@ -39,7 +39,7 @@ Class = type[Message]
 NOTHING: Final = Stored("", "")
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class StepState:
     phase: Literal["forward", "settled", "undoing", "undone"] = "forward"
     since: int = 0
@@ -57,7 +57,7 @@ class StepState:
     """In a rollback: the steps before it need not wait for it any longer."""
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class Item:
     """One command of a step, or one event that a wait has taken, and what became of it."""
 
@@ -92,7 +92,7 @@ class Item:
     """Of a start to which defaults have been added."""
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class Mail:
     envelope: Envelope
     decoded: Event | None = None

@@ -26,11 +26,11 @@ def send(turn: Turn, operation: Operation, item: Item) -> None:
     run, id, undoing = turn.run, operation.id, operation.kind == "compensation"
     command, key = (item.compensation, item.compensation_key) if undoing else (item.command, item.key)
     headers = h.cloud_event(turn.effects.source, f"{id}:{operation.attempt}", command.type, run.process_id, id)
-    headers += (h.ATTEMPT, b"%d" % operation.attempt), (h.SENT, b"%d" % (operation.sent or operation.since))
+    headers += h.number(h.ATTEMPT, operation.attempt), h.number(h.SENT, operation.sent or operation.since)
     if operation.expires:
-        headers.append((h.EXPIRES, b"%d" % operation.expires))
+        headers.append(h.number(h.EXPIRES, operation.expires))
     if run.parent:
-        headers.append((h.DEPTH, b"%d" % run.parent.depth))
+        headers.append(h.number(h.DEPTH, run.parent.depth))
     if undoing and (item.command.type or item.event_identity):
         headers += _original(turn, operation, item)
     _add(turn, recipient(command.type, item), "commands", key or run.process_id, command.text, headers)

@@ -54,6 +54,8 @@ class Effects:
 
 
 class Turn:
+    __slots__ = ("effects", "error", "has_got_stuck", "now", "plan", "run")
+
     def __init__(self, plan: Plan, run: RunState, now: int, effects: Effects) -> None:
         self.plan, self.run, self.now, self.effects = plan, run, now, effects
         self.has_got_stuck = False

@@ -52,9 +52,7 @@ def _serve(loop: asyncio.AbstractEventLoop, closing: asyncio.Event) -> None:
 class BackgroundLog:
     def __init__(self, logs: Callable[[], Log]) -> None:
         self._front, self._back, self._loop = logs(), logs(), BackgroundLoop()
-
-    def now(self) -> int:
-        return self._front.now()
+        self.now = self._front.now
 
     def unique(self) -> str:
         return self._front.unique()

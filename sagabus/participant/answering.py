@@ -24,7 +24,7 @@ from sagabus.worker.store import StoreFailed
 logger = logging.getLogger("sagabus")
 
 _DIED = "The process died or froze while this ran alone. Look for a segfault, the OOM killer, or a held GIL."
-_OUTCOMES = {"success": h.SUCCESS, "failure": h.FAILURE, "uncertain": h.UNCERTAIN}
+_OUTCOMES = {outcome.decode(): (h.OUTCOME, outcome) for outcome in (h.SUCCESS, h.FAILURE, h.UNCERTAIN)}
 
 
 class Answering:
@@ -179,7 +179,7 @@ class Answering:
         # The same id each time that a recorded answer is sent, so that readers see one event.
         id = f"{job.answers_id}:{verdict}:{attempt}" if verdict == "error" else job.answers_id
         headers = h.cloud_event(batch.source, id, type_name, job.process_id, job.answers_id)
-        headers.append((h.ATTEMPT, b"%d" % attempt) if verdict == "error" else (h.OUTCOME, _OUTCOMES[verdict]))
+        headers.append(h.number(h.ATTEMPT, attempt) if verdict == "error" else _OUTCOMES[verdict])
         if propagated:
             headers += h.encoded(propagated)
         batch.send(self._topic_of(type_name), job.process_id.encode(), body, headers)

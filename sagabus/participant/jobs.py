@@ -23,6 +23,12 @@ Standing = Literal["free", "on trial", "killed"]
 
 
 class Job:
+    __slots__ = (
+        *("attempt", "envelope", "expires", "handler", "id", "key", "message", "process_id", "reply_to"),
+        *("answers_id", "retry_at", "row", "sent", "since", "tracked", "undoes", "undoes_event", "undoes_sent"),
+        *("began", "must_save", "size", "standing", "trials", "was_suspect"),
+    )
+
     def __init__(self, envelope: Envelope, handler: Handler, participant: str, reply_to: ReplyTo | None) -> None:
         """Raises `BadInput` for a header that cannot be read."""
         self.envelope, self.handler, self.reply_to = envelope, handler, reply_to

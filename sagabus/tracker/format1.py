@@ -37,7 +37,7 @@ def read_head(run: CachedRun, old: Fields) -> bool:
     run.started, run.ended, run.expires = get("started", 0), get("ended", 0), get("expires", 0)
     run.deadline = 0 if run.ended else get("deadline", 0)
     run.headers, run.trace_parent = get("headers"), get("trace_parent", "")
-    run.waiters = [ReplyTo(*each) for each in get("waiters") or ()]
+    run.waiters = tuple(ReplyTo(*each) for each in get("waiters") or ())
     run.parent = _parent(old)
     run.todo, run.active = [_task(name) for name in old["todo"]], old["active"]
     run.operations = {id: _operation(id, each) for id, each in old["pending"].items()}

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Collection, Iterable, Mapping
+from functools import lru_cache
 from typing import Literal
 
 from sagabus.errors import BadInput, DefinitionError, TooLarge
@@ -60,15 +61,27 @@ def source_of(namespace: str, service: str) -> bytes:
 
 
 def cloud_event(source: bytes, id: str, type: str, process_id: str, transaction_id: str) -> Headers:
+    source_header, type_header = _constant_headers(source, type)
     return [
         _SPEC_VERSION,
         _CONTENT_TYPE,
-        (SOURCE, source),
+        source_header,
         (ID, id.encode()),
-        (TYPE, type.encode()),
+        type_header,
         (PROCESS_ID, process_id.encode()),
         (TRANSACTION_ID, transaction_id.encode()),
     ]
+
+
+@lru_cache(maxsize=1024)
+def _constant_headers(source: bytes, type: str) -> tuple[tuple[str, bytes], tuple[str, bytes]]:
+    return (SOURCE, source), (TYPE, type.encode())
+
+
+@lru_cache(maxsize=64)
+def number(name: str, value: int) -> tuple[str, bytes]:
+    """The records of one batch mostly have the same, and each object that waits for the commit costs a cache miss."""
+    return name, b"%d" % value
 
 
 def json_attribute(text: str) -> bytes:

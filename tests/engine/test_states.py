@@ -62,9 +62,10 @@ def plain(value):
     """All that is stored of it: not what is only cached."""
     if isinstance(value, Envelope):
         return value.to_row()
-    if isinstance(value, RunState) or dataclasses.is_dataclass(value):
+    if dataclasses.is_dataclass(value):
         cached = "decoded", "spill", "wake", "held_until", "start_digests"
-        return type(value).__name__, {name: plain(each) for name, each in vars(value).items() if name not in cached}
+        names = [each.name for each in dataclasses.fields(value) if each.name not in cached]
+        return type(value).__name__, {name: plain(getattr(value, name)) for name in names}
     if isinstance(value, dict):
         return {key: plain(each) for key, each in value.items()}
     return [plain(each) for each in value] if isinstance(value, list | tuple) else value
