@@ -71,7 +71,7 @@ def _answer(turn: Turn, envelope: Envelope, operation: Operation, item: Item, no
             envelope.check_size()
         if h.CHILD in envelope.headers:
             item.is_child = True
-    if event.__wire__ and event.__wire__.is_failure:
+    if spec_of(cls).is_failure:
         is_uncertain, is_handled = envelope.headers.get(h.OUTCOME) == h.UNCERTAIN, caused is not None
         answers.failed(turn, operation, item, event, answer, is_uncertain, is_handled and bool(item.reaction))
         turn.run.todo.append(operation.step)

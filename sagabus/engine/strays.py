@@ -28,9 +28,8 @@ _MOST_PAGES: Final = 64
 
 
 def is_stray(run: RunState, envelope: Envelope) -> bool:
-    if (text := envelope.text(h.TRANSACTION_ID)) in run.operations:
-        return False
-    id, outcome = TrackedId.parse(text), envelope.headers.get(h.OUTCOME)
+    """For an answer under no TransactionId that is open."""
+    id, outcome = TrackedId.parse(envelope.text(h.TRANSACTION_ID)), envelope.headers.get(h.OUTCOME)
     if id is None or id.token != run.token or outcome in (h.FAILURE, h.INTERIM):
         return False
     if run.is_receipt:

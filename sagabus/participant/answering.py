@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from functools import cache
 from time import perf_counter
 
 from sagabus.errors import is_interrupt
@@ -30,12 +31,12 @@ _OUTCOMES = {outcome.decode(): (h.OUTCOME, outcome) for outcome in (h.SUCCESS, h
 class Answering:
     def __init__(self, runtime: Runtime, inbox: Inbox | None, batch: Batch) -> None:
         self._runtime, self._inbox, self._batch = runtime, inbox, batch
+        self._topic_of = cache(self._find_topic)
 
-    async def attempt(self, job: Job) -> bool:
+    async def attempt(self, job: Job, now: int) -> bool:
         """Returns False if the job is to be tried again, at its `retry_at`."""
-        batch = self._batch
-        recorded = self._recorded(job)
-        if not self._may_run(job, recorded):
+        batch, recorded = self._batch, self._recorded(job)
+        if not self._may_run(job, recorded, now):
             return True
         recorded = recorded or Recorded()
         call, began = Call(self._runtime, batch, job, recorded), perf_counter()
@@ -81,8 +82,7 @@ class Answering:
             job.id = shared_id(batch.table, job.key, job.answers_id, job.envelope.type, self._undone(job), batch.now())
         return Recorded.load(batch.table, job.key, job.id)
 
-    def _may_run(self, job: Job, recorded: Recorded | None) -> bool:
-        now = self._batch.now()
+    def _may_run(self, job: Job, recorded: Recorded | None, now: int) -> bool:
         if recorded and recorded.undone:
             self._refuse(job, "It has already been compensated.")
         elif recorded and (recorded.verdict in _OUTCOMES or _has_erred(job, recorded)):
@@ -186,7 +186,7 @@ class Answering:
         if job.reply_to:
             batch.reply(job.reply_to, type_name, body)
 
-    def _topic_of(self, type_name: str) -> str:
+    def _find_topic(self, type_name: str) -> str:
         service = service_of(type_name)
         return self._batch.topics.name(self._batch.service if service == BUILT_IN else service, "events")
 

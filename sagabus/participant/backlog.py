@@ -4,7 +4,6 @@ Offsets are committed without waiting for slow handlers, so a job that a commit 
 A queue that would fill the partition's memory is spilled: its later jobs are then in the table alone.
 """
 
-from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -35,10 +34,11 @@ class Backlog:
     def __init__(self, batch: Batch, revive: Revive, reached_head: Callable[[Job], None]) -> None:
         """`reached_head` is called with each job when all before it in its queue are finished."""
         self._batch, self._table, self._revive, self._reached_head = batch, batch.table, revive, reached_head
-        self._queues: dict[str, deque[Job]] = {}
+        self._queues: dict[str, list[Job]] = {}
         self._spills: dict[str, _Spill] = {}
         self._unsaved: dict[Job, None] = {}
-        self._tracked: dict[tuple[str, int], Job] = {}
+        self._waiting: dict[tuple[str, int], Job] = {}
+        """The jobs that are not at the head of their queues, by TransactionId and attempt."""
         self._jobs = self._bytes = self._sequence = 0
 
     def resume(self) -> Iterator[Job]:
@@ -61,7 +61,7 @@ class Backlog:
         return (queue[0] for queue in list(self._queues.values()))
 
     def add(self, job: Job) -> None:
-        if job.tracked and (queued := self._tracked.get((job.answers_id, job.attempt))):
+        if job.tracked and job.key in self._queues and (queued := self._same_as(job)):
             # The tracker has only sent it again, and is given the answer to the first.
             queued.sent = max(queued.sent, job.sent)
         elif self._spills and (spill := self._spills.get(job.key)):
@@ -78,11 +78,13 @@ class Backlog:
 
     def finish(self, job: Job) -> None:
         queue = self._queues[job.key]
-        self._forget(queue.popleft())
+        del queue[0]
+        self._jobs, self._bytes = self._jobs - 1, self._bytes - job.size
         self._unsaved.pop(job, None)
         if job.row:
             self._table.delete(job.row)
         if queue:
+            self._waiting.pop((queue[0].answers_id, queue[0].attempt), None)
             return self._reached_head(queue[0])
         del self._queues[job.key]
         if job.key in self._spills:
@@ -105,26 +107,23 @@ class Backlog:
         for key, queue in self._queues.items():
             if len(queue) > 1:
                 self._spills.setdefault(key, _Spill(b"", queue[-1].row)).loaded = queue[0].row
-                while len(queue) > 1:
-                    self._forget(queue.pop())
+                self._jobs, self._bytes = self._jobs - len(queue) + 1, self._bytes - sum(job.size for job in queue[1:])
+                del queue[1:]
+        self._waiting = {}
 
     def _append(self, job: Job) -> bool:
         """Returns whether it is the head."""
-        self._jobs += 1
-        self._bytes += job.size
-        if job.tracked:
-            self._tracked[job.answers_id, job.attempt] = job
+        self._jobs, self._bytes = self._jobs + 1, self._bytes + job.size
         if queue := self._queues.get(job.key):
             queue.append(job)
+            self._waiting[job.answers_id, job.attempt] = job
             return False
-        self._queues[job.key] = deque((job,))
+        self._queues[job.key] = [job]
         return True
 
-    def _forget(self, job: Job) -> None:
-        self._jobs -= 1
-        self._bytes -= job.size
-        if job.tracked:
-            self._tracked.pop((job.answers_id, job.attempt), None)
+    def _same_as(self, job: Job) -> Job | None:
+        head, name = self._queues[job.key][0], (job.answers_id, job.attempt)
+        return head if (head.answers_id, head.attempt) == name else self._waiting.get(name)
 
     def _write(self, job: Job) -> bytes:
         if not job.row:

@@ -22,13 +22,13 @@ async def invoke(call: Call, resources: dict[str, Any]) -> None:
         arguments[handler.original_param] = call.original_answer()
     returned: Any
     try:
-        if call.has_nothing_to_undo():
+        if (call.original or handler.needs_original) and call.has_nothing_to_undo():
             returned = Done()
         elif handler.middleware:
             returned = await _Chain(call, arguments).run()
         else:
             returned = await (handler.function(**arguments) if handler.is_async else _in_thread(call, arguments))
-            if not isinstance(returned, Event):
+            if type(returned) not in handler.returns:
                 returned = await finished(returned, handler.name)
     except Fail as fail:
         call.outgoing.clear()

@@ -45,7 +45,7 @@ class Lanes:
         self._trial_ends: set[asyncio.Task[None]] = set()
         self._spill_timer: asyncio.TimerHandle | None = None
         self._slow_timer: asyncio.TimerHandle | None = None
-        self._finished = self._turn_began = self._slow_seen_until = 0
+        self._finished = self._turn_began = self._cleared_at = self._slow_seen_until = 0
         self._stopped = False
         self._error: Exception | None = None
 
@@ -131,7 +131,7 @@ class Lanes:
         done = False
         try:
             if job.must_save or self._runtime.abandoned:
-                await self._await_turn(job)
+                await self._await_key(job)
             if job.handler.needs_thread:
                 # Taken first, so that expiry and ownership are checked when the thread really starts.
                 async with self._runtime.thread_slots:
@@ -155,7 +155,7 @@ class Lanes:
         except Exception as error:  # it may read the key's next jobs from the table
             self._error, self._stopped = self._fatal(job, error), True
 
-    async def _await_turn(self, job: Job) -> None:
+    async def _await_key(self, job: Job) -> None:
         while job.must_save and not self._stopped:
             await self._batch.committed()
         if abandoned := self._runtime.abandoned.get(job.key):
@@ -164,7 +164,7 @@ class Lanes:
 
     async def _attempt(self, job: Job) -> bool:
         """Returns whether the job is finished."""
-        batch, quarantine = self._batch, self._quarantine
+        quarantine = self._quarantine
         if job.attempt > 1 and not job.trials:
             job.trials = self._answering.earlier_trials(job)
         if job.standing == "killed":
@@ -175,17 +175,25 @@ class Lanes:
             if quarantine.trial:
                 await quarantine.trial.wait()
             quarantine.begun.add(self._running[job])
-        while (now := batch.now()) > self._turn_began + _TURN_MS and self._turn_began:
-            await asyncio.sleep(0)
-        if not self._turn_began:
-            self._turn_began = now
-            self._loop.call_soon(setattr, self, "_turn_began", 0)
-        while not self._stopped and not batch.alive():
-            await asyncio.sleep(_LEASE_POLL)
+        # Many handlers begin within one millisecond, and one look serves them all.
+        if (now := self._batch.now()) != self._cleared_at:
+            now = self._cleared_at = await self._await_turn()
         if self._stopped:
             return False
         self._time(job, now)
-        return await self._answering.attempt(job)
+        return await self._answering.attempt(job, now)
+
+    async def _await_turn(self) -> int:
+        """Until a handler may begin: the loop has had its turn, and the partition is certain to be ours."""
+        batch = self._batch
+        while self._turn_began and batch.now() > self._turn_began + _TURN_MS:
+            await asyncio.sleep(0)
+        if not self._turn_began:
+            self._turn_began = batch.now()
+            self._loop.call_soon(setattr, self, "_turn_began", 0)
+        while not self._stopped and not batch.alive():
+            await asyncio.sleep(_LEASE_POLL)
+        return batch.now()
 
     async def _begin_trial(self, job: Job) -> None:
         await self._quarantine.enter(seconds := trial_seconds(job.trials))

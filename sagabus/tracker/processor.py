@@ -138,7 +138,7 @@ class TrackerProcessor(Processor):
             process_id = envelope.process_id()
             if not type_name:
                 envelope.payload()
-            self._answer(envelope, process_id)
+            self._answer(envelope, process_id, id.decode(errors="replace"))
         elif not type_name:
             envelope.payload()
         elif type_name in (ASK, PASSED):
@@ -153,11 +153,11 @@ class TrackerProcessor(Processor):
             if not id.startswith(_TRACKED) or envelope.headers.get(h.OUTCOME) == h.INTERIM:
                 self._event(envelope)
 
-    def _answer(self, envelope: Envelope, process_id: str) -> None:
+    def _answer(self, envelope: Envelope, process_id: str, id: str) -> None:
         batch, run = self._batch, self._runs.edit(process_id)
         if run is None and not batch.admit(envelope, process_id):
             return
-        if run is None or not run.token or is_stray(run, envelope):
+        if run is None or not run.token or (id not in run.operations and is_stray(run, envelope)):
             # After a torn commit, an answer can be read before the input that makes its run send the command again.
             if batch.defer_once(envelope, process_id, batch.now() + 1) or run is None:
                 return

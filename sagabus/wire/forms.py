@@ -90,8 +90,19 @@ class Form:
 form_of: Callable[[type], Form] = cache(Form)
 
 
+_MOST_KNOWN = 1024
+_by_identity: dict[int, tuple[Any, Form]] = {}
+"""Saves a `repr` for each result. The annotation is kept, so that no other takes its id."""
+
+
 def form_for(annotation: Any) -> Form:
-    return form_of(annotation) if isinstance(annotation, type) else _form_as_written(annotation, repr(annotation))
+    if isinstance(annotation, type):
+        return form_of(annotation)
+    if (known := _by_identity.get(id(annotation))) is None:
+        if len(_by_identity) > _MOST_KNOWN:
+            _by_identity.clear()
+        known = _by_identity[id(annotation)] = annotation, _form_as_written(annotation, repr(annotation))
+    return known[1]
 
 
 @lru_cache(maxsize=1024)  # an annotation that is evaluated at each call may never equal itself

@@ -27,7 +27,8 @@ def first_reading(cls: type[Model], body: bytes) -> tuple[Model, bytes]:
             return model, body
         given, read = load_verbatim(body), load_verbatim(written)
         if _fill(given, read):
-            candidates.insert(0, orjson.dumps(given))
+            # As the class spells it, unless that would drop a field.
+            candidates.insert(0, orjson.dumps(given) if _fill(read, given) else written)
         candidates.append(written)
     for text in candidates:
         with contextlib.suppress(BadInput):

@@ -1,6 +1,8 @@
 """A run's result. Its reader names the type, or takes plain data, so it must come back equal as what it was."""
 
 from collections.abc import Mapping
+from decimal import Decimal
+from types import NoneType
 from typing import Any
 
 import orjson
@@ -8,21 +10,30 @@ import orjson
 from sagabus.errors import BadInput
 from sagabus.wire.codec import dump, encode, encode_value
 from sagabus.wire.forms import is_open
-from sagabus.wire.messages import Message
 
 
 def encode_result(result: Any, declared: Any) -> bytes:
     """Raises `BadInput`, and nothing else."""
-    if isinstance(result, Message) and result.__wire__:
+    if getattr(result, "__wire__", None):
         return encode(result)
     if not is_open(declared, or_partly=True):
-        return encode_value(result, declared)
+        try:
+            return encode_value(result, declared)
+        except BadInput:
+            if not _holds_only_scalars(result):
+                raise
     try:
         return _loosely(result)
     except BadInput:
         raise
     except Exception as error:  # from a container of the user's own
         raise BadInput(f"This {type(result).__name__} cannot be written as JSON: {error!r}") from None
+
+
+def _holds_only_scalars(result: Any) -> bool:
+    """Such as a `dict[str, str | Decimal]`, which is read as plain data like any `dict`."""
+    scalars = str, int, bool, NoneType, Decimal
+    return isinstance(result, dict) and all(type(part) in scalars for part in result.values())
 
 
 def _loosely(result: Any) -> bytes:

@@ -101,7 +101,13 @@ class Session:
         self._writer.failed.add_done_callback(self.notify)
         stack.callback(self._writer.failed.remove_done_callback, self.notify)
         self._reader, self._batch, self._checkpoint = await take_over(
-            site, self._partition, self._writer.name, self._is_ours, self.notify, self._note_restored, stack
+            site,
+            self._partition,
+            self._writer.name,
+            self._is_ours,
+            self._alarm.notified.set,
+            self._note_restored,
+            stack,
         )
         self._committed = dict(self._reader.positions)
         self._timers = Timers(self._log, self._reader, self._batch.table.committed)
