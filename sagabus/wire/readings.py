@@ -27,8 +27,9 @@ def first_reading(cls: type[Model], body: bytes) -> tuple[Model, bytes]:
             return model, body
         given, read = load_verbatim(body), load_verbatim(written)
         if _fill(given, read):
-            # As the class spells it, unless that would drop a field.
-            candidates.insert(0, orjson.dumps(given) if _fill(read, given) else written)
+            candidates.insert(0, orjson.dumps(given))
+            if not _fill(read, given):  # the class's own spelling drops no field
+                candidates.insert(0, written)
         candidates.append(written)
     for text in candidates:
         with contextlib.suppress(BadInput):
