@@ -15,6 +15,7 @@ def drive(turn: Turn) -> None:
     todo = run.todo
     try:
         while not run.fault:
+            turn.during, turn.mail = "begin", 0
             if run.pending_cause:
                 turn.roll_back(run.pending_cause)  # if the pivot has been declined since
             if todo and not run.paused:
@@ -41,7 +42,7 @@ def drive(turn: Turn) -> None:
 
 def record_fault(turn: Turn, faulted: Faulted) -> None:
     reason = f'Step "{faulted.step}": {faulted.reason}' if faulted.step else faulted.reason
-    turn.run.fault = Fault(faulted.during, faulted.step, reason, faulted.mail, turn.now + SLOW_RETRY)
+    turn.run.fault = Fault(turn.during, faulted.step, reason, turn.mail, turn.now + SLOW_RETRY)
     turn.has_got_stuck, turn.error = True, faulted.error
 
 
@@ -68,14 +69,11 @@ def _advance(turn: Turn, name: str) -> None:
     elif step is not None and step.phase == "forward":
         forward.advance(turn, name, step)
     else:
-        try:
-            if step is not None and step.phase == "undoing":
-                rollback.advance(turn, name, step)
-            elif run.phase in UNDOING and (step is None or step.phase == "settled"):
-                rollback.reach(turn, name, step)
-        except Faulted as faulted:
-            faulted.during = "undo"
-            raise
+        turn.during = "undo"
+        if step is not None and step.phase == "undoing":
+            rollback.advance(turn, name, step)
+        elif run.phase in UNDOING and (step is None or step.phase == "settled"):
+            rollback.reach(turn, name, step)
 
 
 def _begin_run(turn: Turn) -> None:
@@ -88,16 +86,13 @@ def _begin_run(turn: Turn) -> None:
 
 
 def _apply_queued(turn: Turn) -> None:
-    number = turn.run.mailbox.first
-    envelope = mailbox.read(turn.run, number).envelope
+    turn.during, turn.mail = "event", turn.run.mailbox.first
+    envelope = mailbox.read(turn.run, turn.mail).envelope
     try:
         events.apply(turn, envelope)
     except BadInput as error:
         turn.effects.dead.append((envelope, str(error)))
-    except Faulted as faulted:
-        faulted.during, faulted.mail = "event", number
-        raise
-    mailbox.remove(turn.run, number)
+    mailbox.remove(turn.run, turn.mail)
 
 
 def _conclude(turn: Turn) -> None:
@@ -108,8 +103,5 @@ def _conclude(turn: Turn) -> None:
     elif run.unhandled:
         forward.roll_back_for(turn, run.unhandled[0])
     else:
-        try:
-            ending.end(turn)
-        except Faulted as faulted:
-            faulted.during = "result"
-            raise
+        turn.during = "result"
+        ending.end(turn)

@@ -58,7 +58,7 @@ class Engine:
             mailbox.enqueue(run, envelope)
             run.expires = now + self._versions.newest.retention
             return
-        if run.ended and (run.is_receipt or self._is_answer_to_retired(run, envelope)):
+        if run.is_receipt or (self._is_retired(run) and envelope.text(h.TRANSACTION_ID).startswith(h.TRACKED)):
             return
         turn = self._turn(run, now)
         if run.fault:
@@ -133,10 +133,7 @@ class Engine:
 
     def _is_retired(self, run: RunState) -> bool:
         """It has ended, and its version has since been taken out. Only a late event to undo would need that back."""
-        return bool(run.ending) and not run.active and self._versions.plan_for(run.version) is None
-
-    def _is_answer_to_retired(self, run: RunState, envelope: Envelope) -> bool:
-        return self._is_retired(run) and envelope.text(h.TRANSACTION_ID).startswith(h.TRACKED)
+        return run.ended > 0 and not run.active and self._versions.plan_for(run.version) is None
 
     def _turn(self, run: RunState, now: int, needs_plan: bool = True) -> Turn:
         plan = self._versions.by_version.get(run.version) or self._versions.plan_for(run.version)
@@ -146,10 +143,10 @@ class Engine:
         lacked_version = run.fault is not None and run.fault.during == "version"
         if plan is None:
             if not lacked_version:
-                line = line_of(run.version)
-                faulted = Faulted("", f"Version {line} is not deployed. The run goes on when any {line}.x is.")
-                faulted.during = "version"
-                record_fault(turn, faulted)
+                line, turn.during = line_of(run.version), "version"
+                record_fault(
+                    turn, Faulted("", f"Version {line} is not deployed. The run goes on when any {line}.x is.")
+                )
             return turn
         if lacked_version:
             run.clear_fault()

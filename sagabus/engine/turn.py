@@ -25,8 +25,6 @@ class Faulted(Exception):
 
     def __init__(self, step: str, reason: str, error: BaseException | None = None) -> None:
         self.step, self.reason, self.error = step, clip(reason), error
-        self.during: During = "begin"
-        self.mail = 0
 
 
 class Unsupplied(Faulted):
@@ -54,11 +52,13 @@ class Effects:
 
 
 class Turn:
-    __slots__ = ("effects", "error", "has_got_stuck", "now", "plan", "run")
+    __slots__ = ("during", "effects", "error", "has_got_stuck", "mail", "now", "plan", "run")
 
     def __init__(self, plan: Plan, run: RunState, now: int, effects: Effects) -> None:
         self.plan, self.run, self.now, self.effects = plan, run, now, effects
-        self.has_got_stuck = False
+        self.during: During = "begin"
+        """What is being done, and with which mail, for a fault to record."""
+        self.mail, self.has_got_stuck = 0, False
         self.error: BaseException | None = None
 
     def node(self, step: str, item: Item) -> Node:

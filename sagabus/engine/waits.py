@@ -66,14 +66,8 @@ def offer(turn: Turn, only: int | None) -> None:
 def _offer(turn: Turn, number: int, type_name: str) -> None:
     nodes = turn.plan.waits.get(type_name, ())
     if type_name in STANDS_IN or any(node.name in turn.run.operations or _was_given_up(turn, node) for node in nodes):
-        mail = mailbox.read(turn.run, number)
-        try:
-            event = _read(turn, mail)
-            taker = _taker(turn, type_name, event)
-        except Faulted as fault:
-            fault.during, fault.mail = "event", number
-            raise
-        if taker:
+        turn.during, turn.mail, mail = "event", number, mailbox.read(turn.run, number)
+        if taker := _taker(turn, type_name, event := _read(turn, mail)):
             mailbox.remove(turn.run, number)
             _take(turn, taker, mail.envelope, event)
 

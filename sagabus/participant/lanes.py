@@ -17,6 +17,7 @@ from sagabus.plan.contexts import base_context
 from sagabus.tally import Series
 from sagabus.wire.builtin import describe
 from sagabus.worker.batch import Batch
+from sagabus.worker.service import Processor
 
 logger = logging.getLogger("sagabus")
 
@@ -31,14 +32,16 @@ SLOW_MS = 30_000
 _CANCEL_PATIENCE = 1
 
 
-class Lanes:
+class Lanes(Processor):
+    """The half of a participant's processor that runs jobs."""
+
     def __init__(self, runtime: Runtime, batch: Batch, answering: Answering, revive: Revive) -> None:
         self._runtime, self._batch, self._answering = runtime, batch, answering
         self._concurrency, self._quarantine = runtime.concurrency, runtime.quarantine
         self._loop = asyncio.get_running_loop()
         # Each call starts from this, and not from that of the call before it, whose task starts the next.
         self._context = base_context()
-        self.backlog = Backlog(batch, revive, self._schedule)
+        self._backlog = Backlog(batch, revive, self._schedule)
         self._ready: deque[Job] = deque()
         self._running: dict[Job, asyncio.Task[None]] = {}
         self._backing_off: dict[Job, asyncio.TimerHandle] = {}
@@ -49,18 +52,18 @@ class Lanes:
         self._stopped = False
         self._error: Exception | None = None
 
-    def resume(self) -> None:
-        for job in self.backlog.resume():
+    def _resume(self) -> None:
+        for job in self._backlog.resume():
             if self._batch.handover == "crashed" and job.retry_at <= self._batch.now():
                 job.note_crash()
             elif job.standing == "on trial":
                 job.standing = "free"
             if job.trials:
-                self.backlog.changed(job)
+                self._backlog.changed(job)
             self._schedule(job)
 
     def has_room(self) -> bool:
-        if has_room := self.backlog.has_room():
+        if has_room := self._backlog.has_room():
             if self._spill_timer:
                 self._spill_timer.cancel()
                 self._spill_timer = None
@@ -74,6 +77,9 @@ class Lanes:
     def flush(self) -> None:
         if self._error:
             raise self._error
+
+    def before_commit(self) -> None:
+        self._backlog.save()
 
     def gauges(self) -> Iterator[tuple[Series, float]]:
         since = self._batch.now() - SLOW_MS
@@ -139,7 +145,7 @@ class Lanes:
             else:
                 done = await self._attempt(job)
         except Exception as error:
-            self._error, self._stopped = self._fatal(job, error), True
+            self._fail(job, error)
         finally:
             self._quarantine.begun.discard(self._running.pop(job))
             self._batch.notify()
@@ -148,12 +154,12 @@ class Lanes:
             self._start(self._ready.popleft())
         if not done:
             job.began = 0
-            self.backlog.changed(job)
+            self._backlog.changed(job)
             return self._schedule(job)
         try:
-            self.backlog.finish(job)
+            self._backlog.finish(job)
         except Exception as error:  # it may read the key's next jobs from the table
-            self._error, self._stopped = self._fatal(job, error), True
+            self._fail(job, error)
 
     async def _await_key(self, job: Job) -> None:
         while job.must_save and not self._stopped:
@@ -203,7 +209,7 @@ class Lanes:
         if not self._stopped:
             self._warn(job, "was at work at two crashes, perhaps by chance, so it now runs alone")
             job.standing = "on trial"
-            self.backlog.changed(job)
+            self._backlog.changed(job)
             await self._batch.committed()
 
     async def _end_trial(self, job: Job, task: asyncio.Task[None], seconds: float) -> None:
@@ -211,7 +217,7 @@ class Lanes:
         try:
             await asyncio.wait([task], timeout=seconds)
             job.standing = "free"
-            self.backlog.changed(job)
+            self._backlog.changed(job)
             with contextlib.suppress(Unavailable):
                 await self._batch.committed()
         finally:
@@ -221,7 +227,7 @@ class Lanes:
         self._spill_timer = None
         # With every handler busy, to read on would only move the backlog from Kafka into the table.
         if not self._ready and not self._runtime.thread_slots.locked():
-            self.backlog.spill()
+            self._backlog.spill()
             self._batch.notify()
 
     def _time(self, job: Job, now: int) -> None:
@@ -242,8 +248,8 @@ class Lanes:
         fields = {"process_id": job.process_id, "transaction_id": job.id}
         logger.warning("%s.%s, for %r, %s.", self._batch.service, job.handler.name, job.process_id, what, extra=fields)
 
-    def _fatal(self, job: Job, error: Exception) -> Exception:
-        if isinstance(error, SagabusError):
-            return error
-        logger.error("%s crashed on %s.", self._batch.service, job.envelope.origin(), exc_info=error)
-        return Refused(f"sagabus crashed beside {job.handler.name}, which is a fault to report: {describe(error)}")
+    def _fail(self, job: Job, error: Exception) -> None:
+        if not isinstance(error, SagabusError):
+            logger.error("%s crashed on %s.", self._batch.service, job.envelope.origin(), exc_info=error)
+            error = Refused(f"sagabus crashed beside {job.handler.name}, which is a fault to report: {describe(error)}")
+        self._error, self._stopped = error, True

@@ -1,6 +1,5 @@
 """Turning a partition's records into jobs."""
 
-from collections.abc import Iterator
 
 from sagabus.errors import BadInput
 from sagabus.participant.answering import Answering
@@ -10,7 +9,6 @@ from sagabus.participant.jobs import QUEUED, STATE, Job
 from sagabus.participant.lanes import Lanes
 from sagabus.participant.refusals import refuse
 from sagabus.participant.runtime import Runtime
-from sagabus.tally import Series
 from sagabus.wire import headers as h
 from sagabus.wire.builtin import NO_HANDLER, Payload
 from sagabus.wire.envelope import Envelope
@@ -20,21 +18,19 @@ from sagabus.wire.requests import ReadState, State
 from sagabus.wire.routing import address_of, key_from
 from sagabus.worker.batch import Batch
 from sagabus.worker.rows import row_key, unpack
-from sagabus.worker.service import Processor
 
 
-class ParticipantProcessor(Processor):
+class ParticipantProcessor(Lanes):
     def __init__(self, runtime: Runtime, inbox: Inbox | None, batch: Batch) -> None:
-        self._runtime, self._batch = runtime, batch
+        super().__init__(runtime, batch, Answering(runtime, inbox, batch), self._revive)
         self._routes = {(batch.topics.name(*address), name): route for (address, name), route in runtime.routes.items()}
         self._rekeyed_at = 0
-        self._lanes = Lanes(runtime, batch, Answering(runtime, inbox, batch), self._revive)
-        self._lanes.resume()
+        self._resume()
 
     def receive(self, envelope: Envelope) -> None:
         if route := self._routes.get((envelope.topic, envelope.type)):
             if job := self._job(envelope, *route):
-                self._lanes.backlog.add(job)
+                self._backlog.add(job)
         elif (channel := address_of(envelope.topic)[1]) == "queries" and envelope.type == spec_of(ReadState).type:
             self._read_state(envelope)
         elif not envelope.type or channel != "events":
@@ -44,30 +40,6 @@ class ParticipantProcessor(Processor):
         # A record that was put again in this batch has a later time.
         if key not in self._batch.table.changed:
             self._batch.table.delete(key)
-
-    def flush(self) -> None:
-        self._lanes.flush()
-
-    def before_commit(self) -> None:
-        self._lanes.backlog.save()
-
-    def has_room(self) -> bool:
-        return self._lanes.has_room()
-
-    def is_busy(self) -> bool:
-        return self._lanes.is_busy()
-
-    def gauges(self) -> Iterator[tuple[Series, float]]:
-        return self._lanes.gauges()
-
-    async def settle(self) -> None:
-        await self._lanes.settle()
-
-    def stop(self) -> None:
-        self._lanes.stop()
-
-    async def abandon(self, patience: float) -> None:
-        await self._lanes.abandon(patience)
 
     def _job(self, envelope: Envelope, handler: Handler, cls: type[Message]) -> Job | None:
         batch = self._batch

@@ -11,6 +11,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from sagabus.errors import DefinitionError
+from sagabus.format1.keys import old_spellings
 from sagabus.log.meta import Meta
 from sagabus.participant.declarations import Middleware, check_original, read_handler
 from sagabus.participant.deploys import register_state
@@ -20,7 +21,6 @@ from sagabus.participant.participant import Participant
 from sagabus.participant.processor import ParticipantProcessor
 from sagabus.participant.quarantine import Quarantine, of_this_process
 from sagabus.participant.runtime import Routes, Runtime
-from sagabus.participant.spellings import old_spellings
 from sagabus.plan import retry
 from sagabus.plan.deferred import wraps_async
 from sagabus.plan.durations import milliseconds

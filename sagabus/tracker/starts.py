@@ -2,9 +2,9 @@
 
 from sagabus.engine.parts import START, Item
 from sagabus.errors import BadInput, Conflict
+from sagabus.format1.runs import has_digest
 from sagabus.plan.nodes import Plan
 from sagabus.tracker.cached import CachedRun
-from sagabus.tracker.format1 import has_digest
 from sagabus.wire.codec import decode
 from sagabus.wire.envelope import Envelope
 from sagabus.wire.readings import other_input

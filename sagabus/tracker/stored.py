@@ -11,7 +11,7 @@ import orjson
 from sagabus.engine.operation import Operation
 from sagabus.engine.parts import NOTHING, Item, Mail, StepState, Stored
 from sagabus.engine.run import ITEM, MAIL, STEP, Begin, Fault, Mailbox, Offer, Parent, Spill, Task
-from sagabus.tracker import format1
+from sagabus.format1 import runs as format1
 from sagabus.tracker.cached import CachedRun
 from sagabus.wire.builtin import Cause, Payload
 from sagabus.wire.envelope import Envelope
@@ -24,7 +24,10 @@ def read_head(process_id: str, value: bytes, spill: Callable[[], Spill] | None =
     """From its row. `spill` is called if its parts are in rows of their own."""
     format, _, wake, body = orjson.loads(value)
     run = CachedRun(process_id)
-    is_spilled = format1.read_head(run, body) if format == 1 else _read_head(run, body)
+    if format == 1:
+        is_spilled, run.start_digests = format1.read_head(run, body), format1.start_digests(body)
+    else:
+        is_spilled = _read_head(run, body)
     run.wake, run.spill = wake, spill() if spill and is_spilled else None
     return run
 

@@ -11,7 +11,7 @@ import orjson
 from sagabus.errors import Refused
 
 FORMAT = 2
-"""Format 1 differs only in the rows of runs, which `tracker.format1` reads."""
+"""Format 1 differs only in the rows of runs, which `format1.runs` reads."""
 NO_TAG = b"-"
 NEVER = 0
 

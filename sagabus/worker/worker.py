@@ -42,10 +42,6 @@ class Worker:
         ):
             metrics.counts[series] += 0
 
-    @property
-    def ready(self) -> bool:
-        return not self.troubles()
-
     def troubles(self) -> list[str]:
         """Why it is not ready."""
         if self._stopping:
@@ -184,7 +180,7 @@ class Worker:
         self.stop()
 
     def _gauges(self) -> Iterator[tuple[Series, float]]:
-        yield ("ready", self.name), self.ready
+        yield ("ready", self.name), not self.troubles()
         yield ("partitions_owned", self.name), 0
         for session in self._sessions.values():
             yield from session.gauges()

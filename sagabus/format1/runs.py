@@ -16,8 +16,7 @@ from pydantic_core import PydanticSerializationError
 
 from sagabus.engine.operation import Operation, State
 from sagabus.engine.parts import NOTHING, REACTIONS, Item, Mail, StepState, Stored
-from sagabus.engine.run import ITEM, MAIL, PAGE, STEP, Begin, Fault, Mailbox, Offer, Parent, Phase, Task
-from sagabus.tracker.cached import CachedRun
+from sagabus.engine.run import ITEM, MAIL, PAGE, STEP, Begin, Fault, Mailbox, Offer, Parent, Phase, RunState, Task
 from sagabus.wire.builtin import Cause
 from sagabus.wire.codec import decode
 from sagabus.wire.envelope import Envelope
@@ -30,7 +29,7 @@ _LARGEST_SET = 6
 _MOST_ORDERS = factorial(_LARGEST_SET)
 
 
-def read_head(run: CachedRun, old: Fields) -> bool:
+def read_head(run: RunState, old: Fields) -> bool:
     """Fills the run in, and returns whether its parts are in rows of their own."""
     get = old.get
     run.phase, run.token, run.version = _phase(old), get("token", ""), get("version", "")
@@ -52,7 +51,6 @@ def read_head(run: CachedRun, old: Fields) -> bool:
     run.mailbox = Mailbox(get("queue", 0), get("queue_end", 0), held, -get("held_count", 0))
     run.timeline, run.pages, run.is_receipt = _entries(old["timeline"]), get("pages", 0), get("receipt", False)
     run.parts = {key: read_part(key, part) for key, part in old["parts"].items()}
-    run.start_digests = (old["digest"], get("raw_digest", "")) if get("digest") else None
     return bool(get("spilled"))
 
 
@@ -60,6 +58,10 @@ def read_part(key: str, old: Any) -> Any:
     if key[0] == MAIL:
         return Mail(Envelope.from_row(old))
     return _step(old) if key[0] == STEP else _item(old) if key[0] == ITEM else _entries(old) if key[0] == PAGE else old
+
+
+def start_digests(old: Fields) -> tuple[str, str] | None:
+    return (old["digest"], old.get("raw_digest", "")) if old.get("digest") else None
 
 
 def has_digest(digests: tuple[str, str], start: type[BaseModel], envelope: Envelope) -> bool:
