@@ -1,5 +1,6 @@
 """One run, and the phases that it goes through. Any transition that is not in the table is an error."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Final, Literal, Protocol
 
@@ -152,7 +153,7 @@ class RunState:
     parts: dict[str, Any] = field(default_factory=dict)
     spill: Spill | None = None
     mailbox: Mailbox = NO_MAIL
-    timeline: list[tuple[Any, ...]] = field(default_factory=list)
+    timeline: list[Sequence[Any]] = field(default_factory=list)
     """The entries after the last of its full `pages`."""
     pages: int = 0
     is_receipt: bool = False

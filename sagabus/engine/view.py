@@ -1,6 +1,6 @@
 """A run as people and programs are shown it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, Final
 
 from sagabus.engine.operation import Operation
@@ -105,7 +105,7 @@ def _entries(saga: str, run: RunState, since: int) -> Iterator[Entry]:
             yield _entry(saga, run, row)
 
 
-def _entry(saga: str, run: RunState, row: tuple[Any, ...]) -> Entry:
+def _entry(saga: str, run: RunState, row: Sequence[Any]) -> Entry:
     after, kind, step, index, round, type, detail, *reaction = row
     item = (None if run.is_receipt or not type else run.item(step, index)) or Item()
     kept = {

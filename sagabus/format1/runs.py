@@ -6,7 +6,7 @@ default may be missing. States are combinations of flags, and a run's next tasks
 
 import contextlib
 import hashlib
-from collections.abc import Iterator, Set
+from collections.abc import Iterator, Sequence, Set
 from itertools import islice, permutations, product
 from math import factorial
 from typing import Any
@@ -156,9 +156,9 @@ def _cause(old: Fields | None) -> Cause | None:
     return Cause(**old) if old else None
 
 
-def _entries(rows: list[list[Any]]) -> list[tuple[Any, ...]]:
+def _entries(rows: list[list[Any]]) -> list[Sequence[Any]]:
     """An entry left out the fields that it did not need, and had a reaction's name behind a "*"."""
-    entries = []
+    entries: list[Sequence[Any]] = []
     for row in rows:
         after, kind, step, *rest = row + ["", 0, "", "", ""][len(row) - 2 :]
         is_reaction = step.startswith(REACTIONS)

@@ -34,7 +34,8 @@ class Original:
 class Call:
     # Most calls use none of these, and so never pay for setting them.
     verdict: Verdict = "success"
-    answer_type = answer_text = ""
+    answer_type: str = ""
+    answer_text: str = ""
     new_state: str | None = None
     original: Original | None = None
     stored_state: str | None = None

@@ -1,6 +1,5 @@
 """Turning a partition's records into jobs."""
 
-
 from sagabus.errors import BadInput
 from sagabus.participant.answering import Answering
 from sagabus.participant.handler import Handler

@@ -60,7 +60,8 @@ def write_head(run: CachedRun) -> bytes:
 def _read_head(run: CachedRun, head: list[Any]) -> bool:
     life, callers, parent, work, operations, causes, outcome, fault, trouble, mail, history, parts = head
     run.phase, run.token, run.version, run.started, run.deadline, run.ended, run.expires = life
-    run.headers, run.trace_parent, waiters, run.start_digests = callers
+    run.headers, run.trace_parent, waiters, digests = callers
+    run.start_digests = (digests[0], digests[1]) if digests else None
     run.waiters = tuple(ReplyTo(*each) for each in waiters)
     run.parent = parent and Parent(process_id=parent[0], depth=parent[1], hold=parent[2], cancels=parent[3])
     todo, run.active, unhandled, children = work
