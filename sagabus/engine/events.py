@@ -126,7 +126,7 @@ def _late(turn: Turn, envelope: Envelope, sender: str, id: TrackedId | None) -> 
     run, type_name = turn.run, envelope.type
     if id is None or id.token != run.token or run.is_receipt:
         return
-    item: Item | None = run.item(id.step, id.item)
+    item = run.find_item(id.step, id.item)
     if item is None or not item.command.type or id.step == START:
         return
     node, is_last_round = turn.node(id.step, item), id.round == item.round and not id.is_compensation

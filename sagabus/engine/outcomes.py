@@ -27,8 +27,8 @@ def end(
 ) -> None:
     """What may have acted is compensated, if its step fails or the run rolls back. Each failure has a `cause`."""
     run, name, index = turn.run, operation.step, operation.index
-    step, item = run.begun(name), run.item(name, index)  # a wait that ends without an event has no item
-    node = turn.plan.nodes[(item and item.reaction) or name]
+    step, item = run.begun(name), run.find_item(name, index)  # a wait that ends without an event has no item
+    node = turn.plan.nodes[item.reaction if item and item.reaction else name]
     if cause and node.kind == "wait":
         run.expects_late_events = run.expects_late_events or node.compensate is not None
         if run.expects_late_events:
@@ -38,14 +38,14 @@ def end(
     run.todo.append(name)
     if how == "dropped":
         return
-    if operation.kind == "compensation":
+    if item and operation.kind == "compensation":
         return _undone(turn, operation, step, item, answer.type if answer else "")
 
     if item:
         record(node, item, "failed" if how == "handled" else how, answer, may_have_acted)
         if how == "unknown":
             item.sent = item.sent or operation.first_sent or operation.sent or operation.since
-    round = item.round if operation.kind == "command" else ""
+    round = item.round if item and operation.kind == "command" else ""
     if cause is None:
         turn.note(how, name, index, round, answer.type if answer else "")
         if item and item.is_child and name not in run.children:

@@ -251,6 +251,10 @@ class RunState:
         item: Item = self.parts.get(key := f"{ITEM}{index}:{step}") or self.part(key)
         return item
 
+    def find_item(self, step: str, index: int) -> Item | None:
+        item: Item | None = self.part(f"{ITEM}{index}:{step}")
+        return item
+
     def add_step(self, name: str, step: StepState) -> StepState:
         self.parts[STEP + name] = step
         return step

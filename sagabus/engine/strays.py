@@ -34,7 +34,7 @@ def is_stray(run: RunState, envelope: Envelope) -> bool:
         return False
     if run.is_receipt:
         return run.pages <= _MOST_PAGES and not _is_in_timeline(run, id, outcome == h.SUCCESS)
-    if (item := run.item(id.step, id.item)) is None:
+    if (item := run.find_item(id.step, id.item)) is None:
         return True
     if id.is_compensation:
         return id.round > item.compensation_round
@@ -50,7 +50,7 @@ def adopt(turn: Turn, envelope: Envelope) -> bool:
     run, id = turn.run, TrackedId.parse(envelope.text(h.TRANSACTION_ID))
     if id is None or id.is_compensation or run.is_receipt or run.fault or not (node := turn.plan.nodes.get(id.step)):
         return False
-    items = [] if (known := run.item(id.step, id.item)) else _commands_again(turn, node)
+    items = [] if (known := run.find_item(id.step, id.item)) else _commands_again(turn, node)
     item = known or (items[id.item] if id.item < len(items) else None)
     if item is None or id.round != item.round or item.compensation_round:
         return False

@@ -107,7 +107,7 @@ def _entries(saga: str, run: RunState, since: int) -> Iterator[Entry]:
 
 def _entry(saga: str, run: RunState, row: Sequence[Any]) -> Entry:
     after, kind, step, index, round, type, detail, *reaction = row
-    item = (None if run.is_receipt or not type else run.item(step, index)) or Item()
+    item = (None if run.is_receipt or not type else run.find_item(step, index)) or Item()
     kept = {
         **dict.fromkeys(("started", "began"), item.command),
         **dict.fromkeys(("succeeded", "failed"), item.answer),

@@ -1,6 +1,6 @@
 """Whether a second start with a run's ProcessId is the same request again."""
 
-from sagabus.engine.parts import START, Item
+from sagabus.engine.parts import START
 from sagabus.errors import BadInput, Conflict
 from sagabus.format1.runs import has_digest
 from sagabus.plan.nodes import Plan
@@ -15,7 +15,7 @@ def check_same(run: CachedRun, plan: Plan, envelope: Envelope) -> None:
     decode(plan.start, envelope.payload())  # one that cannot be read is bad input, and no conflict
     if run.start_digests and has_digest(run.start_digests, plan.start, envelope):
         return
-    first: Item | None = run.item(START, 0)
+    first = run.find_item(START, 0)
     is_lost = run.start_digests and not first
     detail = ", or the same in another spelling: release 0.1.0 kept only its digest" if is_lost else ""
     if first and first.command.type == envelope.type:

@@ -33,7 +33,7 @@ def encode_result(result: Any, declared: Any) -> bytes:
 def _holds_only_scalars(result: Any) -> bool:
     """Such as a `dict[str, str | Decimal]`, which is read as plain data like any `dict`."""
     scalars = str, int, bool, NoneType, Decimal
-    return isinstance(result, dict) and all(type(part) in scalars for part in result.values())
+    return isinstance(result, dict) and all(type(key) is str and type(part) in scalars for key, part in result.items())
 
 
 def _loosely(result: Any) -> bytes:

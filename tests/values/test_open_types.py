@@ -13,7 +13,7 @@ from typing_extensions import TypedDict
 from sagabus import BadInput, Command, Context, Event, HandlerError, Saga
 from sagabus.wire.codec import decode, decode_value, encode, encode_value
 from sagabus.wire.results import encode_result
-from tests.cases.kit import Did, Do, Go, job
+from tests.cases.kit import Did, Do, Go, chain, job
 from tests.values.test_values import call, desk_of, in_a_block, in_a_message
 
 
@@ -190,3 +190,15 @@ def test_a_block_that_returns_a_dataclass_is_told_to_declare_it(sandbox):
 
     with pytest.raises(HandlerError, match=r"Declare it as `Slip`. Give its function a return annotation"):
         call(sandbox(desk_of(do)))
+
+
+def test_a_result_that_is_a_dict_of_scalars_is_plain_data_whatever_union_it_declares(sandbox):
+    saga = job()
+    saga.sleep(1)
+
+    @saga.result
+    def summary() -> dict[str, int | str | Decimal]:
+        return {"by": "me", "amount": Decimal("0.10")}
+
+    box = sandbox(saga)
+    assert box.result(box.start(Go())).result == {"by": "me", "amount": "0.10"}

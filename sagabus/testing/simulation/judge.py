@@ -76,7 +76,7 @@ class Judge:
         for name, status in self.statuses.items():
             run, counts = self._world.runs[name], [endings[*name, ending] for ending in _ENDINGS]
             # A child that has ended is rolled back if its parent is, and so ends a second time.
-            unannounced = run.ending and not sum(counts) and run.item(START, 0)
+            unannounced = run.ending and not sum(counts) and run.find_item(START, 0)
             if (max(counts) > 1 or sum(counts) > 1 + bool(run.parent) or unannounced) and name not in miscounted:
                 yield f"{status.process_id} announced its end {sum(counts)} times."
             # A wait that is stuck, or a child that cannot be undone, rightly needs a person.

@@ -43,7 +43,7 @@ class Outside:
 
     def _look_at(self, saga: str, run: RunState) -> None:
         world, plan, name = self._world, self._world.cast.plans[saga], (saga, run.process_id)
-        if run.item(START, 0) and self._is_new(*name):
+        if run.find_item(START, 0) and self._is_new(*name):
             self._begin(plan, run)
         for pending in run.operations.values():
             if (
@@ -117,6 +117,6 @@ def _successes(node: Node) -> list[type[Message]]:
 
 def _known(plan: Plan, run: RunState) -> dict[str, Any]:
     """The fields of the start and of the answers so far, from which an event can take the ids that `match` compares."""
-    items = [item for name in (START, *plan.nodes) if (item := run.item(name, 0))]
+    items = [item for name in (START, *plan.nodes) if (item := run.find_item(name, 0))]
     texts = [orjson.loads(text) for item in items for text in (item.command.text, item.answer.text) if text]
     return {name: value for fields in texts if isinstance(fields, dict) for name, value in fields.items()}
