@@ -16,7 +16,7 @@ from sagabus.wire import headers as h
 from sagabus.wire.builtin import NO_HANDLER
 from sagabus.wire.codec import decode, encode
 from sagabus.wire.envelope import Envelope
-from sagabus.wire.messages import Message, spec_of
+from sagabus.wire.messages import Message, service_of, spec_of
 from sagabus.wire.routing import check_key, digest, home_of, routing_key
 from sagabus.worker.batch import Batch
 from sagabus.worker.service import Processor
@@ -108,7 +108,7 @@ class BridgeProcessor(Processor):
         reference = envelope.routing_key()
         if self._batch.admit(envelope, reference) and not self._transactions.answer(reference, envelope):
             # Nobody here asked for it, so it is an event like any other.
-            self._publish(self._batch.topics.name(envelope.type.partition(".")[0], "events"), envelope)
+            self._publish(self._batch.topics.name(service_of(envelope.type), "events"), envelope)
 
     def _publish(self, topic: str, envelope: Envelope) -> None:
         self._batch.send(topic, envelope.routing_key().encode(), envelope.payload(), list(envelope.headers.items()))

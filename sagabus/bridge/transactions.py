@@ -10,7 +10,7 @@ from sagabus.wire import headers as h
 from sagabus.wire.builtin import Errored, clip
 from sagabus.wire.codec import encode
 from sagabus.wire.envelope import Envelope
-from sagabus.wire.messages import BUILT_IN
+from sagabus.wire.messages import BUILT_IN, service_of
 from sagabus.wire.requests import ReplyTo
 from sagabus.wire.routing import check_key, digest
 from sagabus.worker.batch import Batch
@@ -151,7 +151,7 @@ class Transactions:
         return bool(recorded and recorded.undone)
 
     def _send(self, askers: list[Asked], id: str, type_name: str, text: str) -> None:
-        batch, asked, service = self._batch, askers[-1], type_name.partition(".")[0]
+        batch, asked, service = self._batch, askers[-1], service_of(type_name)
         headers = h.cloud_event(batch.source, id, type_name, asked.process_id, asked.id)
         headers += [(h.ATTEMPT, b"%d" % asked.attempt), *h.encoded(asked.headers)]
         topic = batch.topics.name(batch.service if service == BUILT_IN else service, "events")

@@ -64,7 +64,7 @@ def pause(settings: Settings, order: Order, chosen: Filter) -> None:
 
 @_repair_command
 def retry(settings: Settings, order: Order, chosen: Filter) -> None:
-    """End a pause, and try now whatever is stuck, resting or overdue; with --step, only that step."""
+    """End a pause, and try now whatever is stuck, between retries or overdue; with --step, only that step."""
     _carry_out(settings, order, chosen, _request("retry", order, step=chosen.step))
 
 

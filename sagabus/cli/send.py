@@ -20,6 +20,7 @@ from sagabus.settings import Settings
 from sagabus.tracker.deploys import awaited_types
 from sagabus.wire import headers as h
 from sagabus.wire.builtin import Payload
+from sagabus.wire.messages import service_of
 from sagabus.wire.requests import Outcome
 from sagabus.wire.routing import Channel
 
@@ -77,7 +78,7 @@ def send(
 
 async def _route(client: Client, type_name: str, saga: str | None, event: bool) -> Route:
     """No class is at hand to say what the type is, but each saga has recorded what it starts with and waits for."""
-    service = type_name.partition(".")[0]
+    service = service_of(type_name)
     if saga is not None:
         await require_saga(client, saga)
     elif event:

@@ -11,7 +11,7 @@ from sagabus.telemetry.trace_context import current_headers
 from sagabus.wire import headers as h
 from sagabus.wire.builtin import Payload
 from sagabus.wire.codec import PAYLOAD_LIMIT, check_json, encode, too_large
-from sagabus.wire.messages import NAME, TYPE, Event, Message, Spec, spec_of
+from sagabus.wire.messages import NAME, TYPE, Event, Message, Spec, service_of, spec_of
 from sagabus.wire.routing import Channel, check_key, routing_key
 
 M = TypeVar("M", bound=Message)
@@ -90,4 +90,4 @@ def _unread(payload: Payload) -> Spec:
     if len(body) > PAYLOAD_LIMIT:
         raise too_large("The payload", len(body))
     check_json(body)
-    return Spec(payload.type, payload.type.partition(".")[0], True, False, None, ())
+    return Spec(payload.type, service_of(payload.type), True, False, None, ())

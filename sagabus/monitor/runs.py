@@ -14,6 +14,7 @@ from sagabus.monitor import inputs
 from sagabus.monitor.graphs import graphs
 from sagabus.monitor.inputs import MONITOR, Strict
 from sagabus.wire.builtin import Payload
+from sagabus.wire.messages import service_of
 from sagabus.wire.requests import ListRuns, Repair, RunStatus
 from sagabus.wire.routing import KEY_LIMIT
 
@@ -69,7 +70,7 @@ async def show(request: web.Request) -> web.Response:
 async def start(request: web.Request) -> web.Response:
     named, bus = await inputs.run_named(request), request.app[MONITOR].bus
     payload = Payload(type=_newest_first(request, named.saga)[0]["start"], text=await inputs.text(request))
-    if payload.type.partition(".")[0] != named.saga:
+    if service_of(payload.type) != named.saga:
         raise Refused(f'Saga "{named.saga}" starts when another service publishes {payload.type}, and only then.')
     sent = bus.connection.log.now()
     return _reply(await _accepted(await bus.start(payload, named.process_id), sent), 202)

@@ -14,8 +14,9 @@ from sagabus.monitor.hub import Overflow
 from sagabus.monitor.inputs import MONITOR, Strict, query, saga_named
 from sagabus.wire import headers as h
 from sagabus.wire.envelope import Envelope
-from sagabus.wire.messages import BUILT_IN, TYPE
+from sagabus.wire.messages import BUILT_IN, TYPE, service_of
 from sagabus.wire.requests import RunSummary, Status
+from sagabus.wire.routing import address_of
 
 routes = web.RouteTableDef()
 
@@ -51,7 +52,7 @@ class EventFilter(Strict):
             self.run in (None, envelope.log_fields()["process_id"])
             and self.stream in (None, envelope.text(h.STREAM))
             and (
-                self.saga in (None, envelope.topic.split(".")[1])
+                self.saga in (None, address_of(envelope.topic)[0])
                 or envelope.text(h.TRANSACTION_ID).startswith(f"{h.TRACKED}{self.saga}:")
             )
         )
@@ -95,7 +96,7 @@ async def close_all(app: web.Application) -> None:
 def _senders(type_name: str, sagas: list[str]) -> list[str]:
     if not TYPE.fullmatch(type_name):
         raise BadInput(f'The type {type_name[:100]!r} is malformed. Write "service.name", with commas between types.')
-    service = type_name.partition(".")[0]
+    service = service_of(type_name)
     return sagas if service == BUILT_IN else [service]
 
 

@@ -22,7 +22,7 @@ from sagabus.repartition.load import load
 from sagabus.repartition.pack import Packed, Packer, check_pins
 from sagabus.repartition.scratch import Scratch
 from sagabus.settings import Settings
-from sagabus.wire.routing import Channel
+from sagabus.wire.routing import Channel, address_of
 from sagabus.worker.fencing import fence
 from sagabus.worker.pins import adopt, pinned
 from sagabus.worker.rocks import RocksStores
@@ -93,7 +93,7 @@ class _Move:
 
     async def _begin(self, drop_history: bool, patience: float) -> bool:
         known = await self._survey()
-        services = sorted({name.split(".")[1] for name in known if channel_of(name) in ("meta", "commands")})
+        services = sorted({address_of(name)[0] for name in known if channel_of(name) in ("meta", "commands")})
         if not services:
             raise NotFound(f'Namespace "{self._namespace}" has no services. Check SAGABUS_NAMESPACE.')
         layouts = await self._admin.layouts([name for name in known if channel_of(name) != "meta"])

@@ -24,7 +24,7 @@ BLOCKED_AFTER = 3
 _ASK_EVERY, _SAMPLE_EVERY = 0.5, 0.05
 # Between two awaits, a handler that does not block is done in far less.
 _GLANCE = 0.005
-# How long one task may hold the loop without a warning. A round of the runtime's own work takes up to half a second.
+# How long one task may hold the loop without a warning. A batch of the runtime's own work takes up to half a second.
 _HANDLER_MAY, _OTHERS_MAY = 0.15, 5.0
 _WARN_EVERY = 60
 _RUNTIME = "sagabus.", "aiokafka."

@@ -13,7 +13,7 @@ from typing_extensions import TypedDict
 from sagabus import BadInput, Command, Context, Event, HandlerError, Saga
 from sagabus.wire.codec import decode, decode_value, encode, encode_value
 from sagabus.wire.results import encode_result
-from tests.cases.kit import Did, Do, Go, chain, job
+from tests.cases.kit import Did, Do, Go, job
 from tests.values.test_values import call, desk_of, in_a_block, in_a_message
 
 

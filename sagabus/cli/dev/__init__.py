@@ -28,7 +28,7 @@ from sagabus.settings import Settings
 from sagabus.telemetry import logs
 from sagabus.telemetry.server import serving
 from sagabus.wire.codec import encode
-from sagabus.wire.messages import spec_of
+from sagabus.wire.messages import service_of, spec_of
 from sagabus.worker.store import MemoryStores
 
 Work = Callable[[Client], Awaitable[None]]
@@ -152,5 +152,5 @@ def _announce(package: Package, settings: Settings, fleet: Fleet, stays: bool, j
 def _first_message(package: Package) -> list[str]:
     for process_id, start in (package.starts(1) if package.load else {}).items():
         name, saga = spec_of(type(start)).type, package.saga_of(start)
-        return [name, encode(start).decode(), "--id", process_id, *["--saga", saga] * (saga != name.partition(".")[0])]
+        return [name, encode(start).decode(), "--id", process_id, *["--saga", saga] * (saga != service_of(name))]
     return [next(iter(package.sagas), "SERVICE.COMMAND"), "JSON"]

@@ -16,6 +16,7 @@ from sagabus.testing.simulation.world import EPOCH, Effect, World, is_forgotten,
 from sagabus.wire import headers as h
 from sagabus.wire.envelope import Envelope
 from sagabus.wire.requests import RunStatus
+from sagabus.wire.routing import address_of
 
 _ENDINGS = ("sagabus.completed", "sagabus.compensated", "sagabus.partial")
 _LIFECYCLE = (*_ENDINGS, "sagabus.started", "sagabus.stuck")
@@ -69,10 +70,10 @@ class Judge:
                 yield f"{letter.type} became a dead letter: {reason}"
 
     def _endings(self) -> Iterator[str]:
-        endings = Counter((e.topic.split(".")[1], e.process_id(), e.type) for e in self._events if e.type in _ENDINGS)
+        endings = Counter((address_of(e.topic)[0], e.process_id(), e.type) for e in self._events if e.type in _ENDINGS)
         anyone_stuck = any(status.stuck or self._waits_for_what_is_lost(status) for status in self.statuses.values())
         torn = (*self._world.tears.lost(), *self._world.tears.unrecorded())
-        miscounted = {(each.topic.split(".")[1], each.process_id()) for each in torn if each.type in _ENDINGS}
+        miscounted = {(address_of(each.topic)[0], each.process_id()) for each in torn if each.type in _ENDINGS}
         for name, status in self.statuses.items():
             run, counts = self._world.runs[name], [endings[*name, ending] for ending in _ENDINGS]
             # A child that has ended is rolled back if its parent is, and so ends a second time.

@@ -45,15 +45,15 @@ class Operator:
         world, name = self._world, (saga, run.process_id)
         if run.paused or any(is_forgotten(pending.stuck) for pending in run.operations.values()):
             return self._visit_later(name, run)
-        resting = {
+        backoffs = {
             (id, each.attempt) for id, each in run.operations.items() if each.is_between_attempts
         } - self._backoffs
-        self._backoffs |= resting
+        self._backoffs |= backoffs
         if not run.parent and run.phase not in ROLLBACK and not run.ending:
-            if world.choices.choose((False, True), 2 if resting else 0.1):
+            if world.choices.choose((False, True), 2 if backoffs else 0.1):
                 world.trouble(f"{run.process_id} is cancelled")
                 return world.later(0, partial(self._send, name, Repair(action="cancel")))
-        is_meddled_with = bool(run.operations) and world.choices.choose((False, True), 0.6 if resting else 0.15)
+        is_meddled_with = bool(run.operations) and world.choices.choose((False, True), 0.6 if backoffs else 0.15)
         if is_meddled_with:
             self._meddle(name, run)
 
@@ -103,7 +103,7 @@ class Operator:
     async def _send(self, name: Name, repair: Repair) -> None:
         with contextlib.suppress(Refused, NotFound, Unavailable):
             await self._client.run(*name).repair(repair, timeout=self._world.longest_delay)
-        self._world.stir()
+        self._world.allow_recovery()
 
     def _verdicts(self, name: Name, among: list[Pending]) -> list[Repair]:
         """Only what is so already. An act by hand would be missing from the books that an invariant reads."""

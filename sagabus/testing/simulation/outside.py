@@ -93,7 +93,7 @@ class Outside:
         signal = Draft(plan.name, "commands", process_id.encode(), encode(event), headers)
         for _ in range(world.choices.choose((1, 2), 0.5)):
             await connection.sender.send(signal, world.place(key_hash(signal.key) % world.partitions))
-        world.stir()
+        world.allow_recovery()
 
     def _is_outside(self, node: Node) -> bool:
         plan_answers = (

@@ -124,9 +124,9 @@ class World:
 
     def trouble(self, what: str, lasting: float = 0) -> None:
         self.story.append((self.loop.time(), what))
-        self.stir(lasting)
+        self.allow_recovery(lasting)
 
-    def stir(self, lasting: float = 0) -> None:
+    def allow_recovery(self, lasting: float = 0) -> None:
         """Runs are given time to recover from now, or from the end of what is to last."""
         self.calm_from = max(self.calm_from, self.loop.time() + lasting + _AFTERMATH)
 
