@@ -10,13 +10,14 @@ from functools import partial
 from sagabus.errors import Refused, SagabusError, Unavailable
 from sagabus.participant.answering import Answering
 from sagabus.participant.backlog import Backlog, Revive
-from sagabus.participant.jobs import Job
+from sagabus.participant.jobs import ANSWER, Job
 from sagabus.participant.quarantine import trial_seconds
 from sagabus.participant.runtime import Runtime
 from sagabus.plan.contexts import base_context
 from sagabus.tally import Series
 from sagabus.wire.builtin import describe
 from sagabus.worker.batch import Batch
+from sagabus.worker.rows import row_key
 from sagabus.worker.service import Processor
 
 logger = logging.getLogger("sagabus")
@@ -136,7 +137,7 @@ class Lanes(Processor):
     async def _run(self, job: Job) -> None:
         done = False
         try:
-            if job.must_save or self._runtime.abandoned:
+            if job.must_save or job.undoes or self._runtime.abandoned:
                 await self._await_key(job)
             if job.handler.needs_thread:
                 # Taken first, so that expiry and ownership are checked when the thread really starts.
@@ -163,6 +164,9 @@ class Lanes(Processor):
 
     async def _await_key(self, job: Job) -> None:
         while job.must_save and not self._stopped:
+            await self._batch.committed()
+        # Otherwise a crash would have the original called again, after this has undone it.
+        if job.undoes and self._batch.table.is_uncommitted(row_key(ANSWER, job.key, job.undoes)) and not self._stopped:
             await self._batch.committed()
         if abandoned := self._runtime.abandoned.get(job.key):
             self._time(job, self._batch.now())

@@ -28,6 +28,9 @@ class Table:
             return self._sealed[key]
         return self.committed.get(key)
 
+    def is_uncommitted(self, key: bytes) -> bool:
+        return key in self.changed or key in self._sealed
+
     def put(self, key: bytes, body: Any, wake: int = NEVER, tag: bytes = NO_TAG) -> None:
         """At `wake` the service is given the key. Rows with a `tag`, one byte, are counted and can be listed."""
         self.changed[key] = pack(orjson.dumps(body), wake, tag)

@@ -409,3 +409,21 @@ def test_a_stub_of_one_command_leaves_the_rest_of_a_union_handler(sandbox):
     box = sandbox(desk)
     box.stub(Do, Did())
     assert (call(box, Do(name="a")), call(box, Undo(name="a"))) == (Did(), Denied(reason="real"))
+
+
+def test_a_compensation_waits_until_its_original_can_no_longer_be_called_again(sandbox):
+    desk, recorded = Participant("desk"), []
+
+    @desk.handle
+    async def do(command: Do) -> Did:
+        return Did(name="a")
+
+    @desk.handle
+    async def undo(command: Undo) -> None:
+        recorded.append(len(box.sent(Did)))
+
+    box = sandbox(saga := chain("a"))
+    run = box.start(Go())
+    box.wait(run.resolve("failed"))
+    box.deploy(saga, desk)
+    assert (box.result(run).status, recorded) == ("compensated", [1])

@@ -22,6 +22,12 @@ def test_random_plans_hold_under_random_schedules(plan):
     try_plan(plan).check()
 
 
+@pytest.mark.parametrize(("plan", "seed"), [(386, "7732"), (496, "9928"), (3243, "64875")])
+def test_rare_schedules_hold(plan, seed):
+    """A run that expires as it finishes; a crash after a command and its compensation; an operator who is too late."""
+    try_plan(plan, seed).check()
+
+
 def fence_only_an_open_transaction(patch):
     async def fence(log, state, harmless, check):
         if (end := await log.stable_end(state)) == (await log.ends([state]))[state]:

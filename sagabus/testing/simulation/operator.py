@@ -92,6 +92,8 @@ class Operator:
         verdict = f' "{repair.step}" as {repair.verdict}' * (repair.action == "resolve")
         world.trouble(f"{who} looks at {name[1]}, and decides to {repair.action}{verdict}", hesitation)
         held = self._to_hold_off(name, status, repair)
+        if any(each.promised and item_of(each.id) in held for each in world.effects.values()):
+            return  # it has begun since the operator looked, and can no longer be kept from happening
         world.held_off += held
         # With one thing open, people do not name it.
         unnamed = {"step": None, "item": None} if len(status.pending) == 1 else {}

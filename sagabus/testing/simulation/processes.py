@@ -145,7 +145,7 @@ class _Writer(MemoryWriter):
         kept: defaultdict[TopicPartition, list[Outgoing]] = defaultdict(list)
         for partition, each in records.items():
             if channel_of(partition[0]) == "state":
-                changes = [(key, value) for key, value, _ in each if key and value]
+                changes = [(key, value) for key, value, _ in each if key]
                 self._after_commit.append((partition, partial(self._world.committed_rows, name, changes)))
             for record in each:
                 place = self._place(partition, record)

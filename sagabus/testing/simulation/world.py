@@ -8,6 +8,7 @@ from typing import Any
 
 from sagabus.engine.invariants import check
 from sagabus.engine.run import RunState
+from sagabus.engine.timers import is_over
 from sagabus.log.memory import MemoryCluster
 from sagabus.testing.loop import VirtualLoop
 from sagabus.testing.simulation.cast import Cast
@@ -101,6 +102,7 @@ class World:
         self.calm_from = 0.0
         self.commits_at: Counter[float] = Counter()
         self._acts = 0
+        self._latest: dict[Name, RunState] = {}
         retentions = sorted({each / 1000 for each in cast.retentions.values()})
         # With a margin, as a run's retention counts from its end.
         self._ages = [each + 10 * LONG for each in retentions if each <= _LONGEST_RETENTION]
@@ -148,16 +150,28 @@ class World:
         self._acts += 1
         return self._acts
 
-    def committed_rows(self, service: str, changes: list[tuple[bytes, bytes]]) -> None:
-        self.rows.update(((service, key), value) for key, value in changes)
+    def committed_rows(self, service: str, changes: list[tuple[bytes, bytes | None]]) -> None:
+        self.rows.update(((service, key), value) for key, value in changes if value)
         for key, value in changes if service in self.cast.plans else ():
-            if key.startswith(HEAD.encode()) and (run := self._load(service, key[1:].decode(), value)).token:
+            if not key.startswith(HEAD.encode()):
+                continue
+            # A run can finish a late compensation and expire within one commit, and then no row shows its last state.
+            name = service, key[1:].decode()
+            if (
+                not value
+                and (last := self._latest.get(name))
+                and not last.spill
+                and not is_over(self.runs.get(name, last))
+            ):
+                self.runs[name] = last
+            elif value and (run := self._load(*name, value)).token:
                 self.runs[service, run.process_id] = run
                 self._keep_times((service, run.process_id), run)
                 for listener in self.run_changed:
                     listener(service, run)
 
     def _check(self, saga: str, run: RunState) -> None:
+        self._latest[saga, run.process_id] = run
         self.violations += [f"The state of {run.process_id} breaks a rule of sagabus: {rule}" for rule in check(run)]
 
     def _keep_times(self, name: Name, run: RunState) -> None:
