@@ -118,12 +118,19 @@ class Operator:
                 if not any(each.acted and (name[0], pending.step) in each.waits for each in awaited):
                     found.append(resolve(verdict="failed"))
             elif effect and effect.happened:
+                if self._is_awaited_by_handlers(effect):
+                    continue
                 found.append(resolve(answer=_payload(effect.answer) if pending.kind == "command" else None))
             elif pending.kind == "command" and not (effect and effect.promised) and not self._is_child(pending):
                 found.append(resolve(verdict="failed"))
             elif is_forgotten(pending.stuck) and not self._would_run(pending) and self._needs_no_undoing(name, pending):
                 found.append(resolve())
         return found
+
+    def _is_awaited_by_handlers(self, effect: Effect) -> bool:
+        """A repair publishes no event, so a handler that reacts to this answer would never be called."""
+        spec = getattr(effect.answer, "__wire__", None)
+        return not effect.answered and any(spec and type == spec.type for _, type in self._world.cast.handlers)
 
     def _to_hold_off(self, name: Name, status: RunStatus, repair: Repair) -> list[str]:
         """Whoever says that a command did not happen, and cannot have it undone, must see to it that it will not."""
