@@ -22,9 +22,11 @@ def test_random_plans_hold_under_random_schedules(plan):
     try_plan(plan).check()
 
 
-@pytest.mark.parametrize(("plan", "seed"), [(386, "7732"), (496, "9928"), (1276, "25524"), (3243, "64875")])
+@pytest.mark.parametrize(
+    ("plan", "seed"), [(386, "7732"), (496, "9928"), (1276, "25524"), (1984, "39694"), (2414, "48286"), (3243, "64875")]
+)
 def test_rare_schedules_hold(plan, seed):
-    """A run that expires as it finishes; a crash after a command and its compensation; two mistakes of operators."""
+    """A run that expires as it finishes; a crash after a command and its compensation; awkward repairs."""
     try_plan(plan, seed).check()
 
 

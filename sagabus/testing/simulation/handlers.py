@@ -110,7 +110,8 @@ def _acted(world: World, ctx: Context, effect: Effect, answer: Any, on_time: boo
     """`on_time` is false for a stalled old owner, whose call may land after the compensation has voided it."""
     if isinstance(answer, Failure):
         return answer
-    if effect.undone_by and on_time and not world.tears.lost_record_of(effect.id, *effect.undone_by):
+    is_repeat = effect.acted and effect.id in world.resolved
+    if effect.undone_by and on_time and not is_repeat and not world.tears.lost_record_of(effect.id, *effect.undone_by):
         world.violations.append(f"{effect.type} ran after its compensation.")
     effect.promised, effect.acted, effect.answer = True, effect.acted or world.next_act(), answer
     if ctx.is_compensation:

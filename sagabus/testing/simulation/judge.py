@@ -71,7 +71,9 @@ class Judge:
 
     def _endings(self) -> Iterator[str]:
         endings = Counter((address_of(e.topic)[0], e.process_id(), e.type) for e in self._events if e.type in _ENDINGS)
-        anyone_stuck = any(status.stuck or self._waits_for_what_is_lost(status) for status in self.statuses.values())
+        anyone_stuck = self._world.is_operator_at_a_loss or any(
+            status.stuck or self._waits_for_what_is_lost(status) for status in self.statuses.values()
+        )
         torn = (*self._world.tears.lost(), *self._world.tears.unrecorded())
         miscounted = {(address_of(each.topic)[0], each.process_id()) for each in torn if each.type in _ENDINGS}
         for name, status in self.statuses.items():

@@ -83,6 +83,9 @@ class Operator:
         if repairs:
             await self._decide(name, status, repairs[0], 0)
         self._expected.remove(name)
+        self._world.is_operator_at_a_loss |= (
+            run.paused and not repairs and any(map(self._is_forgotten_success, forgotten))
+        )
         if repairs and (run := self._world.runs[name]).paused:
             self._visit_later(name, run)
 
@@ -95,6 +98,8 @@ class Operator:
         if any(each.promised and item_of(each.id) in held for each in world.effects.values()):
             return  # it has begun since the operator looked, and can no longer be kept from happening
         world.held_off += held
+        if repair.action == "resolve" and not world.cast.plans[name[0]].nodes[repair.step or ""].undoes_unknown:
+            world.resolved.update(each.transaction_id for each in status.pending if each.step == repair.step)
         # With one thing open, people do not name it.
         unnamed = {"step": None, "item": None} if len(status.pending) == 1 else {}
         await asyncio.sleep(hesitation)

@@ -91,7 +91,8 @@ def _has_played_out(world: World, runs: int) -> bool:
         return False
     if all(map(is_over, world.runs.values())):
         return True
-    return world.loop.time() > world.calm_from + _GRACE and any(run.stuck for run in world.runs.values())
+    needs_a_person = world.is_operator_at_a_loss or any(run.stuck for run in world.runs.values())
+    return needs_a_person and world.loop.time() > world.calm_from + _GRACE
 
 
 def outcome_of(returned: object, name: str) -> object:

@@ -94,6 +94,10 @@ class World:
         self.decisions: list[Decision] = []
         self.held_off: list[str] = []
         """The commands, in any round, that an operator keeps from happening."""
+        self.resolved: set[str] = set()
+        """Commands that an operator called done, and that another service undoes. A repeat may still be at work."""
+        self.is_operator_at_a_loss = False
+        """No repair would be true of a paused run, which therefore stays paused."""
         self.rows: dict[tuple[str, bytes], bytes] = {}
         self.run_changed: list[Callable[[str, RunState], None]] = []
         self.service_torn: list[Callable[[str], None]] = []
