@@ -2,6 +2,9 @@
 
 import asyncio
 import json
+import os
+import re
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -84,3 +87,30 @@ def test_every_run_expires(box):
     assert box.wait(box.client.counts("chapter"))["completed"] == 4
     box.advance(8 * 86400)
     assert {saga: box.wait(box.client.page(saga)).runs for saga in plots.SAGAS} == {saga: [] for saga in plots.SAGAS}
+
+
+def sent_after_the_upgrade(box):
+    upgrade = 1000 * (box.EPOCH + box.now)
+    box.deploy(*s.deployment("mended"))
+    box.wait(plots.end_all(box.client, asyncio.sleep))
+    lines = Counter()
+    for each in committed(box.cluster, "commands", "events"):
+        sender = each.text("ce_source").removeprefix("/sagabus/")
+        if sender in plots.SAGAS and each.timestamp >= upgrade:
+            words = [each.process_id(), each.type, each.text("ce_transactionid"), f"key={each.key.decode()}"]
+            words += [f"{name}={each.text(name)}" for name in ("ce_attempt", "ce_undoes", "tenant") if each.text(name)]
+            if 0 < (sent := each.number("ce_sent")) < upgrade:
+                words.append(f"ce_sent={sent}")
+            # Hashes and the numbers of a wide fan-out's items would only make the file longer.
+            line = re.sub(r"saga:\w+:[0-9a-f]{24}:|\b[0-9a-f]{24}\S*", "", " ".join(words))
+            lines[re.sub(r"items:\d+", "items:N", line)] += 1
+    return "".join(f"{line} (x{count})\n" for line, count in sorted(lines.items()))
+
+
+@pytest.mark.parametrize("folder", ["released"], indirect=True)
+def test_what_is_sent_after_the_upgrade(box, folder):
+    """A lost key, header or attempt number may change no ending here, and yet would for a real participant."""
+    sent, path = sent_after_the_upgrade(box), folder / "afterwards.txt"
+    if os.environ.get("REWRITE_TRANSCRIPTS"):
+        path.write_text(sent)
+    assert sent == path.read_text()
