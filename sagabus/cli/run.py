@@ -1,6 +1,7 @@
 """`sagabus run`."""
 
 import asyncio
+import contextlib
 import faulthandler
 import gc
 import logging
@@ -85,12 +86,30 @@ def _stop_on_signal(app: App, grace: float) -> None:
     def signalled(*_: object) -> None:
         for number in _SIGNALS:
             signal.signal(number, signal.SIG_DFL)
-        _exit_after(grace)
         if not loop.is_closed():
             loop.call_soon_threadsafe(stop)
 
     for number in _SIGNALS:
         signal.signal(number, signalled)
+    _exit_after_signal(grace)
+
+
+def _exit_after_signal(grace: float) -> None:
+    """From a thread: Python runs a signal's handler only once the main thread leaves a blocking call, if ever."""
+    read, write = os.pipe()
+    os.set_blocking(write, False)
+    of_the_loop = signal.set_wakeup_fd(write)
+    # Otherwise a signal to a process that a handler has forked would be taken for ours.
+    os.register_at_fork(after_in_child=lambda: signal.set_wakeup_fd(-1))
+
+    def watch() -> None:
+        while numbers := os.read(read, 64):
+            if any(number in _SIGNALS for number in numbers):
+                _exit_after(grace)
+            with contextlib.suppress(OSError):
+                os.write(of_the_loop, numbers)
+
+    threading.Thread(target=watch, name="sagabus-signals", daemon=True).start()
 
 
 def _exit_after(grace: float) -> None:
