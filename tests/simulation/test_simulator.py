@@ -134,6 +134,15 @@ def test_the_deadline_of_an_ended_run_does_not_wake_it_while_a_late_event_is_und
     assert "it has no deadline" in simulate(saga, seed=range(200)).finding.problem
 
 
+def test_a_late_answer_whose_record_has_expired_is_found_if_it_is_taken_for_no_effect(monkeypatch):
+    """It takes several troubles in a row, so this tries many schedules of one plan that has such a step."""
+    with monkeypatch.context() as patch:
+        take_no_record_for_no_effect(patch)
+        finding = try_plan(27, range(5000)).finding
+    assert finding.problem.endswith("was never undone.")
+    try_plan(27, finding.seed).check()
+
+
 # Each search begins at a plan where it has succeeded, to be quick. It goes on from there if the draws change.
 @pytest.mark.parametrize(
     ("sabotage", "symptom", "first"),
@@ -147,7 +156,6 @@ def test_the_deadline_of_an_ended_run_does_not_wake_it_while_a_late_event_is_und
         (forget_the_original_answer, "was not given the answer", 0),
         (retry_a_declined_pivot_regardless, "after a cancel had been accepted", 10),
         (retry_a_declined_pivot_regardless, "again after the deadline", 666),
-        (take_no_record_for_no_effect, "was never undone.", 27),
         (drop_late_successes, "returned None when the outcome was unknown", 1),
         (time_out_without_the_barrier, "answered in time", 28),
         (time_out_without_the_barrier, "its event had come in time", 23),
