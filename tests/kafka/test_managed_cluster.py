@@ -177,13 +177,14 @@ async def test_a_reader_that_a_quota_starves_says_so(bench, managed, monkeypatch
     reader, values = bench.reader({partition: 0}), []
 
     async def is_starved():
-        if not (trouble := reader.trouble()):
+        # With no patience, a broker that has yet to learn of the new topic is trouble too, for a moment.
+        if not (starved := "over its quota" in reader.trouble()):
             values.extend(record.value for _, records in reader.take() for record in records)
             await writer.write({partition: rows(noise(5000))})
-        return trouble
+        return starved
 
     async with quota(managed.address, bench.namespace, consumer_byte_rate=2000):
-        assert "over its quota" in await until_async(is_starved)
+        await until_async(is_starved)
     end = (await bench.log.ends([partition]))[partition]
     assert values + await take_until(reader, partition, end) == [noise(5000)] * end
     assert reader.trouble() == ""

@@ -10,7 +10,7 @@ NOT_ALLOWED = {29, 30, 31, 53}
 _OUT_OF_RANGE, _BAD_TIMESTAMP, _UNKNOWN_ID = 1, 32, 49
 _FENCED = {47, 90}
 # Leaders, coordinators and controllers that are moving or loading, and replicas that are catching up.
-_PASSING = {3, 5, 6, 7, 8, 9, 13, 14, 15, 16, 19, 20, 41, 51, 56, 72, 74, 75, 78, 89, 100, 103}
+_RETRIABLE = {3, 5, 6, 7, 8, 9, 13, 14, 15, 16, 19, 20, 41, 51, 56, 72, 74, 75, 78, 89, 100, 103}
 
 
 class Retriable(Unavailable):
@@ -30,7 +30,7 @@ def check(code: int, what: object) -> None:
     if not code:
         return
     said = f"Kafka answered {errors.for_code(code).__name__} (code {code}) for {what}."
-    if code in _PASSING:
+    if code in _RETRIABLE:
         raise Retriable(said, code)
     if code in NOT_ALLOWED:
         raise Refused(f"{said} Grant this user the ACLs that docs/security.md lists.")
