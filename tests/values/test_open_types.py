@@ -13,7 +13,8 @@ from typing_extensions import TypedDict
 from sagabus import BadInput, Command, Context, Event, HandlerError, Saga
 from sagabus.wire.codec import decode, decode_value, encode, encode_value
 from sagabus.wire.results import encode_result
-from tests.cases.kit import Did, Do, Go, job
+from tests.cases.kit import Did, Do, Go
+from tests.values.results import returning
 from tests.values.test_values import call, desk_of, in_a_block, in_a_message
 
 
@@ -26,13 +27,7 @@ class HasCents(Protocol):
 
 
 def ended(sandbox, annotation, value):
-    def result() -> annotation:
-        return value
-
-    saga = job()
-    saga.sleep(1)
-    saga.result(result)
-    box = sandbox(saga)
+    box = sandbox(returning(annotation, value))
     return box.result(box.start(Go()))
 
 
@@ -193,12 +188,5 @@ def test_a_block_that_returns_a_dataclass_is_told_to_declare_it(sandbox):
 
 
 def test_a_result_that_is_a_dict_of_scalars_is_plain_data_whatever_union_it_declares(sandbox):
-    saga = job()
-    saga.sleep(1)
-
-    @saga.result
-    def summary() -> dict[str, int | str | Decimal]:
-        return {"by": "me", "amount": Decimal("0.10")}
-
-    box = sandbox(saga)
-    assert box.result(box.start(Go())).result == {"by": "me", "amount": "0.10"}
+    outcome = ended(sandbox, dict[str, int | str | Decimal], {"by": "me", "amount": Decimal("0.10")})
+    assert outcome.result == {"by": "me", "amount": "0.10"}

@@ -14,7 +14,8 @@ from typing_extensions import TypeAliasType, TypedDict
 
 from sagabus import BadInput, Command, Context, Event, HandlerError, Participant, Retry, Saga
 from sagabus.wire.codec import encode
-from tests.cases.kit import Did, Do, Go, Undo, job
+from tests.cases.kit import Did, Do, Go, Undo
+from tests.values.results import returning
 from tests.values.shapes import TRAPS, Account, Depot, Savings, holding, is_same, one_of
 
 
@@ -102,13 +103,7 @@ def in_a_block(sandbox, annotation, value):
 
 
 def in_a_result(sandbox, annotation, value):
-    def result() -> annotation:
-        return value
-
-    saga = job()
-    saga.sleep(1)
-    saga.result(result)
-    box = sandbox(saga)
+    box = sandbox(returning(annotation, value))
     run = box.start(Go())
     box.advance(2)
     if stuck := box.status(run).stuck:
