@@ -13,7 +13,6 @@ from sagabus.log.base import Log
 from sagabus.log.memory import MemoryLog
 from sagabus.log.topics import Topics
 from sagabus.participant import Middleware, Participant
-from sagabus.participant.local import local_participant
 from sagabus.participant.quarantine import Quarantine, of_this_process
 from sagabus.participant.service import ParticipantService
 from sagabus.plan.nodes import Plan
@@ -26,6 +25,7 @@ from sagabus.tracker.processor import Observer
 from sagabus.worker.service import Service
 from sagabus.worker.store import Stores
 from sagabus.worker.worker import Worker
+from sagabus.worker.writers import Writers
 
 Definition = Saga | Participant | Service
 
@@ -49,10 +49,8 @@ def build_services(
                 )
     for versions in filter(None, plans.values()):
         with _collecting(problems):
-            services.append(tracker := Tracker(versions, trace))
-            if participant := local_participant(list(tracker.versions.lines.values())):
-                services.append(ParticipantService(participant, middleware))
-    names = [service.name for service in services]
+            services.append(Tracker(versions, trace, middleware))
+    names = [service.name for service in {*services, *participants_in(services)}]
     problems += [
         f'Two services are named "{name}", and would share topics. Rename one.'
         for name in sorted(set(names))
@@ -65,6 +63,12 @@ def build_services(
     if problems:
         raise DefinitionError(problems)
     return services
+
+
+def participants_in(services: Iterable[Service]) -> list[ParticipantService]:
+    """Also those that run the local steps of a tracker."""
+    found = (service.local if isinstance(service, Tracker) else service for service in services)
+    return [each for each in found if isinstance(each, ParticipantService)]
 
 
 @contextlib.contextmanager
@@ -119,8 +123,10 @@ class App:
         self._log, self._stores = log or _kafka(named), stores or _rocks(settings)
         # Only a real cluster is changed under a process, and a virtual clock should not have to tick.
         self._recheck_every = None if isinstance(log, MemoryLog) else _RECHECK_EVERY
-        topics = Topics(self._log, settings.namespace, settings.partitions)
-        self.workers = [Worker(service, topics, self._stores, self.metrics) for service in self.services]
+        self._topics = Topics(self._log, settings.namespace, settings.partitions)
+        self._writers = Writers(self._topics, self.metrics)
+        self.workers = [Worker(service, self._writers, self._stores) for service in self.services]
+        self._stopping = False
         self._task: asyncio.Task[None] | None = None
 
     @property
@@ -139,6 +145,7 @@ class App:
 
     def stop(self) -> None:
         """Ask the app to let running handlers finish, commit, and hand its partitions over. Then `run` returns."""
+        self._stopping = True
         for worker in self.workers:
             worker.stop()
 
@@ -151,8 +158,10 @@ class App:
     async def _run(self) -> None:
         context = contextvars.copy_context()
         context.run(of_this_process.set, Quarantine())
-        tasks = [asyncio.create_task(worker.run(), context=context.copy()) for worker in self.workers]
+        tasks: list[asyncio.Task[None]] = []
         try:
+            await self._add_old_participants()
+            tasks += [asyncio.create_task(worker.run(), context=context.copy()) for worker in self.workers]
             while not (await asyncio.wait(tasks, timeout=self._recheck_every, return_when=asyncio.FIRST_COMPLETED))[0]:
                 await asyncio.gather(*(worker.recheck() for worker in self.workers))
             self.stop()
@@ -166,6 +175,14 @@ class App:
             await asyncio.gather(*tasks, return_exceptions=True)
             await self._log.close()
             self._stores.close()
+
+    async def _add_old_participants(self) -> None:
+        trackers = [(each, each.local) for each in self.services if isinstance(each, Tracker) and each.local]
+        # Not asked for by name: Kafka refuses that to a user who has no ACL for the topic, even if there is none.
+        existing = await self._log.partition_counts() if trackers else {}
+        for tracker, local in trackers:
+            if self._topics.name(local.name, "state") in existing and not self._stopping:
+                self.workers.append(Worker(tracker.with_old_participant(), self._writers, self._stores))
 
     async def __aenter__(self) -> Self:
         self._task = asyncio.create_task(self.run())

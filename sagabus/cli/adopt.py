@@ -13,7 +13,7 @@ from sagabus.errors import NotFound
 from sagabus.log.topics import channel_of
 from sagabus.settings import Settings
 from sagabus.worker import pins
-from sagabus.worker.fencing import transactional_id
+from sagabus.worker.fencing import SHARED, transactional_id
 
 
 @with_settings
@@ -54,5 +54,7 @@ async def _fence_all(client: Client, state_topic: str) -> None:
     from sagabus.log.kafka.admin import KafkaAdmin  # slow to import, and `--help` loads this module
 
     with contextlib.closing(KafkaAdmin(client.settings)) as admin:
-        for id in await admin.transactional_ids(transactional_id(state_topic, "")):
-            (await client.connection.log.writer(id)).close()
+        for id in await admin.transactional_ids(f"{client.settings.namespace}."):
+            # The id of a process with several services names only one of them.
+            if id.startswith(transactional_id(state_topic, "")) or id.rpartition(".")[2].startswith(SHARED):
+                (await client.connection.log.writer(id)).close()

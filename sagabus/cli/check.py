@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from sagabus.app import build_services
+from sagabus.app import build_services, participants_in
 from sagabus.bridge import Bridge
 from sagabus.cli.connect import read_meta, with_client
 from sagabus.cli.filters import live_runs
@@ -15,7 +15,6 @@ from sagabus.client import Client
 from sagabus.client.runs import PATIENCE
 from sagabus.discovery import survey
 from sagabus.errors import DefinitionError
-from sagabus.participant.service import ParticipantService
 from sagabus.settings import Settings
 from sagabus.tracker import Tracker, deploys
 from sagabus.wire.messages import spec_of
@@ -50,7 +49,7 @@ def check(
 
 def _unhandled(trackers: Sequence[Tracker], services: Sequence[Service]) -> Iterator[str]:
     handled = {name for tracker in trackers for name in tracker.versions.by_start}
-    handled |= {name for each in services if isinstance(each, ParticipantService) for _, name in each.routes}
+    handled |= {name for each in participants_in(services) for _, name in each.routes}
     handled |= {name for each in services if isinstance(each, Bridge) for name in each.sinks}
     for plan in [plan for tracker in trackers for plan in tracker.versions.lines.values()]:
         for node in plan.nodes.values():

@@ -90,6 +90,14 @@ class Engine:
             timers.fire(turn, until)
             drive(turn)
 
+    def resend_local(self, run: RunState, now: int) -> None:
+        """Ask again for each local function that the run awaits. The run does not change."""
+        if plan := self._versions.plan_for(run.version):
+            turn = Turn(plan, run, now, self.effects)
+            for operation in run.operations.values():
+                if operation.awaits_function:
+                    records.send(turn, operation, run.item(operation.step, operation.index))
+
     def repair(self, run: RunState, request: Repair, now: int) -> None:
         """Raises `Refused`."""
         turn = self._turn(run, now, needs_plan=not self._is_retired(run))

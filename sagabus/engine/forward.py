@@ -66,13 +66,13 @@ def items_of(turn: Turn, node: Node, bound: Bound, returned: Any) -> list[Item]:
     items, size = [], 0
     for each in commands:
         command, key = written(each, node.commands, bound, node.name)
-        if not key and node.kind == "local":
+        if is_local := node.kind == "local":
             key = digest(turn.run.process_id, node.name)  # a lane of its own, so that parallel steps overlap
         if (size := size + len(command.text)) > limits.FAN_OUT_BYTES:
             raise Faulted(
                 node.name, f"{bound.name} returned over {limits.FAN_OUT_BYTES:,} bytes of commands. Use child sagas."
             )
-        items.append(Item(command, key, command.type in node.children))
+        items.append(Item(command, key, command.type in node.children, is_local))
     return items
 
 

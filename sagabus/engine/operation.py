@@ -44,6 +44,8 @@ class Operation:
     stuck: str = ""
     awaits_deploy: bool = False
     """It is stuck only because its command or its answer is not understood."""
+    is_local: bool = False
+    """It was sent to no topic, so after a takeover the tracker must send it again."""
     backoff: int = 0
     """While it is undoing before a retry: the pause that is to follow."""
     suspended: "Operation | None" = None
@@ -56,6 +58,10 @@ class Operation:
     @property
     def may_have_happened(self) -> bool:
         return self.state in ("sent", "backing off")
+
+    @property
+    def awaits_function(self) -> bool:
+        return self.is_local and self.state == "sent"
 
     def back_off(self, until: int) -> None:
         self.state = "unsent" if self.state == "unsent" else "backing off"

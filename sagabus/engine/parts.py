@@ -65,6 +65,8 @@ class Item:
     key: str = ""
     """The routing key, if it is not the ProcessId."""
     is_child: bool = False
+    is_local: bool = False
+    """The tracker calls its function. A local step that release 0.1.0 began has a participant instead."""
     round: int = 1
     """Rises when it is tried again after a failure, which takes a new TransactionId."""
     outcome: ItemOutcome = "open"

@@ -2,7 +2,7 @@
 
 from sagabus.engine.operation import Operation
 from sagabus.engine.parts import Item, Stored
-from sagabus.engine.turn import Turn
+from sagabus.engine.turn import LocalCommand, Turn
 from sagabus.wire import headers as h
 from sagabus.wire.ids import tracked_id
 from sagabus.wire.messages import BUILT_IN, service_of
@@ -33,7 +33,16 @@ def send(turn: Turn, operation: Operation, item: Item) -> None:
         headers.append(h.number(h.DEPTH, run.parent.depth))
     if undoing and (item.command.type or item.event_identity):
         headers += _original(turn, operation, item)
-    _add(turn, recipient(command.type, item), "commands", key or run.process_id, command.text, headers)
+    service, effects = recipient(command.type, item), turn.effects
+    operation.is_local = item.is_local
+    if service == effects.absent_participant and not item.is_local:
+        # Its topics were deleted too soon, and with them all word of what it had done.
+        operation.is_local = operation.has_erred = True
+    if operation.is_local:
+        headers += h.encoded(run.headers or {})
+        effects.local.append(LocalCommand(run, id, key, command.text, headers))
+    else:
+        _add(turn, service, "commands", key or run.process_id, command.text, headers)
 
 
 def _original(turn: Turn, operation: Operation, item: Item) -> h.Headers:

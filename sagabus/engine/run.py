@@ -230,6 +230,13 @@ class RunState:
         return False
 
     @property
+    def awaits_function(self) -> bool:
+        for operation in self.operations.values():  # noqa: SIM110
+            if operation.awaits_function:
+                return True
+        return False
+
+    @property
     def is_kept_for_parent(self) -> bool:
         """Then it does not expire."""
         return self.parent is not None and self.parent.hold != "released" and self.phase in ("completed", "partial")

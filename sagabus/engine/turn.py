@@ -1,6 +1,7 @@
 """One input's work on one run, and the effects that come of it."""
 
 from collections import defaultdict
+from dataclasses import dataclass
 from typing import Final
 
 from sagabus.engine.operation import Operation
@@ -31,6 +32,17 @@ class Unsupplied(Faulted):
     """A function asks for an event that the run does not have."""
 
 
+@dataclass(eq=False, slots=True)
+class LocalCommand:
+    """A call of a local step's function, or of its compensation."""
+
+    run: RunState
+    id: str
+    key: str
+    text: str
+    headers: h.Headers
+
+
 class Effects:
     """Everything that the engine wants done, as data. The caller empties it."""
 
@@ -38,6 +50,9 @@ class Effects:
         self.namespace, self.source, self.tally = namespace, h.source_of(namespace, saga), tally
         self.messages: defaultdict[tuple[str, Channel, bool], list[tuple[bytes, bytes, h.Headers]]] = defaultdict(list)
         """Keys, values and headers: by service, channel, and whether the key is the run's own ProcessId."""
+        self.local: list[LocalCommand] = []
+        self.absent_participant = ""
+        """The one that release 0.1.0 gave local steps to, unless its topics are still there."""
         self.replies: list[tuple[ReplyTo, str, bytes]] = []
         self.dead: list[tuple[Envelope, str]] = []
         self.stuck: list[tuple[str, str, BaseException | None]] = []
@@ -47,7 +62,7 @@ class Effects:
         self.ended: list[RunState] = []
 
     def clear(self) -> None:
-        for each in self.messages, self.replies, self.dead, self.stuck, self.ended:
+        for each in self.messages, self.local, self.replies, self.dead, self.stuck, self.ended:
             each.clear()
 
 

@@ -49,7 +49,9 @@ class Answering:
             await (inbox.run(call) if inbox and in_inbox else invoke(call, job.handler.resources))
             if call.outgoing or (call.answer_type and not job.handler.takes_commands):
                 topics = [outgoing[0] for outgoing in call.outgoing]
-                await batch.topics.require_writable([*topics, self._topic_of(call.answer_type or BUILT_IN)])
+                # The topics of a command's answers were checked at the start.
+                topics += [] if job.handler.takes_commands else [self._topic_of(call.answer_type or BUILT_IN)]
+                await batch.topics.require_writable(topics)
         except BaseException as error:
             # The task cannot be asked whether it was cancelled: a handler's own TaskGroup can leave it saying so.
             is_cancelled = isinstance(error, asyncio.CancelledError | GeneratorExit) and batch.lost.done()
@@ -79,8 +81,8 @@ class Answering:
     def _recorded(self, job: Job) -> Recorded | None:
         batch = self._batch
         if job.undoes_event:
-            job.id = shared_id(batch.table, job.key, job.answers_id, job.envelope.type, self._undone(job), batch.now())
-        return Recorded.load(batch.table, job.key, job.id)
+            job.id = shared_id(batch.table, job.lane, job.answers_id, job.envelope.type, self._undone(job), batch.now())
+        return Recorded.load(batch.table, job.lane, job.id)
 
     def _may_run(self, job: Job, recorded: Recorded | None, now: int) -> bool:
         if recorded and recorded.undone:
@@ -106,18 +108,20 @@ class Answering:
 
     def _undone(self, job: Job) -> str:
         """The event that a compensation undoes. It may name an error, after which a replay has succeeded."""
-        original = None if h.ORIGINAL in job.envelope.headers else Recorded.load(self._batch.table, job.key, job.undoes)
+        original = (
+            None if h.ORIGINAL in job.envelope.headers else Recorded.load(self._batch.table, job.lane, job.undoes)
+        )
         succeeded = original and original.verdict == "success"
         return digest(self._batch.source.decode(), job.undoes) if succeeded else job.undoes_event
 
     def _mark_undone(self, job: Job) -> Original:
         """From here on the original cannot run, even if it has yet to arrive."""
         table, envelope = self._batch.table, job.envelope
-        original = Recorded.load(table, job.key, job.undoes) or Recorded()
+        original = Recorded.load(table, job.lane, job.undoes) or Recorded()
         if original.attempt and not self._inbox:
             job.undoes_sent = 0  # however old, it is on record, and a success would have replaced that
         original.undone = True
-        original.save(table, job.key, job.undoes, self._runtime.keep_until(job, self._batch.now()))
+        original.save(table, job.lane, job.undoes, self._runtime.keep_until(job, self._batch.now()))
         if h.ORIGINAL in envelope.headers:
             return Original(job.undoes, Payload(type=envelope.text(h.ORIGINAL_TYPE), text=envelope.text(h.ORIGINAL)))
         succeeded = original.verdict == "success"
@@ -129,17 +133,17 @@ class Answering:
         if verdict == "failure" and not job.handler.atomic and (call.recorded.attempt or job.envelope.suspect):
             verdict = "uncertain"
         if call.new_state is not None:
-            batch.table.put(row_key(STATE, job.key), call.new_state)
+            batch.table.put(row_key(STATE, job.lane), call.new_state)
         for outgoing in call.outgoing:
             batch.send(*outgoing)
         recorded = Recorded(verdict, job.attempt, call.answer_type, call.answer_text)
-        recorded.save(batch.table, job.key, job.id, self._runtime.keep_until(job, batch.now()))
+        recorded.save(batch.table, job.lane, job.id, self._runtime.keep_until(job, batch.now()))
         if call.answer_type:
             self._send(job, verdict, job.attempt, call.answer_type, call.answer_text, call.headers)
 
     def _erred(self, job: Job, call: Call, error: BaseException) -> bool:
         batch, now, recorded = self._batch, self._batch.now(), call.recorded
-        where = f"{batch.service}.{job.handler.name}"
+        where = f"{self._runtime.name}.{job.handler.name}"
         fields = {"process_id": job.process_id, "transaction_id": job.id}
         logger.warning("%s raised on attempt %d.", where, job.attempt, exc_info=error, extra=fields)
         event = Errored(message=describe(error), kinds=kinds_of(error), answers=job.handler.answer_types())
@@ -158,7 +162,7 @@ class Answering:
             job.attempt, job.retry_at = job.attempt + 1, now + delay
             # This attempt may have changed a list in it.
             job.message = decode(type(job.message), job.envelope.payload())
-        recorded.save(batch.table, job.key, job.id, self._runtime.keep_until(job, now + (delay or 0)))
+        recorded.save(batch.table, job.lane, job.id, self._runtime.keep_until(job, now + (delay or 0)))
         return delay is None
 
     def _delay(self, job: Job, event: Errored, now: int) -> int | None:
@@ -182,16 +186,19 @@ class Answering:
         headers.append(h.number(h.ATTEMPT, attempt) if verdict == "error" else _OUTCOMES[verdict])
         if propagated:
             headers += h.encoded(propagated)
-        batch.send(self._topic_of(type_name), job.process_id.encode(), body, headers)
+        self._deliver(job, type_name, body, headers)
+
+    def _deliver(self, job: Job, type_name: str, body: bytes, headers: h.Headers) -> None:
+        self._batch.send(self._topic_of(type_name), job.process_id.encode(), body, headers)
         if job.reply_to:
-            batch.reply(job.reply_to, type_name, body)
+            self._batch.reply(job.reply_to, type_name, body)
 
     def _find_topic(self, type_name: str) -> str:
         service = service_of(type_name)
         return self._batch.topics.name(self._batch.service if service == BUILT_IN else service, "events")
 
     def _count(self, job: Job, outcome: str, began: float) -> None:
-        tally, name, type_name = self._batch.tally, self._batch.service, job.envelope.type
+        tally, name, type_name = self._batch.tally, self._runtime.name, job.envelope.type
         tally.counts["messages_handled", name, type_name, outcome] += 1
         tally.seconds["handler_duration_seconds", name, type_name].append(perf_counter() - began)
 

@@ -11,11 +11,11 @@ from itertools import islice
 
 from sagabus.participant.jobs import QUEUED, SUSPECT, Job
 from sagabus.worker.batch import Batch
-from sagabus.worker.rows import routing_key_of, row_key
+from sagabus.worker.rows import row_key
 
 # No more is read while this much is in memory, so a backlog stays in Kafka.
 MOST_JOBS = 4000
-_MOST_BYTES = 16 * 1024 * 1024
+MOST_BYTES = 16 * 1024 * 1024
 _REFILL = 32
 
 Revive = Callable[[bytes, bytes, bytes], Job | None]
@@ -46,7 +46,7 @@ class Backlog:
         unclean = self._batch.handover != "clean"
         for row, value in self._table.committed.scan(QUEUED.encode()):
             self._sequence = max(self._sequence, int(row[-16:], 16))
-            key = routing_key_of(row).decode()
+            key = row[1:].rpartition(b"\0")[0].decode()
             if spill := self._spills.get(key):
                 spill.last = row
             elif key in self._queues and not self.has_room():
@@ -54,17 +54,17 @@ class Backlog:
             elif job := self._load(row, value, row if unclean else self._last_suspect(key)):
                 self._append(job)
         for row, _ in self._table.committed.scan(SUSPECT.encode()):
-            if routing_key_of(row).decode() not in self._spills:
+            if row[1:].decode() not in self._spills:
                 self._table.delete(row)
         for key, spill in self._spills.items() if unclean else ():
             self._table.put(row_key(SUSPECT, key), spill.last.decode())
         return (queue[0] for queue in list(self._queues.values()))
 
     def add(self, job: Job) -> None:
-        if job.tracked and job.key in self._queues and (queued := self._same_as(job)):
+        if job.tracked and job.lane in self._queues and (queued := self._same_as(job)):
             # The tracker has only sent it again, and is given the answer to the first.
             queued.sent = max(queued.sent, job.sent)
-        elif self._spills and (spill := self._spills.get(job.key)):
+        elif self._spills and (spill := self._spills.get(job.lane)):
             spill.last = self._write(job)
         else:
             self._unsaved[job] = None
@@ -73,11 +73,11 @@ class Backlog:
 
     def changed(self, job: Job) -> None:
         """Its row is to be written again, unless it is finished."""
-        if (queue := self._queues.get(job.key)) and queue[0] is job:
+        if (queue := self._queues.get(job.lane)) and queue[0] is job:
             self._unsaved[job] = None
 
     def finish(self, job: Job) -> None:
-        queue = self._queues[job.key]
+        queue = self._queues[job.lane]
         del queue[0]
         self._jobs, self._bytes = self._jobs - 1, self._bytes - job.size
         self._unsaved.pop(job, None)
@@ -86,9 +86,9 @@ class Backlog:
         if queue:
             self._waiting.pop((queue[0].answers_id, queue[0].attempt), None)
             return self._reached_head(queue[0])
-        del self._queues[job.key]
-        if job.key in self._spills:
-            self._refill(job.key)
+        del self._queues[job.lane]
+        if job.lane in self._spills:
+            self._refill(job.lane)
 
     def save(self) -> None:
         """Call it before each commit."""
@@ -99,7 +99,13 @@ class Backlog:
         self._unsaved = {}
 
     def has_room(self) -> bool:
-        return self._jobs < MOST_JOBS and self._bytes < _MOST_BYTES
+        return self._jobs < MOST_JOBS and self._bytes < MOST_BYTES
+
+    def fullness(self) -> float:
+        return max(self._jobs / MOST_JOBS, self._bytes / MOST_BYTES)
+
+    def is_idle(self, lane: str) -> bool:
+        return lane not in self._queues and lane not in self._spills
 
     def spill(self) -> None:
         """Make room for other keys: of each queue, only the head stays in memory."""
@@ -114,21 +120,21 @@ class Backlog:
     def _append(self, job: Job) -> bool:
         """Returns whether it is the head."""
         self._jobs, self._bytes = self._jobs + 1, self._bytes + job.size
-        if queue := self._queues.get(job.key):
+        if queue := self._queues.get(job.lane):
             queue.append(job)
             self._waiting[job.answers_id, job.attempt] = job
             return False
-        self._queues[job.key] = [job]
+        self._queues[job.lane] = [job]
         return True
 
     def _same_as(self, job: Job) -> Job | None:
-        head, name = self._queues[job.key][0], (job.answers_id, job.attempt)
+        head, name = self._queues[job.lane][0], (job.answers_id, job.attempt)
         return head if (head.answers_id, head.attempt) == name else self._waiting.get(name)
 
     def _write(self, job: Job) -> bytes:
         if not job.row:
             self._sequence += 1
-            job.row = row_key(QUEUED, job.key, f"{self._sequence:016x}")
+            job.row = row_key(QUEUED, job.lane, f"{self._sequence:016x}")
         self._table.put(job.row, job.to_row())
         return job.row
 

@@ -73,9 +73,9 @@ class Call:
         if self.keyed_state is None:
             if self.runtime.state is None:
                 raise DefinitionError(
-                    f'"{self.batch.service}" keeps no state. Declare it: `Participant(..., state=Model)`.'
+                    f'"{self.runtime.name}" keeps no state. Declare it: `Participant(..., state=Model)`.'
                 )
-            stored = self.stored_state or self.batch.table.get(row_key(STATE, self.job.key))
+            stored = self.stored_state or self.batch.table.get(row_key(STATE, self.job.lane))
             self.keyed_state = KeyedState(self.runtime.state, stored)
         return self.keyed_state
 
@@ -103,7 +103,7 @@ class Call:
 
     def _save_blocks(self, results: Results) -> None:
         self.recorded.blocks, job = results, self.job
-        self.recorded.save(self.batch.table, job.key, job.id, self.runtime.keep_until(job, self.batch.now()))
+        self.recorded.save(self.batch.table, job.lane, job.id, self.runtime.keep_until(job, self.batch.now()))
 
     def _check_remembered(self) -> None:
         """No record of a success means that there was none only for as long as records are kept."""

@@ -43,7 +43,7 @@ class Context(Injected):
     @property
     def participant(self) -> str:
         """The participant's name."""
-        return self._call.batch.service
+        return self._call.runtime.name
 
     @property
     def handler(self) -> str:

@@ -24,7 +24,7 @@ Standing = Literal["free", "on trial", "killed"]
 
 class Job:
     __slots__ = (
-        *("attempt", "envelope", "expires", "handler", "id", "key", "message", "process_id", "reply_to"),
+        *("attempt", "envelope", "expires", "handler", "id", "key", "lane", "message", "process_id", "reply_to"),
         *("answers_id", "retry_at", "row", "sent", "since", "tracked", "undoes", "undoes_event", "undoes_sent"),
         *("began", "must_save", "size", "standing", "trials", "was_suspect"),
     )
@@ -32,7 +32,8 @@ class Job:
     def __init__(self, envelope: Envelope, handler: Handler, participant: str, reply_to: ReplyTo | None) -> None:
         """Raises `BadInput` for a header that cannot be read."""
         self.envelope, self.handler, self.reply_to = envelope, handler, reply_to
-        self.process_id = self.key = envelope.process_id()
+        self.process_id = self.key = self.lane = envelope.process_id()
+        """The lane is the routing key, unless that is not what has placed the job in its partition."""
         self.message: Message
         self.attempt, self.sent, self.expires, self.undoes = 1, envelope.timestamp, 0, ""
         id = envelope.text(h.TRANSACTION_ID) if handler.takes_commands else ""

@@ -85,7 +85,7 @@ class Lanes(Processor):
     def gauges(self) -> Iterator[tuple[Series, float]]:
         since = self._batch.now() - SLOW_MS
         slow = Counter(job.handler.name for job in self._running if 0 < job.began <= since)
-        return ((("handlers_slow", self._batch.service, name), count) for name, count in slow.items())
+        return ((("handlers_slow", self._runtime.name, name), count) for name, count in slow.items())
 
     async def settle(self) -> None:
         until = self._batch.now() + _SETTLE_MS
@@ -107,15 +107,15 @@ class Lanes(Processor):
         if self._running and patience > 0:
             await asyncio.wait(self._running.values(), timeout=patience)
         if tasks := list(self._running.values()):
-            logger.warning("Cancelling %d handlers of %s. They will be run again.", len(tasks), self._batch.service)
+            logger.warning("Cancelling %d handlers of %s. They will be run again.", len(tasks), self._runtime.name)
             for task in tasks:
                 task.cancel()
             await asyncio.wait(tasks, timeout=_CANCEL_PATIENCE)
         abandoned = self._runtime.abandoned
         for job, task in [(job, task) for job, task in self._running.items() if not task.done()]:
             self._warn(job, "cannot be stopped, and is left behind. This process will not serve its key meanwhile")
-            abandoned[job.key] = task
-            task.add_done_callback(partial(abandoned.pop, job.key))
+            abandoned[job.lane] = task
+            task.add_done_callback(partial(abandoned.pop, job.lane))
 
     def _schedule(self, job: Job) -> None:
         if self._backing_off:
@@ -166,9 +166,9 @@ class Lanes(Processor):
         while job.must_save and not self._stopped:
             await self._batch.committed()
         # Otherwise a crash would have the original called again, after this has undone it.
-        if job.undoes and self._batch.table.is_uncommitted(row_key(ANSWER, job.key, job.undoes)) and not self._stopped:
+        if job.undoes and self._batch.table.is_uncommitted(row_key(ANSWER, job.lane, job.undoes)) and not self._stopped:
             await self._batch.committed()
-        if abandoned := self._runtime.abandoned.get(job.key):
+        if abandoned := self._runtime.abandoned.get(job.lane):
             self._time(job, self._batch.now())
             await asyncio.wait([abandoned])
 
@@ -250,10 +250,10 @@ class Lanes(Processor):
 
     def _warn(self, job: Job, what: str) -> None:
         fields = {"process_id": job.process_id, "transaction_id": job.id}
-        logger.warning("%s.%s, for %r, %s.", self._batch.service, job.handler.name, job.process_id, what, extra=fields)
+        logger.warning("%s.%s, for %r, %s.", self._runtime.name, job.handler.name, job.process_id, what, extra=fields)
 
     def _fail(self, job: Job, error: Exception) -> None:
         if not isinstance(error, SagabusError):
-            logger.error("%s crashed on %s.", self._batch.service, job.envelope.origin(), exc_info=error)
+            logger.error("%s crashed on %s.", self._runtime.name, job.envelope.origin(), exc_info=error)
             error = Refused(f"sagabus crashed beside {job.handler.name}, which is a fault to report: {describe(error)}")
         self._error, self._stopped = error, True

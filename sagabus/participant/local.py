@@ -1,4 +1,4 @@
-"""The participant that runs a saga's local steps."""
+"""A saga's local steps as the handlers of a participant, which its tracker runs."""
 
 from collections.abc import Sequence
 from functools import wraps

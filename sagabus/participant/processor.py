@@ -3,7 +3,6 @@
 from sagabus.errors import BadInput
 from sagabus.participant.answering import Answering
 from sagabus.participant.handler import Handler
-from sagabus.participant.inbox import Inbox
 from sagabus.participant.jobs import QUEUED, STATE, Job
 from sagabus.participant.lanes import Lanes
 from sagabus.participant.refusals import refuse
@@ -20,8 +19,8 @@ from sagabus.worker.rows import row_key, unpack
 
 
 class ParticipantProcessor(Lanes):
-    def __init__(self, runtime: Runtime, inbox: Inbox | None, batch: Batch) -> None:
-        super().__init__(runtime, batch, Answering(runtime, inbox, batch), self._revive)
+    def __init__(self, runtime: Runtime, batch: Batch, answering: Answering) -> None:
+        super().__init__(runtime, batch, answering, self._revive)
         self._routes = {(batch.topics.name(*address), name): route for (address, name), route in runtime.routes.items()}
         self._rekeyed_at = 0
         self._resume()
@@ -36,9 +35,7 @@ class ParticipantProcessor(Lanes):
             self._unknown(envelope)
 
     def wake(self, key: bytes, until: int) -> None:
-        # A record that was put again in this batch has a later time.
-        if key not in self._batch.table.changed:
-            self._batch.table.delete(key)
+        self._batch.table.expire(key)
 
     def _job(self, envelope: Envelope, handler: Handler, cls: type[Message]) -> Job | None:
         batch = self._batch
@@ -60,7 +57,12 @@ class ParticipantProcessor(Lanes):
             job.key = envelope.routing_key()
         if spellings := self._runtime.spellings:
             job.key = spellings.get(job.key, job.key) if field or job.key != job.process_id else job.key
-        return job if batch.admit(envelope, job.key) else None
+        return job if self._place(job) else None
+
+    def _place(self, job: Job) -> bool:
+        """Give it its lane. Returns False if it has been forwarded or deferred instead."""
+        job.lane = job.key
+        return self._batch.admit(job.envelope, job.key)
 
     def _revive(self, key: bytes, value: bytes, last_suspect: bytes) -> Job | None:
         row = unpack(value)
@@ -73,7 +75,7 @@ class ParticipantProcessor(Lanes):
                 self._unknown(envelope)
         except BadInput as error:
             self._batch.dead_letter(envelope, str(error))
-        if job and row_key(QUEUED, job.key, "") != key[:-16]:
+        if job and row_key(QUEUED, job.lane, "") != key[:-16]:
             # This deploy keys it otherwise, so it joins the end of that key's queue. The times keep the order.
             self._rekeyed_at = max(self._rekeyed_at + 1, self._batch.now())
             self._batch.defer(envelope, job.key, self._rekeyed_at)

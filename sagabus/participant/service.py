@@ -13,6 +13,7 @@ from pydantic import BaseModel
 from sagabus.errors import DefinitionError
 from sagabus.format1.keys import old_spellings
 from sagabus.log.meta import Meta
+from sagabus.participant.answering import Answering
 from sagabus.participant.declarations import Middleware, check_original, read_handler
 from sagabus.participant.deploys import register_state
 from sagabus.participant.handler import Handler
@@ -81,7 +82,7 @@ class ParticipantService(Service):
             stack.callback(block_threads.shutdown, wait=False)
             loop, given = asyncio.get_running_loop(), self._participant
             is_inline = await loop.run_in_executor(threads, threading.get_ident) == threading.get_ident()
-            self._runtime = Runtime(
+            self.runtime = Runtime(
                 *(self.name, self.routes, self.state, bool(self.inbox), self.retention),
                 *(given.propagate, given.concurrency, spellings, of_this_process.get() or Quarantine()),
                 *(threads, block_threads, asyncio.Semaphore(_THREADS), (loop, is_inline)),
@@ -89,7 +90,7 @@ class ParticipantService(Service):
             yield
 
     def open(self, batch: Batch, meta: Meta) -> ParticipantProcessor:
-        return ParticipantProcessor(self._runtime, self.inbox, batch)
+        return ParticipantProcessor(self.runtime, batch, Answering(self.runtime, self.inbox, batch))
 
     def counters(self) -> Iterator[Series]:
         for _, type_name in self.routes:

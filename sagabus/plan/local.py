@@ -1,4 +1,4 @@
-"""Local steps are sugar: each becomes a command to a participant, `{saga}-local`, that runs beside the tracker."""
+"""Each local step becomes a command to a participant, `{saga}-local`, that has no topics and runs in the tracker."""
 
 from functools import reduce
 from operator import or_

@@ -11,6 +11,8 @@ class CachedRun(RunState):
 
     wake: int = 0
     """As its row has it."""
+    is_marked: bool = False
+    """It has a row that says that it awaits a local function."""
     held_until: int = 0
     """Its timeout waits for the barrier, and is looked at again by then."""
     start_digests: tuple[str, str] | None = None

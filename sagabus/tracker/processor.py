@@ -34,6 +34,7 @@ Observer = Callable[[str, RunState], None]
 """Given a saga's name and one of its runs."""
 
 _TRACKED = h.TRACKED.encode()
+_HEADS = HEAD.encode()
 _RECHECKED_AT_ONCE = 500
 
 
@@ -43,9 +44,9 @@ class TrackerProcessor(Processor):
     ) -> None:
         self._batch, self._versions, self._awaited = batch, versions, awaited
         self._trace, self._after_input = trace, after_input
-        self._engine = Engine(versions, Effects(batch.topics.namespace, versions.name, batch.tally, trace is not None))
-        self._runs = Runs(batch.table, batch.topics.partitions)
-        self._requests = Requests(batch, self._engine, self._runs)
+        self.engine = Engine(versions, Effects(batch.topics.namespace, versions.name, batch.tally, trace is not None))
+        self.runs = Runs(batch.table, batch.topics.partitions)
+        self._requests = Requests(batch, self.engine, self.runs)
         self._own = versions.newest.id_prefix.encode()
         self._classes = {
             type_name: cls
@@ -71,7 +72,9 @@ class TrackerProcessor(Processor):
         self._finish_input()
 
     def wake(self, key: bytes, until: int) -> None:
-        if (run := self._runs.edit(key[1:].decode())) is None:
+        if not key.startswith(_HEADS):
+            return self._batch.table.expire(key)  # the record of a local function's answer
+        if (run := self.runs.edit(key[1:].decode())) is None:
             return
         run.wake = 0
         if not is_over(run):
@@ -81,20 +84,20 @@ class TrackerProcessor(Processor):
                     self._held[run.process_id] = None
                     return
                 until = min(until, self._barrier.passed)
-            self._engine.wake(run, self._batch.now(), until)
+            self.engine.wake(run, self._batch.now(), until)
             self._finish_input()
         elif 0 < wake_time(run) <= until:
             if run.phase == "early":
                 self._batch.tally.counts["early_events_expired", self._batch.service] += run.mailbox.end
-            self._runs.delete(run)
+            self.runs.delete(run)
 
     def flush(self) -> None:
         if self._to_recheck:
             self._recheck_stuck()
         if self._let_go:
             self._wake_let_go()
-        self._runs.flush()
-        batch, effects = self._batch, self._engine.effects
+        self.runs.flush()
+        batch, effects = self._batch, self.engine.effects
         for (service, channel, own_key), records in effects.messages.items():
             topic = batch.topics.name(service, channel)
             if own_key:
@@ -126,9 +129,9 @@ class TrackerProcessor(Processor):
             yield ("runs_overdue", saga), counts.get(overdue, 0)
 
     def _finish_input(self) -> None:
-        run, self._runs.edited = self._runs.edited, None
+        run, self.runs.edited = self.runs.edited, None
         if run and run.spill:
-            self._runs.shed(run)
+            self.runs.shed(run)
         if run and self._after_input:
             self._after_input(self._batch.service, run)
 
@@ -154,16 +157,16 @@ class TrackerProcessor(Processor):
                 self._event(envelope)
 
     def _answer(self, envelope: Envelope, process_id: str, id: str) -> None:
-        batch, run = self._batch, self._runs.edit(process_id)
+        batch, run = self._batch, self.runs.edit(process_id)
         if run is None and not batch.admit(envelope, process_id):
             return
         if run is None or not run.token or (id not in run.operations and is_stray(run, envelope)):
             # After a torn commit, an answer can be read before the input that makes its run send the command again.
             if batch.defer_once(envelope, process_id, batch.now() + 1) or run is None:
                 return
-            if run.token and not self._engine.adopt(run, envelope, batch.now()):
+            if run.token and not self.engine.adopt(run, envelope, batch.now()):
                 raise BadInput(STRAY)
-        self._engine.event(run, envelope, batch.now())
+        self.engine.event(run, envelope, batch.now())
 
     def _from_commands(self, envelope: Envelope) -> None:
         type_name, process_id = envelope.type, envelope.process_id()
@@ -186,11 +189,11 @@ class TrackerProcessor(Processor):
     def _start(self, envelope: Envelope, plan: Plan, process_id: str, parent: str) -> None:
         batch = self._batch
         if batch.admit(envelope, process_id):
-            reply_to, run = batch.reply_to(envelope), self._runs.edit_or_create(process_id)
+            reply_to, run = batch.reply_to(envelope), self.runs.edit_or_create(process_id)
             try:
                 if run.token and not run.parent:
                     check_same(run, plan, envelope)
-                self._engine.start(run, plan, envelope, batch.now(), parent, reply_to)
+                self.engine.start(run, plan, envelope, batch.now(), parent, reply_to)
             except Conflict as conflict:
                 batch.dead_letter(envelope, str(conflict))
                 if reply_to:
@@ -199,12 +202,12 @@ class TrackerProcessor(Processor):
     def _event(self, envelope: Envelope) -> None:
         process_id = envelope.process_id()
         if self._batch.admit(envelope, process_id):
-            run = self._runs.edit_or_create(process_id)
+            run = self.runs.edit_or_create(process_id)
             if run.phase == "early":
                 # No version is chosen yet, but a sender should not wait for the start to hear that it is unreadable.
                 cls = self._classes.get(envelope.type)
                 decode(cls, envelope.payload()) if cls else check_json(envelope.payload())
-            self._engine.event(run, envelope, self._batch.now())
+            self.engine.event(run, envelope, self._batch.now())
 
     def _from_parent(self, envelope: Envelope, parent: str) -> None:
         child = check_key(envelope.text(h.UNDOES), f"Header {h.UNDOES}")
@@ -214,23 +217,23 @@ class TrackerProcessor(Processor):
             return
         if envelope.type == "sagabus.cancel":
             id = check_key(envelope.text(h.TRANSACTION_ID), f"Header {h.TRANSACTION_ID}")
-            self._engine.cancel_child(self._runs.edit_or_create(child), parent, id, self._batch.now())
-        elif run := self._runs.edit(child):
-            self._engine.release_child(run, self._batch.now())
+            self.engine.cancel_child(self.runs.edit_or_create(child), parent, id, self._batch.now())
+        elif run := self.runs.edit(child):
+            self.engine.release_child(run, self._batch.now())
 
     def _wake_let_go(self) -> None:
         """A run that is written again has its own wake time back, which has passed."""
         for process_id in self._let_go[-_RECHECKED_AT_ONCE:]:
-            self._runs.edit(process_id)
+            self.runs.edit(process_id)
         del self._let_go[-_RECHECKED_AT_ONCE:]
         self._batch.notify()
 
     def _recheck_stuck(self) -> None:
         tag, after = self._to_recheck.popitem()
-        keys = list(islice(self._batch.table.committed.tagged(tag, HEAD.encode(), after), _RECHECKED_AT_ONCE))
+        keys = list(islice(self._batch.table.committed.tagged(tag, _HEADS, after), _RECHECKED_AT_ONCE))
         for key in keys:
-            if (run := self._runs.read(key[1:].decode())) and run.fault:
-                self._runs.keep(run)
+            if (run := self.runs.read(key[1:].decode())) and run.fault:
+                self.runs.keep(run)
                 # Through its timer, so that a run which crashes the engine is set aside like any other.
                 run.fault.due = min(run.fault.due, self._batch.now())
         if keys:

@@ -16,6 +16,8 @@ from sagabus.worker import rows
 from sagabus.worker.table import Table
 
 HEAD, PART = "r", "p"
+MARK = "l"
+"""Of a run that awaits a local function, so that the next owner finds it among millions that do not."""
 
 # A row's tag gives its run's status, and whether it is overdue.
 EARLY = b"e"
@@ -34,6 +36,7 @@ _HEAD_BYTES = 4096
 _CACHED = 12_000
 # A wake time that is early by less than this is left alone: a needless wake costs less than moving it at every step.
 _SLACK = 5000
+_MARKED = rows.pack(b"1")
 
 
 class _Spill:
@@ -141,5 +144,8 @@ class Runs:
             wake, run.held_until = wake and max(wake, run.held_until), 0
         if not 0 < wake - run.wake < _SLACK:
             run.wake = wake
+        if run.awaits_function != run.is_marked:
+            run.is_marked = not run.is_marked
+            self._table.changed[rows.row_key(MARK, process_id)] = _MARKED if run.is_marked else None
         tag = TAGS[run.status][run.is_overdue] if run.token else EARLY
         self._table.changed[rows.row_key(HEAD, process_id)] = rows.pack(body, run.wake, tag)

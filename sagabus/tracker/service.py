@@ -4,14 +4,18 @@ import contextlib
 from collections.abc import AsyncIterator, Iterator, Sequence
 
 from sagabus.log.meta import Meta
+from sagabus.participant.declarations import Middleware
+from sagabus.participant.local import local_participant
+from sagabus.participant.service import ParticipantService
 from sagabus.plan.nodes import Plan
 from sagabus.plan.versions import Versions
 from sagabus.tally import Series
 from sagabus.tracker.deploys import awaited_types, register
+from sagabus.tracker.local import LocalTracker
 from sagabus.tracker.processor import Observer, TrackerProcessor
 from sagabus.wire.messages import BUILT_IN, spec_of
 from sagabus.worker.batch import Batch
-from sagabus.worker.service import Address, Service
+from sagabus.worker.service import Address, Processor, Service
 
 
 class Tracker(Service):
@@ -19,8 +23,10 @@ class Tracker(Service):
     after_input: Observer | None = None
     """Called after each input that a run gets. The simulator and tests check the run's invariants with it."""
 
-    def __init__(self, plans: Sequence[Plan], trace: Observer | None = None) -> None:
-        """`trace` is called once a run's end has committed."""
+    def __init__(
+        self, plans: Sequence[Plan], trace: Observer | None = None, middleware: Sequence[Middleware] = ()
+    ) -> None:
+        """`trace` is called once a run's end has committed. `middleware` runs around local steps."""
         self.versions = Versions(plans)
         self.name, self._trace = self.versions.name, trace
         reads: set[Address] = set()
@@ -47,17 +53,34 @@ class Tracker(Service):
                 for spec in map(spec_of, spec_of(plan.start).answers)
                 if spec.service != BUILT_IN
             }
-        self.reads, self.writes = sorted(reads), sorted(writes)
+        self._participant, self._middleware = local_participant(list(self.versions.lines.values())), middleware
+        self.local = ParticipantService(self._participant, middleware) if self._participant else None
+        """The handlers of its local steps. They have no topics, and no worker of their own."""
+        self._absent = self.local.name if self.local else ""
+        writes.update(self.local.writes if self.local else ())
+        self.reads, self.writes = (sorted(each for each in side if each[0] != self._absent) for side in (reads, writes))
+
+    def with_old_participant(self) -> Service:
+        """Release 0.1.0 ran local steps as a service. Its topics hold what became of those that it began."""
+        assert self._participant
+        self.reads = sorted({*self.reads, (self._participant.name, "events")})
+        self.writes = sorted({*self.writes, (self._participant.name, "commands")})
+        self._absent = ""
+        return ParticipantService(self._participant, self._middleware)
 
     @contextlib.asynccontextmanager
     async def running(self, meta: Meta) -> AsyncIterator[None]:
         await register(self.versions, meta)
-        yield
+        async with self.local.running(meta) if self.local else contextlib.nullcontext():
+            yield
 
-    def open(self, batch: Batch, meta: Meta) -> TrackerProcessor:
-        return TrackerProcessor(batch, self.versions, awaited_types(meta), self._trace, self.after_input)
+    def open(self, batch: Batch, meta: Meta) -> Processor:
+        tracker = TrackerProcessor(batch, self.versions, awaited_types(meta), self._trace, self.after_input)
+        tracker.engine.effects.absent_participant = self._absent
+        return LocalTracker(tracker, self.local.runtime, batch) if self.local else tracker
 
     def counters(self) -> Iterator[Series]:
+        yield from self.local.counters() if self.local else ()
         yield "runs_started", self.name
         for ending in "completed", "compensated", "partial":
             yield "runs_ended", self.name, ending

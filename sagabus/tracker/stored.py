@@ -29,6 +29,7 @@ def read_head(process_id: str, value: bytes, spill: Callable[[], Spill] | None =
     else:
         is_spilled = _read_head(run, body)
     run.wake, run.spill = wake, spill() if spill and is_spilled else None
+    run.is_marked = run.awaits_function
     return run
 
 
@@ -103,7 +104,7 @@ def _write_item(item: Item) -> Array:
     """What few items have is in groups, each of which is null unless it is used."""
     command, answer, late, undo, trigger = item.command, item.answer, item.late_success, item.compensation, item.trigger
     return (
-        (command.type, command.text, item.key, item.is_child, item.round, item.as_sent),
+        (command.type, command.text, item.key, item.is_child, item.is_local, item.round, item.as_sent),
         (item.outcome, answer.type, answer.text, item.sent, item.undo),
         (undo.type, undo.text, item.compensation_key, item.compensation_round) if item.compensation_round else None,
         (late.type, late.text) if item.was_answered_late else None,
@@ -114,7 +115,8 @@ def _write_item(item: Item) -> Array:
 
 def _read_item(data: list[Any]) -> Item:
     item, (command, outcome, undo, late, reaction, event) = Item(), data
-    item.command, (item.key, item.is_child, item.round, item.as_sent) = _stored(*command[:2]), command[2:]
+    item.command = _stored(*command[:2])
+    item.key, item.is_child, item.is_local, item.round, item.as_sent = command[2:]
     item.outcome, item.answer, (item.sent, item.undo) = outcome[0], _stored(*outcome[1:3]), outcome[3:]
     if undo:
         item.compensation, (item.compensation_key, item.compensation_round) = _stored(*undo[:2]), undo[2:]
@@ -134,7 +136,7 @@ def _stored(type: str, text: str) -> Stored:
 def _write_operation(each: Operation) -> Array:
     return (
         each.id,
-        (each.kind, each.state, each.step, each.index),
+        (each.kind, each.state, each.step, each.index, each.is_local),
         (each.since, each.expires, each.due, each.sent, each.first_sent, each.backoff),
         (each.attempt, each.retries, each.silences, each.has_erred, each.stuck, each.awaits_deploy),
         each.suspended and _write_operation(each.suspended),
@@ -142,8 +144,8 @@ def _write_operation(each: Operation) -> Array:
 
 
 def _read_operation(data: list[Any]) -> Operation:
-    id, (kind, state, step, index), times, attempts, suspended = data
-    each = Operation(id=id, kind=kind, state=state, step=step, index=index, since=0)
+    id, (kind, state, step, index, is_local), times, attempts, suspended = data
+    each = Operation(id=id, kind=kind, state=state, step=step, index=index, since=0, is_local=is_local)
     each.since, each.expires, each.due, each.sent, each.first_sent, each.backoff = times
     each.attempt, each.retries, each.silences, each.has_erred, each.stuck, each.awaits_deploy = attempts
     each.suspended = suspended and _read_operation(suspended)

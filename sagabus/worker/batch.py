@@ -42,6 +42,8 @@ class Batch:
         """Call it after adding to the batch from a task."""
         self.handover: Literal["clean", "interrupted", "crashed"] = "clean"
         """Unless it was clean, the last owner may have begun handlers whose answers were never committed."""
+        self.suspect_time = 0
+        """The same goes for an owner before that, and for what was due by this time."""
         self.records: defaultdict[TopicPartition, list[Outgoing]] = defaultdict(list)
         self.tally = Tally()
         self.after_commit: list[Callable[[], object]] = []

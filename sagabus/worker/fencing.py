@@ -1,7 +1,7 @@
 """Making sure that no earlier owner of a partition can commit again.
 
 A partition has a transactional id of its own, but only a claim is committed under it: a checkpoint that names the
-writer which the owner's partitions share. So whoever takes that id, and then fences the writer that the last
+writer which the owner's process shares. So whoever takes that id, and then fences the writer that the last
 checkpoint names, has shut out both a claim that is under way and the owner whose claim went through.
 """
 
@@ -17,8 +17,14 @@ from sagabus.worker.rows import check_format
 _STEP_BACK = 16
 
 
+SHARED = "shared-"
+"""A writer of several services is named "SERVICE.shared-RANDOM", after one of them."""
+
+
 def transactional_id(state_topic: str, name: object) -> str:
-    return f"{state_topic.rpartition('.')[0]}.{name}"
+    """A name is under the topic's own service, unless it begins with another."""
+    namespace, service, _ = state_topic.rsplit(".", 2)
+    return f"{namespace}.{name}" if "." in str(name) else f"{namespace}.{service}.{name}"
 
 
 async def fence(

@@ -46,7 +46,7 @@ class Intake:
     def records(self, stop_at: int) -> None:
         """Deliver what the reader has, until that time. One small record can cause a great deal of work."""
         self._backlog = self._backlog or self._reader.take()
-        while self._backlog:
+        while self._backlog and not (self._poison.singly and self._unflushed):
             partition, records = self._backlog.pop(0)
             if rest := self._deliver_some(partition, records, stop_at):
                 self._backlog.insert(0, (partition, rest))
@@ -54,6 +54,17 @@ class Intake:
                 break
             if not self._backlog and self._processor.has_room():
                 self._backlog = self._reader.take()
+
+    def own_records(self, stop_at: int) -> bool:
+        """Deliver what the processor has made for itself, until that time. Returns whether that was all."""
+        while not (self._poison.singly and self._unflushed):
+            if (envelope := self._processor.own_input()) is None:
+                return True
+            self._unflushed, self._latest = self._unflushed + 1, envelope
+            self._deliver(envelope, forwarded=False)
+            if self._is_enough(stop_at):
+                break
+        return False
 
     def has_backlog(self) -> bool:
         return bool(self._backlog)

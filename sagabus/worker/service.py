@@ -28,6 +28,10 @@ class Processor(ABC):
         All input written before `until` has been received, so only a silence that ended by then is real.
         """
 
+    def own_input(self) -> Envelope | None:
+        """The next record that it has made for itself, which it is then given like any other, before any timer."""
+        return None
+
     def flush(self) -> None:
         """Put in the batch whatever calls for a commit."""
 

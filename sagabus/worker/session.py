@@ -97,7 +97,7 @@ class Session:
     async def _take_over(self, stack: contextlib.AsyncExitStack) -> None:
         site = self._site
         await site.check_topics()
-        self._writer = await stack.enter_async_context(site.shared_writer(self._term))
+        self._writer = await stack.enter_async_context(site.writers.shared(site.service.name, self._term))
         self._writer.failed.add_done_callback(self.notify)
         stack.callback(self._writer.failed.remove_done_callback, self.notify)
         self._reader, self._batch, self._checkpoint = await take_over(
@@ -138,12 +138,16 @@ class Session:
     async def _process_batch(self, is_last: bool = False) -> bool:
         """Returns whether it could take input."""
         processor, checkpoint = self._processor, self._checkpoint
-        async with self._writer.next_transaction(self._partition) as write:
+        async with self._writer.next_transaction(self._site.service.name) as write:
             self._alarm.notified.clear()
             if self._phase == "serving":
                 self._check_term()
             if takes_input := self._phase == "serving" and processor.has_room() and self._is_ours():
-                await self._take_input()
+                self._take_input()
+                if processor.is_busy():
+                    await processor.settle()
+            if not self._intake.own_records(stop_at=self._log.now() + self._writer.share_ms):
+                self.notify()
             self._intake.flush()
             if is_last:
                 # One that the group has dropped may have fenced the real owner in the middle of its work.
@@ -154,26 +158,24 @@ class Session:
                 self._committed, self._commit_by = positions, FAR
         return takes_input
 
-    async def _take_input(self) -> None:
+    def _take_input(self) -> None:
         intake, timers, share = self._intake, self._timers, self._writer.share_ms
-        had_backlog = intake.has_backlog()
+        had_backlog, has_no_own = intake.has_backlog(), intake.own_records(stop_at=self._log.now() + share)
         intake.records(stop_at=self._log.now() + share)
-        if had_backlog or intake.has_backlog():
+        if had_backlog or intake.has_backlog() or not has_no_own:
             self.notify()
-        if not intake.has_backlog():
+        if has_no_own and not intake.has_backlog():
             if not self._checkpoint.carried:
                 intake.timers(timers.due(), timers.read_until, stop_at=self._log.now() + share)
             elif min(self._reader.positions.values()) >= self._checkpoint.carried:
                 self.stop()  # the next session reads every input
-        if self._processor.is_busy():
-            await self._processor.settle()
 
     def _is_commit_due(self) -> bool:
         batch, now = self._batch, self._log.now()
         if self._commit_by == FAR and self._reader.positions != self._committed:
             self._commit_by = now + _IDLE_COMMIT_MS
         has_changes = bool(batch.records or batch.table.changed or batch.after_commit)
-        return has_changes or self._commit_by <= now or self._site.is_writer_idle()
+        return has_changes or self._commit_by <= now or self._writer.is_idle()
 
     async def _close(self) -> None:
         self._alarm.cancel()

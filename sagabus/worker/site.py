@@ -1,58 +1,40 @@
 """A service as set up in one process: its topics, checked, and what its sessions share."""
 
 import asyncio
-import contextlib
 import logging
-import time
-from collections import Counter, defaultdict, deque
-from collections.abc import AsyncIterator
+from collections import defaultdict
 
 from sagabus.errors import Refused
 from sagabus.log.base import Membership, TopicPartition
 from sagabus.log.meta import Meta
 from sagabus.log.safety import Hazard, hazards
 from sagabus.log.topics import Topics
-from sagabus.tally import Tally
-from sagabus.telemetry.metrics import Metrics
-from sagabus.worker.fencing import transactional_id
 from sagabus.worker.pins import pin, pin_count, refuse_half_moved
 from sagabus.worker.service import Service
 from sagabus.worker.store import Stores
-from sagabus.worker.writer import SharedWriter
+from sagabus.worker.writers import Writers
 
 logger = logging.getLogger("sagabus")
-
-# Kafka forgets a transactional id that is idle, by default for 7 days. The writer would learn of that only from its
-# next commit, whose handlers have run by then.
-_LONGEST_IDLE = 300
-_WRITERS_KEPT = 10_000
 
 
 class Site:
     membership: Membership
 
-    def __init__(self, service: Service, topics: Topics, stores: Stores, metrics: Metrics) -> None:
-        self.service, self.topics, self.stores, self.metrics = service, topics, stores, metrics
-        self.meta = Meta(topics, service.name)
-        own = [
-            topics.name(service.name, channel)
-            for channel in ("state", "events", "dead", "replies", "forwarded", "meta")
-        ]
-        self._state = own[0]
-        self._written = sorted({*own, *(topics.name(*address) for address in service.writes)})
-        addresses = [*((service.name, channel) for channel in service.own_inputs), *service.reads]
-        self._read = list(dict.fromkeys(topics.name(*address) for address in addresses))
+    def __init__(self, service: Service, writers: Writers, stores: Stores) -> None:
+        self.service, self.writers, self.stores = service, writers, stores
+        self.topics, self.metrics = writers.topics, writers.metrics
+        writers.add(service.name)
+        self.meta = Meta(self.topics, service.name)
+        self._state = self.topics.name(service.name, "state")
         self._checking: asyncio.Task[None] | None = None
-        self._shared: SharedWriter | None = None
-        self.writers: deque[str] = deque(maxlen=_WRITERS_KEPT)
-        """The names of those that it has started."""
-        self._term = 0
-        self._sharing = Counter[SharedWriter]()
-        self._starting = asyncio.Lock()
-        self._committed_at = time.monotonic()
         self._warned: set[Hazard] = set()
 
     async def set_up(self) -> None:
+        service, name = self.service, self.topics.name
+        own = [name(service.name, channel) for channel in ("state", "events", "dead", "replies", "forwarded", "meta")]
+        self._written = sorted({*own, *(name(*address) for address in service.writes)})
+        addresses = [*((service.name, channel) for channel in service.own_inputs), *service.reads]
+        self._read = list(dict.fromkeys(name(*address) for address in addresses))
         # First of all: in the middle of a repartition, topics are missing or sealed, and must be left so.
         if await self.topics.log.describe([self.meta.topic]):
             await self.meta.read()
@@ -71,29 +53,6 @@ class Site:
             self._checking.add_done_callback(lambda task: task.cancelled() or task.exception())
         await asyncio.shield(self._checking)
 
-    @contextlib.asynccontextmanager
-    async def shared_writer(self, term: int) -> AsyncIterator[SharedWriter]:
-        """A writer that may have been fenced is never started again: its successors count on that."""
-        async with self._starting:
-            shared = self._shared
-            if not shared or not self._sharing[shared] or shared.failed.done() or term != self._term:
-                name = self.topics.log.unique()
-                writer = await self.topics.log.writer(transactional_id(self._state, name))
-                self.writers.append(name)
-                shared = SharedWriter(name, writer, self._time_commit)
-                self._shared, self._term, self._committed_at = shared, term, time.monotonic()
-        self._sharing[shared] += 1
-        try:
-            yield shared
-        finally:
-            self._sharing -= Counter([shared])
-            if not self._sharing[shared]:
-                shared.close()
-
-    def is_writer_idle(self) -> bool:
-        """Then a partition commits its checkpoint, though nothing has changed. Kafka goes by real time."""
-        return time.monotonic() > self._committed_at + _LONGEST_IDLE
-
     def inputs(self, partition: int) -> list[TopicPartition]:
         foreign = [
             (topic, number)
@@ -101,12 +60,6 @@ class Site:
             for number in range(partition, self.topics.known[topic].partitions, self.topics.partitions)
         ]
         return [(topic, partition) for topic in self._read] + foreign
-
-    def _time_commit(self, seconds: float) -> None:
-        self._committed_at = time.monotonic()
-        tally = Tally()
-        tally.seconds["commit_duration_seconds", self.service.name].append(seconds)
-        self.metrics.add(tally)
 
     async def _check_topics(self) -> None:
         fresh = Topics(self.topics.log, self.topics.namespace, self.topics.partitions)

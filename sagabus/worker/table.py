@@ -38,6 +38,10 @@ class Table:
     def delete(self, key: bytes) -> None:
         self.changed[key] = None
 
+    def expire(self, key: bytes) -> None:
+        """Delete a row whose time has come. One that was put again in this batch has a later time."""
+        self.changed.setdefault(key, None)
+
     def seal(self) -> dict[bytes, bytes | None]:
         self._sealed, self.changed = self.changed, {}
         return self._sealed

@@ -48,7 +48,7 @@ async def take_over(
         checkpoint = last or Checkpoint(log.unique(), site.topics.partitions)
         checkpoint.topic_ids[state[0]] = state_id
         batch = Batch(site.topics, name, partition, Table(store), is_ours, notify)
-        if checkpoint.writer and checkpoint.writer not in site.writers:
+        if checkpoint.writer and checkpoint.writer not in site.writers.names:
             logger.warning("Partition %d of %s is taken over from a process that died or froze.", partition, name)
             batch.handover = "crashed"
         elif not checkpoint.clean:
@@ -56,6 +56,7 @@ async def take_over(
         for key, _ in () if last else store.scan(b""):
             batch.table.delete(key)
         positions = await _positions(site, batch, checkpoint)
+        batch.suspect_time = checkpoint.suspect_time
         reader = stack.enter_context(contextlib.closing(log.reader(positions, notify, shared=writer)))
         # Before any handler runs: if this process dies, its successor must know that one may have.
         checkpoint.clean, checkpoint.writer = False, writer

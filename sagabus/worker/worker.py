@@ -6,15 +6,14 @@ from collections.abc import Iterator
 from typing import Literal
 
 from sagabus.errors import Refused, SagabusError, Unavailable
-from sagabus.log.topics import Topics
 from sagabus.tally import Series
-from sagabus.telemetry.metrics import Metrics
 from sagabus.worker.files import is_out_of_files, out_of_files
 from sagabus.worker.intake import Poison
 from sagabus.worker.service import Service
 from sagabus.worker.session import Session, Stall
 from sagabus.worker.site import Site
 from sagabus.worker.store import StoreFailed, Stores
+from sagabus.worker.writers import Writers
 
 logger = logging.getLogger("sagabus")
 
@@ -24,9 +23,10 @@ _PROBATION_MS = 5000
 
 
 class Worker:
-    def __init__(self, service: Service, topics: Topics, stores: Stores, metrics: Metrics) -> None:
+    def __init__(self, service: Service, writers: Writers, stores: Stores) -> None:
         self.name = service.name
-        self._site = Site(service, topics, stores, metrics)
+        self._site = Site(service, writers, stores)
+        metrics = writers.metrics
         self._owners: dict[int, asyncio.Task[None]] = {}
         self._sessions: dict[int, Session] = {}
         self._failures: dict[int, tuple[int, str]] = {}

@@ -1,21 +1,27 @@
-"""One transaction for all of a service's partitions in this process.
+"""One transaction for all the partitions of all the services in this process.
 
 Kafka's cost is mostly per transaction, so with one for each partition throughput would fall as partitions are added.
 """
 
 import asyncio
 import contextlib
+import time
 from collections import defaultdict
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 
 from sagabus.errors import Unavailable
 from sagabus.log.base import Outgoing, TopicPartition, Writer
+from sagabus.tally import Tally
+from sagabus.telemetry.metrics import Metrics
 
 Records = Mapping[TopicPartition, list[Outgoing]]
 Offsets = dict[TopicPartition, int]
 Write = Callable[[Records], Awaitable[Offsets]]
 
 COMMIT_TIMEOUT = 25
+# Kafka forgets a transactional id that is idle, by default for 7 days. The writer would learn of that only from its
+# next commit, whose handlers have run by then.
+_LONGEST_IDLE = 300
 # Work goes on for this many times as long as a commit takes: enough to repay it, and then the next service can begin.
 _WORK_PER_COMMIT = 7
 # The upper limit bounds a transaction, and how long heartbeats wait for the loop.
@@ -49,29 +55,31 @@ class _Transaction:
     def __init__(self) -> None:
         self.records: defaultdict[TopicPartition, list[Outgoing]] = defaultdict(list)
         self.offsets: Offsets = {}
-        self.preparing: set[int] = set()
+        self.preparing: set[object] = set()
+        self.services: set[str] = set()
         self.begun, self.prepared, self.ended = asyncio.Event(), asyncio.Event(), asyncio.Event()
 
 
 class SharedWriter:
     """Partitions prepare together, commit together, and only then take more input. A failure restarts them all."""
 
-    def __init__(self, name: str, writer: Writer, timed: Callable[[float], None]) -> None:
+    def __init__(self, name: str, writer: Writer, metrics: Metrics) -> None:
         self.name = name
         """The last segment of the writer's transactional id, which no other writer ever has."""
         self.failed: asyncio.Future[Exception] = asyncio.get_running_loop().create_future()
         self.share_ms = self._work_ms = _LEAST_WORK_MS
         """How long each partition may work for the transaction that has begun."""
-        self._writer, self._timed = writer, timed
+        self._writer, self._metrics = writer, metrics
+        self._committed_at = time.monotonic()
         self._next: _Transaction | None = None
         self._task: asyncio.Task[None] | None = None
 
     @contextlib.asynccontextmanager
-    async def next_transaction(self, partition: int) -> AsyncIterator[Write]:
+    async def next_transaction(self, service: str) -> AsyncIterator[Write]:
         """It commits once each partition that has joined it has written, or has left the block without writing."""
         transaction = self._next = self._next or _Transaction()
         self._task = self._task or asyncio.create_task(self._run())
-        transaction.preparing.add(partition)
+        transaction.preparing.add(partition := object())
 
         def prepared() -> None:
             transaction.preparing.discard(partition)
@@ -80,6 +88,7 @@ class SharedWriter:
         async def write(records: Records) -> Offsets:
             for target, each in records.items():
                 transaction.records[target] += each
+            transaction.services.add(service)
             prepared()
             await self._wait(transaction.ended)
             return transaction.offsets
@@ -89,6 +98,10 @@ class SharedWriter:
             yield write
         finally:
             prepared()
+
+    def is_idle(self) -> bool:
+        """Then a partition commits its checkpoint, though nothing has changed. Kafka goes by real time."""
+        return time.monotonic() > self._committed_at + _LONGEST_IDLE
 
     def close(self) -> None:
         if self._task:
@@ -108,7 +121,7 @@ class SharedWriter:
                 transaction.prepared.clear()
                 await transaction.prepared.wait()
             try:
-                transaction.offsets = await self._write(transaction.records) if transaction.records else {}
+                transaction.offsets = await self._write(transaction) if transaction.records else {}
             except Exception as error:
                 self._writer.close()
                 self.failed.set_result(error)
@@ -116,10 +129,13 @@ class SharedWriter:
             await asyncio.sleep(0)  # those who waited for this transaction are then in time for the next
         self._task = None
 
-    async def _write(self, records: Records) -> Offsets:
-        clock = asyncio.get_running_loop().time
-        began, offsets = clock(), await write_in_time(self._writer, records)
-        self._timed(seconds := clock() - began)
+    async def _write(self, transaction: _Transaction) -> Offsets:
+        clock, tally = asyncio.get_running_loop().time, Tally()
+        began, offsets = clock(), await write_in_time(self._writer, transaction.records)
+        seconds, self._committed_at = clock() - began, time.monotonic()
+        for service in transaction.services:
+            tally.seconds["commit_duration_seconds", service].append(seconds)
+        self._metrics.add(tally)
         wanted = int(1000 * _WORK_PER_COMMIT * seconds)
         self._work_ms = max(_LEAST_WORK_MS, min((self._work_ms + wanted) // 2, _MOST_WORK_MS))
         return offsets

@@ -34,9 +34,17 @@ def test_a_forgotten_command_that_erred_is_undone(play):
 
 
 def test_a_forgotten_command_that_failed_is_left_alone(play):
-    scene = play(approving(), b=NO)
-    forget_the_command(scene)
-    assert (scene.calls, reasons(scene.box)) == ("a b undo_a", [])
+    """In the tracker's process the desk would be interrupted too, and its failure uncertain."""
+    scene = play(saga := approving())
+    scene.box.deploy(saga)
+    with tear(scene.box, "job.state", then_behind_on="job.commands"):
+        scene.signal(Approved())
+        scene.box.advance(5)
+        scene.box.sent(Do)[-1]._send(NO, [("ce_outcome", b"failure")])
+        scene.repair("cancel")
+    scene.box.advance(5)
+    assert [each.message for each in scene.box.sent(Do | Undo)] == [Do(name="a"), Do(name="b"), Undo(name="a")]
+    assert not reasons(scene.box)
 
 
 def test_its_compensation_is_given_the_command_and_the_answer(play):

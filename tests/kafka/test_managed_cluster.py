@@ -16,7 +16,7 @@ from sagabus.log.kafka import KafkaLog, connect, health
 from sagabus.log.kafka.admin import KafkaAdmin
 from sagabus.log.kafka.cluster import Cluster
 from sagabus.log.kafka.writer import KafkaWriter, RequestLimit
-from sagabus.worker import site
+from sagabus.worker import writer
 from tests.kafka.services import Count, counter
 from tests.kafka.stage import Stage
 from tests.log.test_conformance import take_until
@@ -191,7 +191,7 @@ async def test_a_reader_that_a_quota_starves_says_so(bench, managed, monkeypatch
 
 
 async def test_an_idle_service_outlasts_the_expiry_of_transactional_ids(stage, bench, monkeypatch):
-    monkeypatch.setattr(site, "_LONGEST_IDLE", 0.5)
+    monkeypatch.setattr(writer, "_LONGEST_IDLE", 0.5)
     monkeypatch.setattr(app, "_RECHECK_EVERY", 0.5)
     monkeypatch.setattr(connect, "_IDLE_MS", 200)
     running, admin = await stage.start(counter), KafkaAdmin(stage.settings)

@@ -1,7 +1,7 @@
 """The topics and ACLs of the services that the shop's checkout does not have."""
 
 from sagabus.app import build_services
-from sagabus.contracts.access import Acl, acls_of, topics_of
+from sagabus.contracts.access import acls_of, topics_of
 from sagabus.worker.service import Service
 from tests.contracts.awkward import chores
 
@@ -13,13 +13,11 @@ class Bridging(Service):
         raise NotImplementedError
 
 
-def test_local_steps_are_a_service_of_their_own():
+def test_local_steps_need_no_topics_and_no_acls_of_their_own():
     services = build_services([chores])
-    assert "ns.chores-local.state" in topics_of(services, "ns")
-    assert {
-        Acl("chores", "topic", "literal", "ns.chores-local.commands", ("Write", "DescribeConfigs")),
-        Acl("chores-local", "group", "literal", "ns.chores-local", ("Read",)),
-    } < set(acls_of(services, "ns"))
+    names = [*topics_of(services, "ns"), *(acl.name for acl in acls_of(services, "ns"))]
+    assert "ns.chores.state" in names
+    assert [name for name in names if "chores-local" in name] == []
 
 
 def test_foreign_topics_get_acls_and_are_not_created():

@@ -3,10 +3,9 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from sagabus.app import Definition, build_services
+from sagabus.app import Definition, build_services, participants_in
 from sagabus.errors import DefinitionError
 from sagabus.participant import Middleware, Participant
-from sagabus.participant.service import ParticipantService
 from sagabus.plan.nodes import Node, Plan
 from sagabus.plan.saga import Saga
 from sagabus.testing.simulation.examples import Examples
@@ -25,7 +24,7 @@ class Cast:
         self.plans = {each.name: each.versions.newest for each in real if isinstance(each, Tracker)}
         if not self.plans:
             raise DefinitionError("There is no saga to simulate. Give one, beside any participants.")
-        handlers = [handler for each in real if isinstance(each, ParticipantService) for handler in each.handlers]
+        handlers = [handler for each in participants_in(real) for handler in each.handlers]
         nodes = [node for plan in self.plans.values() for node in plan.nodes.values()]
         sent = list(dict.fromkeys(cls for node in nodes for cls in (*node.commands, *node.compensations)))
         taken = {cls for handler in handlers for cls in handler.takes} | {plan.start for plan in self.plans.values()}
@@ -34,18 +33,14 @@ class Cast:
         self.services = build_services(with_stubs(given, stubs), middleware)
         self.handlers = {
             (each.name, spec_of(cls).type): handler
-            for each in self.services
-            if isinstance(each, ParticipantService)
+            for each in participants_in(self.services)
             for handler in each.handlers
             for cls in handler.takes
         }
         self.produced = {cls for handler in handlers if not handler.takes_commands for cls in handler.returns}
         """What a real participant publishes by itself. Any other event that is awaited comes from outside."""
-        self.retentions = {
-            each.name: each.retention if isinstance(each, ParticipantService) else self.plans[each.name].retention
-            for each in self.services
-            if isinstance(each, ParticipantService | Tracker)
-        }
+        self.retentions = {name: plan.retention for name, plan in self.plans.items()}
+        self.retentions |= {each.name: each.retention for each in participants_in(self.services)}
         """In milliseconds."""
         triggers = [cls for handler in handlers if not handler.takes_commands for cls in handler.takes]
         triggers += [plan.start for plan in self.plans.values() if not plan.starts_with_command]

@@ -80,7 +80,12 @@ class Judge:
             run, counts = self._world.runs[name], [endings[*name, ending] for ending in _ENDINGS]
             # A child that has ended is rolled back if its parent is, and so ends a second time.
             unannounced = run.ending and not sum(counts) and run.find_item(START, 0)
-            if (max(counts) > 1 or sum(counts) > 1 + bool(run.parent) or unannounced) and name not in miscounted:
+            # A parent that has forgotten its child starts it again, and by then the first may have expired.
+            if self._world.tears.lost_record_of_sending(status.process_id) and self._has_outlived_a_retention(
+                1000 * EPOCH
+            ):
+                self.beyond_guarantees = True
+            elif (max(counts) > 1 or sum(counts) > 1 + bool(run.parent) or unannounced) and name not in miscounted:
                 yield f"{status.process_id} announced its end {sum(counts)} times."
             # A wait that is stuck, or a child that cannot be undone, rightly needs a person.
             if status.stuck and (run.fault or any(each.stuck and each.kind != "wait" for each in status.pending)):

@@ -14,11 +14,14 @@ from sagabus.log.topics import Topics, channel_of
 from sagabus.telemetry.metrics import Metrics
 from sagabus.testing.simulation import tears
 from sagabus.testing.simulation.world import LONG, NAMESPACE, World
+from sagabus.tracker.runs import HEAD
+from sagabus.tracker.stored import read_head
 from sagabus.wire import headers as h
 from sagabus.worker.service import Service
 from sagabus.worker.store import MemoryStores
 from sagabus.worker.worker import Worker
 from sagabus.worker.writer import COMMIT_TIMEOUT
+from sagabus.worker.writers import Writers
 
 current: ContextVar["Process"] = ContextVar("process")
 
@@ -45,7 +48,8 @@ class Process(MemoryLog):
         self.dead = False
         self.membership: _Membership | None = None
         self._stores = stores or MemoryStores()
-        self._worker = Worker(service, Topics(self, NAMESPACE, world.partitions), self._stores, Metrics())
+        writers = Writers(Topics(self, NAMESPACE, world.partitions), Metrics())
+        self._worker = Worker(service, writers, self._stores)
         self._task = world.loop.create_task(self._run())
 
     def crash(self, downtime: float = 1, keep_disk: bool = True) -> None:
@@ -137,7 +141,7 @@ class _Writer(MemoryWriter):
         if self._world.commits_at[now] > _MOST_COMMITS_AT_ONCE:
             self._world.violations.append(f'"{name}" commits without end, and no time passes.')
             self._process.crash()
-        sends = any(channel_of(topic) in _MESSAGES for topic, _ in records)
+        sends = any(channel_of(topic) in _MESSAGES for topic, _ in records) or self._begins_local_step(records)
         self._trouble = self._world.choices.choose(_COMMITS, 0.4) if sends else ""
         if self._trouble:
             self._downtime = self._how_long() if self._trouble == _COMMITS[1] else LONG
@@ -156,6 +160,11 @@ class _Writer(MemoryWriter):
             if tear := tears.draw(self._world.choices, name, kept):
                 return await self._tear(tear, kept)
         return await self._transact(kept)
+
+    def _begins_local_step(self, records: tears.Records) -> bool:
+        rows = (record for (topic, _), each in records.items() if channel_of(topic) == "state" for record in each)
+        heads = (value for key, value, _ in rows if key and value and key.startswith(HEAD.encode()))
+        return any(read_head("", value).awaits_function for value in heads)
 
     async def _tear(self, tear: tears.Tear, records: tears.Records) -> dict[TopicPartition, int]:
         """It takes a worker that dies in its commit: one that lives repeats the commit until Kafka agrees."""

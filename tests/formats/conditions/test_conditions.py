@@ -114,3 +114,13 @@ def test_what_is_sent_after_the_upgrade(box, folder):
     if os.environ.get("REWRITE_TRANSCRIPTS"):
         path.write_text(sent)
     assert sent == path.read_text()
+
+
+@pytest.mark.parametrize("folder", ["released"], indirect=True)
+def test_local_steps_end_though_the_topics_of_their_old_participant_are_deleted(box):
+    for name in [name for name in box.cluster.topics if ".tale-local." in name]:
+        del box.cluster.topics[name]
+    box.deploy(*s.deployment("mended"))
+    verdict.check_endings(box.wait(plots.end_all(box.client, asyncio.sleep)))
+    verdict.check_effects(s.world.effects)
+    assert not [name for name in box.cluster.topics if "-local" in name]
