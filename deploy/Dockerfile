@@ -1,8 +1,9 @@
 # sagabus with the example shop. From the repository's root:
 #
 #     docker build -f deploy/Dockerfile -t shop:0.1.0 .
-FROM python:3.11-slim AS build
-COPY pyproject.toml README.md /source/
+# Not the slim image: this one has the C compiler that sagabus is compiled with.
+FROM python:3.11 AS build
+COPY pyproject.toml hatch_build.py README.md /source/
 COPY sagabus /source/sagabus
 COPY schemas /source/schemas
 COPY consumers /source/consumers

@@ -4,6 +4,7 @@ import importlib
 import io
 import sys
 from importlib.metadata import version
+from importlib.util import find_spec
 from typing import Annotated, Any
 
 import typer
@@ -67,7 +68,9 @@ def _load(name: str) -> Any:
 
 def _show_version(asked: bool) -> None:
     if asked:
-        print(f"sagabus {version('sagabus')}")
+        # The build puts all that it compiles in this one library.
+        build = "compiled" if find_spec("sagabus._compiled__mypyc") else "not compiled"
+        print(f"sagabus {version('sagabus')} ({build})")
         raise typer.Exit
 
 
@@ -76,7 +79,7 @@ app = typer.Typer(cls=_Lazy, no_args_is_help=True, context_settings={"help_optio
 
 @app.callback()
 def _root(
-    _: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version and exit.")] = False,
+    _: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version and build.")] = False,
 ) -> None:
     """Sagas on Apache Kafka. Settings come from flags, or from SAGABUS_* variables."""
 

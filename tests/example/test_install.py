@@ -16,7 +16,7 @@ OFFLINE = "--no-deps", "--no-build-isolation", "--no-index"
 
 
 def wheel(folder):
-    spawn("wheel", *OFFLINE, "--wheel-dir", folder, ROOT, program=PIP).ok()
+    spawn("wheel", *OFFLINE, "--wheel-dir", folder, ROOT, program=PIP, CC="false").ok()
     return next(folder.glob("sagabus-*.whl"))
 
 
