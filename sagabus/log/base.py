@@ -185,7 +185,8 @@ class Log(Protocol):
     def reader(self, positions: Mapping[TopicPartition, int], notify: Callable[[], None], shared: str = "") -> Reader:
         """`notify` is called whenever `take` has something new to return or to raise.
 
-        Readers of different partitions that give one name as `shared` fetch together.
+        Readers that give one name as `shared` fetch together. Those of one partition may be given the same records, and
+        must not change them.
         """
 
     def join(self, group: str, topic: str, partitions: int, notify: Callable[[], None]) -> Membership:

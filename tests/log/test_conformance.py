@@ -24,6 +24,10 @@ async def take_until(reader, partition, position):
     return values
 
 
+async def has_end(bench, partition, end):
+    return await bench.log.ends([partition]) == {partition: end}
+
+
 async def test_a_topic_is_described_as_it_was_created(bench):
     name = await bench.topic(partitions=3, config={"cleanup.policy": "compact", "max.message.bytes": "5000"})
     described = await bench.log.describe([name, f"{name}-absent"])
@@ -133,6 +137,69 @@ async def test_a_reader_past_the_end_does_not_fail_those_that_share_its_fetches(
             assert await take_until(healthy, (name, 1), number + 1) == [b"%d" % number]
     with pytest.raises(OutOfRange):
         await until_async(lost.take)
+
+
+async def test_readers_of_one_partition_each_get_what_is_committed_from_their_own_position(bench):
+    partition, other, expected = await bench.partition(), await bench.writer("other"), {}
+    for turn in b"0", b"1":
+        await bench.leave_open("owner", partition, rows(b"never", b"never"))
+        last = (await other.write({partition: rows(b"a" + turn, b"b" + turn)}))[partition]
+        expected |= {last - 1: b"a" + turn, last: b"b" + turn}
+        await bench.writer("owner")
+    await until_async(lambda: has_end(bench, partition, 12))
+    readers = [bench.reader({partition: start}, shared="ours") for start in range(13)]
+    expected[(await other.write({partition: rows(b"later")}))[partition]] = b"later"
+    for start, reader in enumerate(readers):
+        assert await take_until(reader, partition, 14) == [value for at, value in expected.items() if at >= start]
+        assert (reader.positions, reader.lag()) == ({partition: 14}, 0)
+
+
+async def test_a_reader_that_is_full_or_closed_does_not_hold_up_another_of_its_partition(bench):
+    partition, writer = await bench.partition(), await bench.writer()
+    idle, busy = (bench.reader({partition: 0}, shared="ours") for _ in range(2))
+    backlog = [random.Random(number).randbytes(LIMIT // 2) for number in range(30)]
+    for number, value in enumerate(backlog):
+        if number % 10 == 0:
+            passing = bench.reader({partition: 0}, shared="ours")
+        await writer.write({partition: rows(value)})
+        assert await take_until(busy, partition, number + 1) == [value]
+        if number % 10 == 5:
+            passing.close()
+    assert await take_until(idle, partition, len(backlog)) == backlog
+
+
+async def test_a_reader_that_catches_up_does_not_starve_one_at_the_end(bench):
+    partition, writer, count = await bench.partition(), await bench.writer(), 6000
+    for start in range(0, count, 60):
+        await writer.write({partition: rows(*(random.Random(start + n).randbytes(1000) for n in range(60)))})
+    await writer.write({partition: rows(b"news")})
+    behind_when_served, loop = [], asyncio.get_running_loop()
+
+    def take_news():
+        if ahead.take():
+            behind_when_served.append(behind.positions[partition])
+
+    behind = bench.reader({partition: 0}, lambda: loop.call_soon(lambda: behind.take()), "ours")
+    ahead = bench.reader({partition: count}, lambda: loop.call_soon(take_news), "ours")
+    await until_async(lambda: behind.positions == ahead.positions == {partition: count + 1})
+    assert behind_when_served[0] < count / 2
+
+
+async def test_a_reader_past_the_end_does_not_fail_another_of_its_partition(bench):
+    partition, writer = await bench.partition(), await bench.writer()
+    healthy, lost = (bench.reader({partition: start}, shared="ours") for start in (0, 7))
+    with pytest.raises(OutOfRange):
+        await until_async(lost.take)
+    await writer.write({partition: rows(b"a")})
+    assert await take_until(healthy, partition, 1) == [b"a"]
+
+
+async def test_readers_at_one_position_are_given_the_same_records(bench):
+    partition, writer = await bench.partition(), await bench.writer()
+    readers = [bench.reader({partition: 0}, shared="ours") for _ in range(2)]
+    await writer.write({partition: rows(*[b"enough to compress"] * 50)})
+    [(_, first)], [(_, second)] = [await until_async(reader.take) for reader in readers]
+    assert len(first) == 50 and all(one is other for one, other in zip(first, second, strict=True))
 
 
 async def test_a_write_larger_than_a_broker_takes_in_one_request_commits_whole(bench):

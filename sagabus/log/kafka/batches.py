@@ -1,7 +1,5 @@
 """From fetched bytes to the batches that were committed. Their records take far more memory, and are read later."""
 
-import contextlib
-import itertools
 import logging
 import struct
 from collections.abc import Iterator
@@ -24,44 +22,75 @@ _FORMAT, _CODEC_AT, _CODEC_MASK, _RECORDS_AT = 2, 22, 7, 61
 # Up to this size a batch is read whole, by aiokafka's compiled code. A larger one is read in parts.
 _WHOLE_BYTES = 2 * 1024 * 1024
 _PART_BYTES, _PART_RECORDS = 1024 * 1024, 2000
+# A reader's room counts fetched bytes, so what one reader decodes is kept for the others only if it is not far more.
+_KEPT_EXPANSION = 32
+
+
+class Batch:
+    """A committed batch as it was fetched. The readers of a partition share it, and its records once one has them."""
+
+    def __init__(self, partition: TopicPartition, header: Any, stored: bytes) -> None:
+        self.partition, self.header = partition, header
+        self.start: int = header.base_offset
+        self.end: int = header.next_offset
+        self._stored = stored
+        self._whole: tuple[list[Record], int] | None = None
+
+    def whole(self) -> tuple[list[Record], int] | None:
+        """Its records and their bytes, unless it must be read in parts."""
+        if self._whole:
+            return self._whole
+        stored = self._stored
+        size, held = len(stored), []
+        if self.header.compression_type:
+            size, pieces = 0, self.pieces()
+            while size <= _WHOLE_BYTES and (piece := next(pieces, None)) is not None:
+                held.append(piece)
+                size += len(piece)
+        if size > _WHOLE_BYTES:
+            return None
+        try:
+            whole = (
+                list(DefaultRecordBatch(_uncompressed(stored, held) if self.header.compression_type else stored)),
+                size,
+            )
+        except UnicodeDecodeError:
+            return None
+        if size <= _KEPT_EXPANSION * len(stored):
+            self._whole = whole
+        return whole
+
+    def pieces(self) -> Iterator[bytes]:
+        return decompress(self.header.compression_type, memoryview(self._stored)[_RECORDS_AT:])
 
 
 class Unread:
-    __slots__ = ("_batch", "_partition", "_rest", "_stored", "end", "position")
+    """One reader's way through a batch."""
 
-    def __init__(self, partition: TopicPartition, batch: Any, stored: bytes, position: int) -> None:
-        self.position, self.end = position, batch.next_offset
+    def __init__(self, batch: Batch, position: int) -> None:
+        self.position, self.end = position, batch.end
         """A fetch begins with a whole batch, even if some of it has been read. They meet when all of it has."""
-        self._partition, self._batch, self._stored = partition, batch, stored
+        self._batch = batch
         self._rest: Iterator[tuple[Record, int]] | None = None
 
     def read(self) -> tuple[list[Record], int]:
         """The next records, and the bytes that were gone through for them."""
         try:
-            return (self._rest is None and self._read_whole()) or self._read_part()
+            return (self._read_whole() if self._rest is None else None) or self._read_part()
         except Unreadable as why:
-            first, self.position = max(self.position, self._batch.base_offset), self.end
+            first, self.position = max(self.position, self._batch.start), self.end
             reason = f"The records at offsets {first} to {self.end - 1} cannot be read: {why}."
-            return self._noted([stand_in(first, self._batch.max_timestamp, reason)]), _PART_BYTES
+            return self._noted([stand_in(first, self._batch.header.max_timestamp, reason)]), _PART_BYTES
 
     def _read_whole(self) -> tuple[list[Record], int] | None:
-        batch, stored = self._batch, self._stored
-        size, held = len(stored), []
-        pieces = decompress(batch.compression_type, memoryview(stored)[_RECORDS_AT:])
-        if batch.compression_type:
-            size = 0
-            while size <= _WHOLE_BYTES and (piece := next(pieces, None)) is not None:
-                held.append(piece)
-                size += len(piece)
-        if size <= _WHOLE_BYTES:
-            with contextlib.suppress(UnicodeDecodeError):
-                found = list(_uncompressed(stored, held) if batch.compression_type else batch)
-                if batch.base_offset < self.position:
-                    found = [record for record in found if record.offset >= self.position]
-                self.position = self.end
-                return found, size
-        self._rest = records_of(batch, itertools.chain(held, pieces))
-        return None
+        batch = self._batch
+        if (whole := batch.whole()) is None:
+            self._rest = records_of(batch.header, batch.pieces())
+            return None
+        if batch.start < self.position:
+            whole = [record for record in whole[0] if record.offset >= self.position], whole[1]
+        self.position = self.end
+        return whole
 
     def _read_part(self) -> tuple[list[Record], int]:
         found, size, position = [], 0, self.end
@@ -78,25 +107,25 @@ class Unread:
     def _noted(self, records: list[Record]) -> list[Record]:
         for record in records:
             if record.value is None and (reason := dict(record.headers).get(UNREADABLE)):
-                topic, number = self._partition
+                topic, number = self._batch.partition
                 logger.error("Topic %s, partition %d, offset %d: %r", topic, number, record.offset, reason[:300])
         return records
 
 
-def _uncompressed(stored: bytes, pieces: list[bytes]) -> Any:
+def _uncompressed(stored: bytes, pieces: list[bytes]) -> bytes:
     header = bytearray(stored[:_RECORDS_AT])
     header[_CODEC_AT] &= ~_CODEC_MASK
-    return DefaultRecordBatch(b"".join([header, *pieces]))
+    return b"".join([header, *pieces])
 
 
 def committed(
     partition: TopicPartition, data: bytes, aborted: list[tuple[int, int]], position: int
-) -> tuple[list[Unread], int]:
+) -> tuple[list[Batch], int]:
     """The committed batches in fetched bytes from `position` on, and the position after those bytes.
 
     `aborted` holds the producer and first offset of each aborted transaction among them.
     """
-    found: list[Unread] = []
+    found: list[Batch] = []
     upcoming = sorted(aborted, key=lambda transaction: -transaction[1])
     aborting = set()
     start = 0
@@ -119,6 +148,6 @@ def committed(
             if batch.producer_id in aborting and any(ControlRecord.parse(r.key) == ABORT_MARKER for r in batch):
                 aborting.remove(batch.producer_id)
         elif not (batch.is_transactional and batch.producer_id in aborting):
-            found.append(Unread(partition, batch, stored, position))
+            found.append(Batch(partition, batch, stored))
         position = max(position, batch.next_offset)
     return found, position

@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 
 from sagabus.log.base import Record, TopicPartition
-from sagabus.log.kafka.batches import Unread, committed
+from sagabus.log.kafka.batches import Batch, Unread
 from sagabus.log.kafka.fetch import PARTITION_BYTES
 from sagabus.log.kafka.fetcher import Fetcher
 from sagabus.log.kafka.health import Health
@@ -16,7 +16,7 @@ _TAKE_RECORDS, _TAKE_BYTES = 200, 1024 * 1024
 class KafkaReader:
     def __init__(self, fetcher: Fetcher, positions: Mapping[TopicPartition, int], notify: Callable[[], None]) -> None:
         self.positions = dict(positions)
-        self.fetched, self._ends = dict(positions), dict(positions)
+        self.fetched, self.ends = dict(positions), dict(positions)
         self.room = PARTITION_BYTES
         self.health = Health()
         self._fetcher, self._notify = fetcher, notify
@@ -49,7 +49,7 @@ class KafkaReader:
         return taken
 
     def lag(self) -> int:
-        return sum(max(0, self._ends[partition] - position) for partition, position in self.positions.items())
+        return sum(max(0, self.ends[partition] - position) for partition, position in self.positions.items())
 
     def trouble(self) -> str:
         # A full reader does not fetch, so it would not learn that its trouble is over.
@@ -58,13 +58,12 @@ class KafkaReader:
     def close(self) -> None:
         self._fetcher.remove(self)
 
-    def receive(self, partition: TopicPartition, end: int, data: bytes, aborted: list[tuple[int, int]]) -> None:
-        self._ends[partition] = end
-        if data:
-            batches, self.fetched[partition] = committed(partition, data, aborted, self.fetched[partition])
-            self._arrived.append((partition, deque(batches), self.fetched[partition], len(data)))
-            self.room -= len(data)
-            self._notify()
+    def receive(self, partition: TopicPartition, batches: list[Batch], after: int, size: int) -> None:
+        position, self.fetched[partition] = self.fetched[partition], after
+        unread = deque([Unread(batch, max(position, batch.start)) for batch in batches if batch.end > position])
+        self._arrived.append((partition, unread, after, size))
+        self.room -= size
+        self._notify()
 
     def fail(self, error: Exception) -> None:
         self._error = error
