@@ -83,7 +83,8 @@ class Packer:
 
     async def _pack_rows(self, number: int, stores: Stores) -> Checkpoint | None:
         state_id = self._topics.known[self._state].id
-        with closing(StateStore(stores.open(self._service, number))) as store:
+        with closing(stores.open(self._service, number)) as opened:
+            store = StateStore(opened)
             checkpoint = await restore(self._log, (self._state, number), store, lambda _: None, state_id)
             for key, value in store.scan(b""):
                 await self._scratch.stow((self._state, key_hash(routing_key_of(key)) % self._count), (key, value, []))

@@ -1,4 +1,4 @@
-"""Waiting until notified, or until a time."""
+"""A call at the earliest of the times that are asked for."""
 
 import asyncio
 from collections.abc import Callable
@@ -7,18 +7,16 @@ from sagabus.worker.state_store import FAR
 
 
 class Alarm:
-    def __init__(self, now: Callable[[], int]) -> None:
-        self.notified = asyncio.Event()
-        self._now, self._time = now, FAR
+    def __init__(self, now: Callable[[], int], ring: Callable[[], None]) -> None:
+        self._now, self._callback, self._time = now, ring, FAR
         self._timer: asyncio.TimerHandle | None = None
 
-    async def wait(self, until: int) -> None:
+    def set(self, time: int) -> None:
         """An earlier time that was asked for before still rings: a needless wake costs less than moving the timer."""
-        if until < self._time:
+        if time < self._time:
             self.cancel()
-            self._time = until
-            self._timer = asyncio.get_running_loop().call_later(max(0, until - self._now()) / 1000, self._ring)
-        await self.notified.wait()
+            self._time = time
+            self._timer = asyncio.get_running_loop().call_later(max(0, time - self._now()) / 1000, self._ring)
 
     def cancel(self) -> None:
         if self._timer:
@@ -27,4 +25,4 @@ class Alarm:
 
     def _ring(self) -> None:
         self.cancel()
-        self.notified.set()
+        self._callback()

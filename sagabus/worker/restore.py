@@ -67,7 +67,7 @@ async def _replay(
                 if lineage not in ("", last.lineage):
                     raise _stale(state, "is of another topic or cluster")
                 offset = next(record.offset for record in reversed(records) if record.key == checkpoint.KEY)
-            store.write(store.stage(rows), offset, last.lineage if last else store.lineage)
+            store.write(rows, store.stage(rows), offset, last.lineage if last else store.lineage)
             progress(span[1] - records[-1].offset)
     progress(0)
     return last

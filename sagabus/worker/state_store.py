@@ -1,25 +1,44 @@
-"""The state store of one partition of a state topic: its committed rows, indexed by wake time and by tag."""
+"""The state store of one partition of a state topic: its committed rows, indexed by wake time and by tag.
 
+The latest rows wait in memory, so that a run which lives for milliseconds is written once, and an index entry that
+comes and goes not at all. The state topic has them already, and is replayed after a crash.
+"""
+
+import contextlib
 from collections.abc import Iterator
 from itertools import islice
+from typing import Final
 
 import orjson
 
+from sagabus.errors import SagabusError
 from sagabus.worker.rows import HEAD, NEVER_TEXT, NO_TAG, TAG, WAKE, WAKE_TEXT
 from sagabus.worker.store import Change, Store, StoreFailed
 
-_FORMAT = 1
+Rows = dict[bytes, bytes | None]
+Heads = dict[bytes, bytes]
+"""The tag and wake time of each row, which say where it is indexed. Empty for a row that is not there."""
+
+_FORMAT: Final = 1
 # The store's keys begin with one of these.
-_ROW, _TIMER, _TAGGED, _POSITION = b"r", b"t", b"x", b"p"
-_LAST = b"\xff"
-_HEADS_KEPT = 8192
-_FIRST_HORIZON = 1000
-FAR = 10**13 - 1
+_ROW: Final = b"r"
+_TIMER: Final = b"t"
+_TAGGED: Final = b"x"
+_POSITION: Final = b"p"
+_LAST: Final = b"\xff"
+_HEADS_KEPT: Final = 8192
+_FIRST_HORIZON: Final = 1000
+# So a partition that is seldom written holds little, and a replay is short.
+_COMMITS_HELD: Final = 64
+# What a row takes in memory beside its value.
+_ROW_BYTES: Final = 300
+FAR: Final = 10**13 - 1
 
 
 class StateStore:
-    def __init__(self, store: Store) -> None:
-        self._store = store
+    def __init__(self, store: Store, room: int = 0) -> None:
+        """Rows of up to `room` bytes wait in memory."""
+        self._store, self._room = store, room
         position = orjson.loads(store.get(_POSITION) or b"{}")
         if position.get("format", _FORMAT) != _FORMAT:
             raise StoreFailed("The state store was written by another release.")
@@ -28,24 +47,32 @@ class StateStore:
         self.lineage: str = position.get("lineage", "")
         self.counts: dict[bytes, int] = {tag.encode(): count for tag, count in position.get("counts", {}).items()}
         """Rows by tag."""
-        # The tag and wake time of rows lately seen, whose index entries a change must remove.
-        self._heads: dict[bytes, bytes] = {}
+        self._committed_counts = dict(self.counts)
+        self._waiting: Rows = {}
+        self._replaced: Heads = {}
+        """Of the stored rows that those are to replace."""
+        self._waiting_bytes = self._waiting_commits = 0
+        self._heads: Heads = {}
+        """Of stored rows that were lately seen."""
         # No timer is earlier. Seeks begin here, and so do not cross the deleted timers before it.
         self._earliest = 0
         self._horizon = _FIRST_HORIZON
 
     def get(self, key: bytes) -> bytes | None:
+        if key in self._waiting:
+            return self._waiting[key]
         value = self._store.get(_ROW + key)
-        self._heads[key] = value[:HEAD] if value else b""
+        self._heads[key] = _head(value)
         return value
 
     def scan(self, prefix: bytes, after: bytes = b"") -> Iterator[tuple[bytes, bytes]]:
-        start = max(prefix, after + b"\0")
-        return ((key[1:], value) for key, value in self._store.scan(_ROW + start, _ROW + prefix + _LAST))
+        for key, value in self._scan(_ROW + max(prefix, after + b"\0"), _ROW + prefix + _LAST):
+            yield key[1:], value
 
     def tagged(self, tag: bytes, prefix: bytes = b"", after: bytes = b"") -> Iterator[bytes]:
         index = _TAGGED + tag
-        return (key[2:] for key, _ in self._store.scan(index + max(prefix, after + b"\0"), index + prefix + _LAST))
+        for key, _ in self._scan(index + max(prefix, after + b"\0"), index + prefix + _LAST):
+            yield key[2:]
 
     def next_wake(self, now: int) -> int:
         """A time before which no row is due. If it is not after `now`, one is."""
@@ -58,55 +85,93 @@ class StateStore:
         return self._earliest
 
     def due(self, time: int, limit: int) -> list[bytes]:
-        return [key for _, key in islice(self._timers(time + 1), limit)]
+        return [timer[1] for timer in islice(self._timers(time + 1), limit)]
 
-    def stage(self, rows: dict[bytes, bytes | None]) -> list[Change]:
-        """Count these rows in, and return what `write` must be given once they have committed."""
-        heads, counts, changes = self._heads, self.counts, []  # type: ignore[var-annotated]
-        if unknown := [key for key in rows if key not in heads]:
+    def stage(self, rows: Rows) -> Heads:
+        """Count these rows in. Returns the heads of those that they replace, which `write` must be given."""
+        waiting, seen, counts = self._waiting, self._heads, self.counts
+        if unknown := [key for key in rows if key not in seen and key not in waiting]:
             for key, value in zip(unknown, self._store.get_many([_ROW + key for key in unknown]), strict=True):
-                heads[key] = value[:HEAD] if value else b""
-        change, earliest = changes.append, WAKE_TEXT % self._earliest
+                seen[key] = _head(value)
+        replaced: Heads = {}
         for key, value in rows.items():
-            change((_ROW + key, value))
-            old, new = heads[key], value[:HEAD] if value else b""
-            if old == new:
-                continue
-            heads[key] = new
-            old_tag, new_tag, old_wake, new_wake = old[TAG], new[TAG], old[WAKE], new[WAKE]
+            old = replaced[key] = _head(waiting[key]) if key in waiting else seen[key]
+            old_tag, new_tag = old[TAG], value[TAG] if value else b""
             if old_tag != new_tag:
                 if old_tag:
                     counts[old_tag] -= 1
-                    if old_tag != NO_TAG:
-                        change((_TAGGED + old_tag + key, None))
                 if new_tag:
                     counts[new_tag] = counts.get(new_tag, 0) + 1
-                    if new_tag != NO_TAG:
-                        change((_TAGGED + new_tag + key, b""))
-            if old_wake != new_wake:
-                if old_wake > NEVER_TEXT:
-                    change((_TIMER + old_wake + key, None))
-                if new_wake > NEVER_TEXT:
-                    change((_TIMER + new_wake + key, b""))
-                    if new_wake < earliest:
-                        earliest = new_wake
-        self._earliest = int(earliest)
-        if len(heads) > _HEADS_KEPT:
-            self._heads = dict(islice(heads.items(), len(heads) - _HEADS_KEPT // 2, None))
-        return changes
+        return replaced
 
-    def write(self, changes: list[Change], offset: int, lineage: str) -> None:
-        self.offset, self.lineage = offset, lineage
-        counts = {tag.decode(): count for tag, count in self.counts.items()}
-        changes.append(
-            (_POSITION, orjson.dumps({"format": _FORMAT, "offset": offset, "lineage": lineage, "counts": counts}))
-        )
+    def write(self, rows: Rows, replaced: Heads, offset: int, lineage: str) -> None:
+        """Once the rows that were staged have committed."""
+        waiting, earliest, size = self._waiting, WAKE_TEXT % self._earliest, 0
+        for key, value in rows.items():
+            if key in waiting:
+                size -= len(waiting[key] or b"")
+            else:
+                self._replaced[key] = replaced[key]
+                size += _ROW_BYTES
+            waiting[key] = value
+            if value:
+                size += len(value)
+                if (wake := value[WAKE]) < earliest and wake != NEVER_TEXT:
+                    earliest = wake
+        self.offset, self.lineage, self._earliest = offset, lineage, int(earliest)
+        self._committed_counts = dict(self.counts)
+        self._waiting_bytes += size
+        self._waiting_commits += 1
+        if self._waiting_bytes >= self._room or self._waiting_commits >= _COMMITS_HELD:
+            self._flush()
+
+    def save(self) -> None:
+        """Before its store is closed. What cannot be written is replayed at the next start."""
+        with contextlib.suppress(SagabusError):
+            self._flush()
+
+    def _flush(self) -> None:
+        if not self._waiting_commits:
+            return
+        changes: list[Change] = []
+        for key, value in self._waiting.items():
+            old, new = self._replaced[key], _head(value)
+            self._heads[key] = new
+            if old or new:
+                changes.append((_ROW + key, value))
+            if old != new:
+                _reindex(changes, key, old, new)
+        counts = {tag.decode(): count for tag, count in self._committed_counts.items()}
+        position = {"format": _FORMAT, "offset": self.offset, "lineage": self.lineage, "counts": counts}
+        changes.append((_POSITION, orjson.dumps(position)))
         self._store.write(changes)
+        self._waiting, self._replaced, self._waiting_bytes, self._waiting_commits = {}, {}, 0, 0
+        if len(self._heads) > _HEADS_KEPT:
+            self._heads = dict(islice(self._heads.items(), len(self._heads) - _HEADS_KEPT // 2, None))
 
-    def close(self) -> None:
-        self._store.close()
+    def _scan(self, start: bytes, end: bytes) -> Iterator[tuple[bytes, bytes]]:
+        self._flush()
+        return self._store.scan(start, end)
 
     def _timers(self, before: int) -> Iterator[tuple[int, bytes]]:
         width = 1 + len(NEVER_TEXT)
-        for key, _ in self._store.scan(_TIMER + WAKE_TEXT % self._earliest, _TIMER + WAKE_TEXT % before):
+        for key, _ in self._scan(_TIMER + WAKE_TEXT % self._earliest, _TIMER + WAKE_TEXT % before):
             yield int(key[1:width]), key[width:]
+
+
+def _head(value: bytes | None) -> bytes:
+    return value[:HEAD] if value else b""
+
+
+def _reindex(changes: list[Change], key: bytes, old: bytes, new: bytes) -> None:
+    old_tag, new_tag, old_wake, new_wake = old[TAG], new[TAG], old[WAKE], new[WAKE]
+    if old_tag != new_tag:
+        if old_tag and old_tag != NO_TAG:
+            changes.append((_TAGGED + old_tag + key, None))
+        if new_tag and new_tag != NO_TAG:
+            changes.append((_TAGGED + new_tag + key, b""))
+    if old_wake != new_wake:
+        if old_wake and old_wake != NEVER_TEXT:
+            changes.append((_TIMER + old_wake + key, None))
+        if new_wake and new_wake != NEVER_TEXT:
+            changes.append((_TIMER + new_wake + key, b""))

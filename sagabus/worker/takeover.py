@@ -3,22 +3,24 @@
 import contextlib
 import logging
 from collections.abc import Callable
-from functools import partial
 
 from sagabus.errors import Unavailable
 from sagabus.log.base import Reader, TopicPartition
 from sagabus.worker.batch import Batch
 from sagabus.worker.checkpoint import Checkpoint
-from sagabus.worker.commit import commit
+from sagabus.worker.commit import Commit
 from sagabus.worker.fencing import fence
 from sagabus.worker.inputs import resume
 from sagabus.worker.restore import restore
 from sagabus.worker.site import Site
 from sagabus.worker.state_store import StateStore
 from sagabus.worker.table import Table
-from sagabus.worker.writer import write_in_time
+from sagabus.worker.timed_writer import TimedWriter
 
 logger = logging.getLogger("sagabus")
+
+# Of committed rows that wait in memory, over all the partitions of a service.
+_WAITING_BYTES = 24 * 1024 * 1024
 
 
 async def take_over(
@@ -40,7 +42,9 @@ async def take_over(
     state, harmless = (site.topics.name(name, "state"), partition), {"", writer}
     # Fence first: only then is the state topic ours to read to its end.
     with contextlib.closing(await fence(log, state, harmless, check)) as claimant:
-        store = StateStore(stack.enter_context(contextlib.closing(site.stores.open(name, partition))))
+        opened = stack.enter_context(contextlib.closing(site.stores.open(name, partition)))
+        store = StateStore(opened, _WAITING_BYTES // site.topics.partitions)
+        stack.callback(store.save)
         state_id = site.topics.known[state[0]].id
         last = await restore(log, state, store, progress, state_id, claimant)
         if last and last.writer not in harmless:
@@ -60,7 +64,8 @@ async def take_over(
         reader = stack.enter_context(contextlib.closing(log.reader(positions, notify, shared=writer)))
         # Before any handler runs: if this process dies, its successor must know that one may have.
         checkpoint.clean, checkpoint.writer = False, writer
-        await commit(site, batch, checkpoint, positions, partial(write_in_time, claimant))
+        claim = Commit(site, batch, checkpoint, positions)
+        claim.finish(await TimedWriter(claimant).write(claim.records))
     return reader, batch, checkpoint
 
 

@@ -30,7 +30,7 @@ class Writers:
         """A writer that may have been fenced is never started again: its successors count on that."""
         async with self._starting:
             shared = self._current
-            is_usable = shared and self._sharing[shared] and not shared.failed.done()
+            is_usable = shared and self._sharing[shared] and not shared.error
             if not shared or not is_usable or self._terms.setdefault(service, term) != term:
                 shared = self._current = await self._start()
                 self._terms = {service: term}

@@ -63,7 +63,7 @@ def plain(value):
     if isinstance(value, Envelope):
         return value.to_row()
     if dataclasses.is_dataclass(value):
-        cached = "decoded", "spill", "wake", "held_until", "start_digests"
+        cached = "decoded", "spill", "wake", "is_marked", "held_until", "start_digests"
         names = [each.name for each in dataclasses.fields(value) if each.name not in cached]
         return type(value).__name__, {name: plain(getattr(value, name)) for name in names}
     if isinstance(value, dict):

@@ -19,8 +19,8 @@ from sagabus.tracker.stored import read_head
 from sagabus.wire import headers as h
 from sagabus.worker.service import Service
 from sagabus.worker.store import MemoryStores
+from sagabus.worker.timed_writer import COMMIT_TIMEOUT
 from sagabus.worker.worker import Worker
-from sagabus.worker.writer import COMMIT_TIMEOUT
 from sagabus.worker.writers import Writers
 
 current: ContextVar["Process"] = ContextVar("process")
