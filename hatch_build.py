@@ -60,8 +60,11 @@ def compile_modules(patterns: list[str], scratch: Path) -> dict[str, Path]:
     from mypyc.build import mypycify
 
     sources = [str(path) for pattern in patterns for path in _matching(pattern)]
-    # The modules that stay Python may import extras, which a build does not have.
-    checking = ["--follow-imports=silent", f"--cache-dir={scratch / 'types'}"]
+    checking = [
+        "--follow-imports=silent",  # the modules that stay Python may import extras, which a build does not have
+        "--warn-unreachable",  # a check that the annotations rule out would be compiled into a RuntimeError
+        f"--cache-dir={scratch / 'types'}",
+    ]
     extensions = mypycify(
         [*checking, *sources],
         separate=[(sources, LIBRARY)],

@@ -1,13 +1,16 @@
-"""Fixtures for every test, and the rule that CI skips nothing."""
+"""Fixtures for every test, the rule that CI skips nothing, and what cannot be tested on a compiled build."""
 
+import inspect
 import os
 import uuid
 from collections.abc import Iterator
 from dataclasses import dataclass
+from importlib.machinery import ExtensionFileLoader
 
 import pytest
 
 from sagabus.broker import Broker, ToolchainMissingError, java_command
+from sagabus.engine import engine
 
 
 @dataclass(frozen=True)
@@ -42,6 +45,30 @@ def broker(request: pytest.FixtureRequest, tmp_path_factory: pytest.TempPathFact
 def namespace() -> str:
     """Keeps one test's topics and groups apart from all others on the same broker."""
     return f"test-{uuid.uuid4().hex[:12]}"
+
+
+@pytest.fixture(autouse=True)
+def patches_take_effect(monkeypatch: pytest.MonkeyPatch) -> None:
+    """Compiled code calls its functions directly, so a test that patches one could pass without testing anything."""
+    patch = pytest.MonkeyPatch.setattr
+
+    def checked(self, target, name, *rest, **options):
+        module = inspect.getmodule(target)
+        if _is_compiled(module) and module.__name__.startswith("sagabus.") and getattr(target, name) is not None:
+            pytest.fail(f"{module.__name__} is compiled, and cannot be patched. Mark the test `uncompiled`.")
+        patch(self, target, name, *rest, **options)
+
+    monkeypatch.setattr(pytest.MonkeyPatch, "setattr", checked)
+
+
+def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
+    if _is_compiled(engine):
+        config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("uncompiled")])
+        items[:] = [item for item in items if not item.get_closest_marker("uncompiled")]
+
+
+def _is_compiled(module) -> bool:
+    return isinstance(getattr(module, "__loader__", None), ExtensionFileLoader)
 
 
 @pytest.hookimpl(wrapper=True)

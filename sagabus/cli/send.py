@@ -15,6 +15,7 @@ from sagabus.cli.views import one_line, say_outcome
 from sagabus.client import Client, Run
 from sagabus.client.records import Draft, draft
 from sagabus.client.replies import Slot
+from sagabus.client.watch import Watch
 from sagabus.errors import BadInput, NotFound, Unavailable
 from sagabus.settings import Settings
 from sagabus.tracker.deploys import awaited_types
@@ -110,9 +111,9 @@ async def _send_and_wait(
             if route.kind == "command":
                 return await _say_answer(slot, process_id, json)
             if route.kind == "signal":
-                outcome = await _unless_refused(Run(connection, replier, process_id), slot)
+                outcome = await _unless_refused(Run(Watch(connection, replier, process_id)), slot)
             else:
-                outcome = await Run(connection, replier, process_id, slot).result()
+                outcome = await Run(Watch(connection, replier, process_id, slot)).result()
     except TimeoutError:
         look = f"see `{_show(replier, process_id)}`" if route.saga else f'check that "{replier}" is running'
         raise Unavailable(f"It was sent, and is kept, but has not ended within {timeout:g} s: {look}.") from None

@@ -8,9 +8,10 @@ from pydantic import BaseModel
 
 from sagabus.client import listing
 from sagabus.client.connection import Connection
-from sagabus.client.records import Draft, as_command, checked, delayed, draft
+from sagabus.client.records import Draft, as_command, check_name, checked, delayed, draft
 from sagabus.client.runs import PATIENCE, Run
 from sagabus.client.subscriptions import Received, subscription
+from sagabus.client.watch import Watch, starting
 from sagabus.log.base import Log
 from sagabus.plan.durations import Duration
 from sagabus.settings import Settings
@@ -66,8 +67,9 @@ class Client:
 
         Name the `saga` if it is started by an event of another service.
         """
-        run, record = await self._starting(message, process_id, saga, delay, headers)
-        await run._origin.sender.send(record)
+        watch, record = await starting(self.connection, message, process_id, saga, delay, headers)
+        run = Run(watch)  # first, since it gives the slot back if the write fails
+        await watch.origin.sender.send(record)
         return run
 
     async def start_many(
@@ -77,8 +79,8 @@ class Client:
         runs, flights = [], set()
         pairs = starts.items() if isinstance(starts, Mapping) else ((None, message) for message in starts)
         for process_id, message in pairs:
-            run, record = await self._starting(message, process_id, saga, None, headers)
-            runs.append(run)
+            watch, record = await starting(self.connection, message, process_id, saga, None, headers)
+            runs.append(Run(watch))
             flights.add(await self.connection.sender.board(record))
             while flights and len(runs) % _STARTS_AT_ONCE == 0:
                 await flights.pop().wait()
@@ -88,7 +90,7 @@ class Client:
 
     def run(self, saga: str, process_id: str) -> Run:
         """A handle on a run that was started elsewhere. Nothing is sent until one of its methods is called."""
-        return Run(self.connection, saga, check_key(process_id))
+        return Run(Watch(self.connection, check_name(saga), check_key(process_id)))
 
     async def result(self, saga: str, process_id: str, timeout: float | None = None) -> Outcome:
         """Short for `run(saga, process_id).result(...)`."""
@@ -221,24 +223,6 @@ class Client:
         payload = (await self.connection.ask(request, State, timeout)).payload
         return model() if payload is None else payload.read(model)
 
-    async def _starting(
-        self,
-        message: Message | Payload,
-        process_id: str | None,
-        saga: str | None,
-        delay: Duration | None,
-        headers: UserHeaders,
-    ) -> tuple[Run, Draft]:
-        connection = self.connection
-        id = connection.next_id()
-        process_id = id if process_id is None else process_id
-        record = draft(connection.source, id, message, process_id, headers=headers)
-        due = 0 if delay is None else delayed(record, connection.log.now(), delay)
-        slot = await connection.replies.slot(saga or record.service)
-        record.headers.append((h.REPLY_TO, slot.reply_to))
-        answers = () if isinstance(message, Payload) else spec_of(type(message)).answers
-        return Run(connection, saga or record.service, process_id, slot, due, answers), record
-
     def _draft(
         self,
         message: Message | Payload,
@@ -251,9 +235,8 @@ class Client:
         id = self.connection.next_id()
         if idempotency_key is not None:
             type_name = message.type if isinstance(message, Payload) else spec_of(type(message)).type
-            id = digest(
-                self.settings.namespace, type_name, process_id or "", check_key(idempotency_key, "The idempotency key")
-            )
+            run = "" if process_id is None else check_key(process_id)
+            id = digest(self.settings.namespace, type_name, run, check_key(idempotency_key, "The idempotency key"))
         return draft(
             self.connection.source, id, message, id if process_id is None else process_id, service, channel, headers
         )

@@ -130,7 +130,7 @@ async def replay(client: Client, letter: DeadLetter) -> None:
         raise Refused(f'Dead letter {letter.id} of "{letter.service}" cannot be replayed. {letter.obstacle}')
     record = letter.record
     headers = [header for header in record.all_headers() if header[0] != h.REASON]
-    draft = Draft(letter.service, "forwarded", record.key, record.value, headers)  # type: ignore[arg-type]
+    draft = Draft(letter.service, "forwarded", record.key, record.value, headers)
     await client.connection.sender.send(draft, record.partition)
 
 

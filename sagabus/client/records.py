@@ -6,8 +6,8 @@ from typing import Any, NamedTuple, TypeVar
 from pydantic import ValidationError
 
 from sagabus.errors import BadInput
-from sagabus.plan.durations import Duration, remaining
-from sagabus.telemetry.trace_context import current_headers
+from sagabus.plan.durations import remaining
+from sagabus.telemetry.trace_context import current_headers, is_loaded
 from sagabus.wire import headers as h
 from sagabus.wire.builtin import Payload
 from sagabus.wire.codec import PAYLOAD_LIMIT, check_json, encode, too_large
@@ -20,44 +20,43 @@ M = TypeVar("M", bound=Message)
 class Draft(NamedTuple):
     service: str
     channel: Channel
-    key: bytes
-    value: bytes
+    key: bytes | None
+    value: bytes | None
+    """Only a dead letter that is replayed can lack these."""
     headers: h.Headers
 
 
 def draft(
     source: bytes,
     id: str,
-    message: Message | Payload,
-    process_id: str,
-    service: str | None = None,
+    message: object,
+    process_id: object,
+    service: object = None,
     channel: Channel | None = None,
     headers: Mapping[str, str] | None = None,
 ) -> Draft:
     """By default it goes where its type says. A `Payload` is sent as it is written, and taken for a command."""
-    key = check_key(process_id)
-    if isinstance(message, Payload):
-        spec, value = _unread(message), message.text.encode()
-    elif isinstance(message, Message):
+    key = run = check_key(process_id)
+    if isinstance(message, Message):
         spec, value = spec_of(type(message)), encode(message)
-        key = routing_key(message, spec, process_id)
+        key = routing_key(message, spec, run)
+    elif isinstance(message, Payload):
+        spec, value = _unread(message), message.text.encode()
     else:
         raise BadInput(f"{type(message).__name__} is not a message. Send an instance of a Command or Event class.")
-    if service is not None:
-        check_name(service)
-    made = h.cloud_event(source, id, spec.type, process_id, id)
-    if not headers or "traceparent" not in headers:
+    to = spec.service if service is None else check_name(service)
+    made = h.cloud_event(source, id, spec.type, run, id)
+    if is_loaded() and (not headers or "traceparent" not in headers):
         made += h.encoded(current_headers())
     if headers:
         made += h.encoded(h.check_user_headers(dict(headers)))
-    return Draft(
-        service or spec.service, channel or ("commands" if spec.is_command else "events"), key.encode(), value, made
-    )
+    return Draft(to, channel or ("commands" if spec.is_command else "events"), key.encode(), value, made)
 
 
-def check_name(service: str) -> None:
+def check_name(service: object) -> str:
     if not isinstance(service, str) or not NAME.fullmatch(service):
         raise BadInput(f"{str(service)[:100]!r} cannot be the name of a saga or participant. Give its name, as text.")
+    return str.__str__(service)
 
 
 def as_command(message: Any) -> Any:
@@ -73,7 +72,7 @@ def checked(request: type[M], **arguments: Any) -> M:
         raise BadInput(" ".join(f"`{each['loc'][0]}`: {each['msg']}." for each in error.errors())) from None
 
 
-def delayed(record: Draft, now: int, delay: Duration) -> int:
+def delayed(record: Draft, now: int, delay: object) -> int:
     """Returns the time at which it is due."""
     try:
         due = now + remaining(delay, "`delay`")

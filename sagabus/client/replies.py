@@ -3,7 +3,9 @@
 import asyncio
 from collections.abc import Mapping
 from contextlib import aclosing
+from typing import Final
 
+from sagabus.client.flags import Alarms, Flag
 from sagabus.client.records import check_name
 from sagabus.errors import BadInput, Conflict, HandlerError, NotFound, Refused, Unavailable
 from sagabus.log.base import OutOfRange, Record, TopicPartition
@@ -16,7 +18,7 @@ from sagabus.wire.messages import Message
 from sagabus.wire.requests import Rejected
 from sagabus.wire.routing import key_hash
 
-_REJECTIONS = {"not-found": NotFound, "conflict": Conflict, "refused": Refused, "bad-input": BadInput}
+_REJECTIONS: Final = {"not-found": NotFound, "conflict": Conflict, "refused": Refused, "bad-input": BadInput}
 
 
 class Slot:
@@ -26,7 +28,7 @@ class Slot:
 
     def __init__(self, key: bytes, reply_to: bytes) -> None:
         self.key, self.reply_to = key, reply_to
-        self.arrived = asyncio.Event()
+        self.arrived = Flag()
         self.type, self.body = "", b""
         self.error: Exception | None = None
         self.ending_key = b""
@@ -54,6 +56,7 @@ class Slot:
 class Replies:
     def __init__(self, topics: Topics, id: str) -> None:
         self.slots: dict[bytes, Slot] = {}
+        self.alarms = Alarms()
         self._waiting: dict[bytes, set[Slot]] = {}
         self._topics, self._id = topics, id
         self._count = 0
@@ -68,7 +71,7 @@ class Replies:
                 if service not in self._addresses:
                     await self._listen(service)
         self._count += 1
-        key = b"%b-%d" % (self._id.encode(), self._count)
+        key = f"{self._id}-{self._count}".encode()
         slot = self.slots[key] = Slot(key, self._addresses[service] + key)
         return slot
 
@@ -114,7 +117,7 @@ class Replies:
 
     def _deliver(self, slot: Slot, record: Record) -> None:
         if not slot.is_settled():
-            slot.type = (dict(record.headers).get(h.TYPE) or b"").decode(errors="replace")
+            slot.type = _type_of(record)
             slot.body = record.value or b""
             slot.arrived.set()
             # Not before: until then its start may yet be refused, and the outcome be that of somebody else's run.
@@ -126,3 +129,10 @@ class Replies:
             if slot.reply_to.startswith(address) and not slot.is_settled():
                 slot.error = error
                 slot.arrived.set()
+
+
+def _type_of(record: Record) -> str:
+    for name, value in reversed(record.headers):
+        if name == h.TYPE:
+            return (value or b"").decode(errors="replace")
+    return ""

@@ -1,25 +1,18 @@
 """One run, as a client holds it."""
 
 import asyncio
-import contextlib
-from collections.abc import Collection
-from typing import Literal, cast
+from typing import Literal
 
 from sagabus.client.connection import Connection
 from sagabus.client.records import Draft, checked
-from sagabus.client.replies import Slot
-from sagabus.errors import NotFound, Unavailable
-from sagabus.wire import headers as h
-from sagabus.wire.builtin import Cause, Payload, declare
+from sagabus.client.watch import PATIENCE as PATIENCE
+from sagabus.client.watch import Watch
+from sagabus.wire.builtin import Payload
 from sagabus.wire.codec import encode
-from sagabus.wire.messages import Event, Message, spec_of
-from sagabus.wire.requests import AwaitEnd, Outcome, Repair, RunStatus, Show, ending_key
+from sagabus.wire.messages import Event, spec_of
+from sagabus.wire.requests import Outcome, Repair, RunStatus, Show
 
-PATIENCE = 15.0
-"""Seconds to wait for a tracker's reply: longer than it takes another process to replace one that died."""
-_LONGEST_QUIET = 86400.0
 _PAST_ANY_TIMELINE = 2**31
-_OUTCOME = {spec_of(Outcome).type: Outcome}
 
 
 class Run:
@@ -29,40 +22,25 @@ class Run:
     run's new status, and raise `Refused` if they do not apply, or if `seen` is no longer the run's `revision`.
     """
 
-    def __init__(
-        self,
-        connection: Connection,
-        saga: str,
-        process_id: str,
-        slot: Slot | None = None,
-        due: int = 0,
-        answers: Collection[type[Message]] = (),
-    ) -> None:
-        """Internal: `slot` takes its start's replies, `answers` those that it declares, and `due` ends its delay."""
-        self.saga, self.process_id = saga, process_id
-        self._origin, self._start_slot, self._due = connection, slot, due
-        self._answers = answers
+    def __init__(self, watch: Watch) -> None:
+        """Internal: made by `Client`."""
+        self.saga, self.process_id, self._watch = watch.saga, watch.process_id, watch
 
     def __repr__(self) -> str:
         return f"Run({self.saga!r}, {self.process_id!r})"
 
     def __del__(self) -> None:
-        if self._start_slot:
-            self._origin.replies.drop(self._start_slot)
+        self._watch.drop()
 
     @property
     def _connection(self) -> Connection:
-        return self._origin.in_this_process()
-
-    @property
-    def _slot(self) -> Slot | None:
-        return self._start_slot if self._connection is self._origin else None
+        return self._watch.origin.in_this_process()
 
     def through(self, connection: Connection) -> "Run":
         """Internal: the same run, asked about on that connection."""
-        if connection is self._origin:
+        if connection is self._watch.origin:
             return self
-        return Run(connection, self.saga, self.process_id, answers=self._answers)
+        return Run(Watch(connection, self.saga, self.process_id, answers=self._watch.answers))
 
     async def result(self, timeout: float | None = None) -> Outcome:
         """Wait until the run ends, through restarts of the tracker. A run that is stuck has not ended.
@@ -70,10 +48,10 @@ class Run:
         Raises `Conflict` if the ProcessId was taken by other input, and `TimeoutError` after `timeout` seconds.
         """
         if timeout is None:
-            return await self._outcome()
+            return await self._watch.outcome()
         try:
             async with asyncio.timeout(timeout):
-                return await self._outcome()
+                return await self._watch.outcome()
         except TimeoutError:
             raise TimeoutError(f"{self} has not ended within {timeout:g} s. It goes on; see its `status()`.") from None
 
@@ -143,69 +121,5 @@ class Run:
 
     async def _status(self, request: Draft, timeout: float) -> RunStatus:
         status = await self._connection.ask(request, RunStatus, timeout)
-        self._declare(status.cause, status.result, *(each.payload for each in status.timeline))
+        self._watch.declare(status.cause, [status.result, *(each.payload for each in status.timeline)])
         return status
-
-    def _declare(self, cause: Cause | None, *others: Payload | None) -> None:
-        payloads = [each for each in (cause.payload if cause else None, *others) if each and each.type]
-        if not payloads:
-            return
-        if classes := self._origin.declared.get(self.saga):
-            own = {spec_of(cls).type for cls in self._answers}
-            declare([*self._answers, *(cls for cls in classes if spec_of(cls).type not in own)], *payloads)
-        elif self._answers:
-            declare(self._answers, *payloads)
-
-    async def _outcome(self) -> Outcome:
-        if (own := self._slot) and not own.error:
-            return await self._await_end(own)
-        # A slot for this call alone: one whose question was cancelled, or was not found, is of no use to the next.
-        replies = self._connection.replies
-        slot = await replies.slot(self.saga)
-        try:
-            await self._ask(slot)
-            return await self._await_end(slot)
-        finally:
-            replies.drop(slot)
-
-    async def _await_end(self, slot: Slot) -> Outcome:
-        # To ask before the start is due could fetch the outcome of a run with which it is going to conflict.
-        loop, quiet = asyncio.get_running_loop(), PATIENCE + max(0, self._due - self._origin.log.now()) / 1000
-        while True:
-            if not slot.arrived.is_set():
-                alarm = loop.call_later(quiet, slot.arrived.set)
-                try:
-                    await slot.arrived.wait()
-                finally:
-                    alarm.cancel()
-            if slot.type == "sagabus.outcome" or slot.error:
-                outcome = cast(Outcome, slot.read(_OUTCOME))
-                self._declare(outcome.cause, outcome.payload)
-                return outcome
-            if slot.type == "sagabus.rejected":
-                self._raise_unless_on_its_way(slot)
-            elif not slot.type and slot.arrived.is_set():
-                quiet = await self._ask_again(slot, quiet)
-                continue
-            slot.type = ""
-            slot.arrived.clear()
-
-    def _raise_unless_on_its_way(self, slot: Slot) -> None:
-        try:
-            slot.read({})
-        except NotFound:
-            if self._slot is None:  # else the start is delayed, or being forwarded
-                raise
-
-    async def _ask_again(self, slot: Slot, quiet: float) -> float:
-        """A tracker remembers only so many starts' waiters for one run, and the question may have been lost."""
-        slot.arrived.clear()
-        with contextlib.suppress(Unavailable):
-            await self._ask(slot)
-        return min(4 * quiet, _LONGEST_QUIET)
-
-    async def _ask(self, slot: Slot) -> None:
-        record = self._connection.request(self.saga, self.process_id, AwaitEnd(shared=True))
-        slot.ending_key = ending_key(self.saga, self.process_id).encode()
-        record.headers.append((h.REPLY_TO, slot.reply_to))
-        await self._connection.sender.send(record)

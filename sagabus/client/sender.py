@@ -3,6 +3,7 @@
 import asyncio
 from collections import defaultdict
 
+from sagabus.client.flags import Flag
 from sagabus.client.records import Draft
 from sagabus.errors import Unavailable
 from sagabus.log.base import Outgoing, TopicPartition, Writer
@@ -13,7 +14,7 @@ from sagabus.wire.routing import key_hash
 class Flight:
     def __init__(self) -> None:
         self.records: defaultdict[TopicPartition, list[Outgoing]] = defaultdict(list)
-        self.landed = asyncio.Event()
+        self.landed = Flag()
         self.error: Exception | None = None
 
     async def wait(self) -> None:
@@ -44,7 +45,7 @@ class Sender:
         if self._next is None:
             self._next = Flight()
             self._task = self._task or asyncio.create_task(self._fly())
-        number = key_hash(record.key) % self._topics.partitions if partition is None else partition
+        number = key_hash(record.key or b"") % self._topics.partitions if partition is None else partition
         self._next.records[topic, number].append((record.key, record.value, record.headers))
         return self._next
 

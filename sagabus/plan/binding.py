@@ -68,7 +68,7 @@ class Binder:
 
     def _param(self, name: str, wanted: Wanted, scope: Scope) -> Param | None:
         if wanted.types == (RunInfo,):
-            return Param(name, "info")
+            return Param(name, "info", {})
         if wanted.step is None:
             if events := _accepted(wanted, scope.events):
                 return self._event_param(name, wanted, scope, events)

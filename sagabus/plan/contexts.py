@@ -2,7 +2,7 @@
 
 import decimal
 from contextvars import Context, ContextVar, copy_context
-from typing import Any
+from typing import Any, Final
 
 
 def _decimal_variable() -> ContextVar[Any]:
@@ -11,7 +11,7 @@ def _decimal_variable() -> ContextVar[Any]:
     return next(iter(empty), ContextVar("unused"))
 
 
-_DECIMAL = _decimal_variable()
+_DECIMAL: Final = _decimal_variable()
 
 
 class _Copier:

@@ -5,11 +5,11 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from functools import lru_cache
 from types import AsyncGeneratorType, CoroutineType, GeneratorType
-from typing import Any
+from typing import Any, Final
 
-_CONTAINERS = list, tuple, set, frozenset, deque, dict
-_NEEDS_A_LOOP = "no current event loop", "no running event loop"
-_THREAD = (
+_CONTAINERS: Final = list, tuple, set, frozenset, deque, dict
+_NEEDS_A_LOOP: Final = "no current event loop", "no running event loop"
+_THREAD: Final = (
     "A plain function runs in a thread, which has no event loop. To use asyncio there, in a decorator's wrapper or a "
     "block too, make it an `async def`, and await inside it."
 )

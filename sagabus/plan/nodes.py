@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from pydantic import BaseModel, ConfigDict
 
@@ -45,19 +45,18 @@ class Injected:
     """The base of `Context`, by which a plan knows a parameter that a local step is given where it runs."""
 
 
-@dataclass(frozen=True, slots=True)
-class Param:
+# This and `Bound` are named tuples, whose fields compiled code reads without a look-up.
+class Param(NamedTuple):
     name: str
     source: Literal["start", "info", "event", "command", "answer", "steps"]
     """"event" is the one being matched or reacted to; "command" and "answer" are those that a compensation undoes."""
-    classes: dict[str, type[Message]] = field(default_factory=dict)
+    classes: dict[str, type[Message]]
     steps: tuple[str, ...] = ()
     optional: bool = False
     many: bool = False
 
 
-@dataclass(frozen=True, slots=True)
-class Bound:
+class Bound(NamedTuple):
     """A user's function, and where each of its arguments comes from."""
 
     function: Function

@@ -1,7 +1,7 @@
 """Values to JSON and back. A value is read back equal, or it is not written."""
 
 import math
-from typing import Any, TypeVar
+from typing import Any, Final, TypeVar
 
 from pydantic import BaseModel, PydanticUserError, ValidationError
 from pydantic_core import PydanticSerializationError
@@ -13,11 +13,11 @@ from sagabus.wire.forms import Form, form_for, form_of
 from sagabus.wire.messages import STORED, Message
 from sagabus.wire.refusals import explained, problems_in
 
-PAYLOAD_LIMIT = 512 * 1024
+PAYLOAD_LIMIT: Final = 512 * 1024
 
 Model = TypeVar("Model", bound=BaseModel)
 
-_READING_BACK = object()
+_READING_BACK: Final = object()
 
 
 def encode(model: BaseModel) -> bytes:
@@ -95,8 +95,11 @@ def too_large(what: str, size: int) -> TooLarge:
 
 def _write_trusting(form: Form, value: Any) -> bytes | None:
     """None where only reading it back can tell that the value arrives equal."""
-    if not form.plain or (form.models and any(map(type.__subclasses__, form.models))):
+    if not form.plain:
         return None
+    for model in form.models:
+        if type.__subclasses__(model):
+            return None
     try:
         body = form.serializer.to_json(value, by_alias=True, round_trip=True, warnings="error")
     except PydanticSerializationError:

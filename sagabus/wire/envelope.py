@@ -1,6 +1,6 @@
 """A record that was read, with its headers at hand and its payload still unread."""
 
-from typing import Any, Self
+from typing import Any, Final, Self
 
 from sagabus.errors import BadInput, TooLarge
 from sagabus.wire import headers as h
@@ -8,10 +8,10 @@ from sagabus.wire.codec import PAYLOAD_LIMIT, too_large
 from sagabus.wire.routing import KEY_LIMIT, check_key, digest
 
 # Numbers in headers are times in milliseconds or small counts.
-_MOST_DIGITS = 13
+_MOST_DIGITS: Final = 13
 # A compensation carries its original's answer in a header.
-_HEADERS_LIMIT = PAYLOAD_LIMIT + 64 * 1024
-_MOST_HEADERS = 1000
+_HEADERS_LIMIT: Final = PAYLOAD_LIMIT + 64 * 1024
+_MOST_HEADERS: Final = 1000
 
 
 class Envelope:
@@ -40,11 +40,11 @@ class Envelope:
         # The headers as they came, if a name is repeated among them. `headers` has the last value of each.
         self.repeated: h.Headers | None = None
 
-    @classmethod
-    def of(cls, topic: str, partition: int, record: Any) -> Self:
+    @staticmethod
+    def of(topic: str, partition: int, record: Any) -> "Envelope":
         """From a `log.base.Record`."""
         listed = record.headers
-        envelope = cls(topic, partition, record.offset, record.timestamp, record.key, record.value, dict(listed))
+        envelope = Envelope(topic, partition, record.offset, record.timestamp, record.key, record.value, dict(listed))
         if len(listed) != len(envelope.headers):
             envelope.repeated = list(listed)
         return envelope
@@ -93,10 +93,12 @@ class Envelope:
     def check_size(self) -> None:
         """Before a record is stored or sent on whole: what fitted its topic may not fit the next."""
         self.payload()
-        size = len("".join(self.headers)) + len(b"".join(filter(None, self.headers.values()))) + len(self.key or b"")
-        count = len(self.repeated or self.headers)
         if self.repeated:
-            size = record_size(self.key, None, self.repeated)
+            size, count = record_size(self.key, None, self.repeated), len(self.repeated)
+        else:
+            size, count = len(self.key or b""), len(self.headers)
+            for name, value in self.headers.items():
+                size += len(name) + (len(value) if value else 0)
         if size > _HEADERS_LIMIT or count > _MOST_HEADERS:
             raise TooLarge(
                 f"The record has {count:,} headers of {size:,} bytes, over the limit of {_MOST_HEADERS:,} "

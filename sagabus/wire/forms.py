@@ -5,21 +5,23 @@ import json
 import re
 from collections.abc import Callable, Collection, Iterator
 from enum import Flag
-from functools import cache, cached_property, lru_cache
-from typing import Any
+from functools import lru_cache
+from typing import Any, Final
 
-from pydantic import BaseModel, TypeAdapter
+from pydantic import BaseModel
 from pydantic_core import PydanticSerializationUnexpectedValue, SchemaSerializer, SchemaValidator, core_schema
+
+from sagabus.wire.messages import adapter_of
 
 Node = dict[str, Any]
 """One node of a pydantic core schema."""
 
-BINARY = "base64"
+BINARY: Final = "base64"
 """The only key of the object that stands for bytes which are not UTF-8, where bytes are otherwise written as text."""
 
-_ANNOTATING = {"type", "metadata", "ref", "strict"}
+_ANNOTATING: Final = {"type", "metadata", "ref", "strict"}
 # The nodes whose values always come back equal, and the keys that each may have without changing that.
-_PLAIN: dict[str, Collection[str]] = {
+_PLAIN: Final[dict[str, Collection[str]]] = {
     **dict.fromkeys(("none", "bool", "int", "str", "date", "uuid"), ()),
     **dict.fromkeys(("float", "decimal"), ("allow_inf_nan",)),
     "literal": {"expected"},
@@ -32,15 +34,17 @@ _PLAIN: dict[str, Collection[str]] = {
     "model-fields": {"fields", "model_name", "computed_fields"},
     "model-field": {"schema", "frozen"},
 }
-_PLAIN_CONFIG = {"title", "allow_inf_nan", "validate_by_name", "validate_by_alias", "ser_json_bytes", "val_json_bytes"}
-_CONSTANT_FACTORIES = (None, list, dict, set, frozenset, tuple, str, int)
+_PLAIN_CONFIG: Final = {
+    *("title", "allow_inf_nan", "validate_by_name", "validate_by_alias", "ser_json_bytes", "val_json_bytes")
+}
+_CONSTANT_FACTORIES: Final = (None, list, dict, set, frozenset, tuple, str, int)
 # What the serializer writes, with no warning, for a Decimal that is not finite and for None as a key.
-_TELLTALES = {"decimal": (b"NaN", b"Infinity"), "dict": (b'"None":',)}
-_WRAPPING_VALIDATORS = ("function-before", "function-after", "function-wrap")
-_CONVERTING = {"post_init", "custom_init"} | {
+_TELLTALES: Final = {"decimal": (b"NaN", b"Infinity"), "dict": (b'"None":',)}
+_WRAPPING_VALIDATORS: Final = ("function-before", "function-after", "function-wrap")
+_CONVERTING: Final = {"post_init", "custom_init"} | {
     prefix + name for prefix in ("", "str_") for name in ("to_lower", "to_upper", "strip_whitespace")
 }
-_HOLDING_NODES = (
+_HOLDING_NODES: Final = (
     *("schema", "items_schema", "keys_schema", "values_schema", "extras_schema", "arguments_schema", "fields"),
     *("choices", "steps", "definitions", "lax_schema", "strict_schema", "json_schema", "python_schema"),
 )
@@ -48,9 +52,7 @@ _HOLDING_NODES = (
 
 class Form:
     def __init__(self, annotation: Any) -> None:
-        if isinstance(annotation, type) and issubclass(annotation, BaseModel) and annotation is not BaseModel:
-            annotation.model_rebuild()  # one that names a class defined after it is finished only on first use
-        adapter = TypeAdapter(annotation)
+        adapter = adapter_of(annotation)
         is_named = isinstance(annotation, type) and annotation.__module__ not in ("builtins", "typing")
         self.name: str = annotation.__name__ if is_named else "The value"
         self.schema: Node = dict(adapter.core_schema)
@@ -76,23 +78,30 @@ class Form:
         self.has_defaults = "default" in kinds
         self.may_draw = any(map(_may_draw, nodes))
         """Two readings of one text may differ, because a default factory or a validator is called."""
+        self._bare_validator: SchemaValidator | None = None
         if "bytes" in kinds and (widened := _widened(self.schema, {})) != self.schema:
             # A nested class's own validator and serializer would be used otherwise.
             self.validator = SchemaValidator(widened, _use_prebuilt=False)
             self.serializer = SchemaSerializer(widened, _use_prebuilt=False)
 
-    @cached_property
+    @property
     def bare_validator(self) -> Any:
         """Without the user's validators, which shows what the JSON alone keeps of a value."""
-        return SchemaValidator(_bare(_widened(self.schema, {})), _use_prebuilt=False)
+        if self._bare_validator is None:
+            self._bare_validator = SchemaValidator(_bare(_widened(self.schema, {})), _use_prebuilt=False)
+        return self._bare_validator
 
 
-form_of: Callable[[type], Form] = cache(Form)
-
-
-_MOST_KNOWN = 1024
-_by_identity: dict[int, tuple[Any, Form]] = {}
+_MOST_KNOWN: Final = 1024
+_by_class: Final[dict[type, Form]] = {}
+_by_identity: Final[dict[int, tuple[Any, Form]]] = {}
 """Saves a `repr` for each result. The annotation is kept, so that no other takes its id."""
+
+
+def form_of(cls: type) -> Form:
+    if (form := _by_class.get(cls)) is None:
+        form = _by_class[cls] = Form(cls)
+    return form
 
 
 def form_for(annotation: Any) -> Form:

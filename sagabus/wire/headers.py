@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Collection, Iterable, Mapping
 from functools import lru_cache
-from typing import Literal
+from typing import Any, Final, Literal
 
 from sagabus.errors import BadInput, DefinitionError, TooLarge
 from sagabus.wire.codec import PAYLOAD_LIMIT
@@ -13,47 +13,48 @@ from sagabus.wire.routing import FORBIDDEN
 Headers = list[tuple[str, bytes | None]]
 Propagate = Collection[str] | Literal["all"]
 
-ID = "ce_id"
-SOURCE = "ce_source"
-TYPE = "ce_type"
-PROCESS_ID = "ce_processid"
-TRANSACTION_ID = "ce_transactionid"
+ID: Final = "ce_id"
+SOURCE: Final = "ce_source"
+TYPE: Final = "ce_type"
+PROCESS_ID: Final = "ce_processid"
+TRANSACTION_ID: Final = "ce_transactionid"
 
-ATTEMPT = "ce_attempt"
-SENT = "ce_sent"
-EXPIRES = "ce_expires"
-NOT_BEFORE = "ce_notbefore"
-DEPTH = "ce_depth"
-REPLY_TO = "ce_replyto"
-UNDOES = "ce_undoes"
-UNDOES_TYPE = "ce_undoestype"
-UNDOES_SENT = "ce_undoessent"
-UNDOES_EVENT = "ce_undoesevent"
-ORIGINAL_TYPE = "ce_originaltype"
-ORIGINAL = "ce_original"
+ATTEMPT: Final = "ce_attempt"
+SENT: Final = "ce_sent"
+EXPIRES: Final = "ce_expires"
+NOT_BEFORE: Final = "ce_notbefore"
+DEPTH: Final = "ce_depth"
+REPLY_TO: Final = "ce_replyto"
+UNDOES: Final = "ce_undoes"
+UNDOES_TYPE: Final = "ce_undoestype"
+UNDOES_SENT: Final = "ce_undoessent"
+UNDOES_EVENT: Final = "ce_undoesevent"
+ORIGINAL_TYPE: Final = "ce_originaltype"
+ORIGINAL: Final = "ce_original"
 
 # How an event stands to its transaction: one of the four values below.
-OUTCOME = "ce_outcome"
-SUCCESS, FAILURE, UNCERTAIN, INTERIM = b"success", b"failure", b"uncertain", b"interim"
-CHILD = "ce_child"
-STREAM = "ce_stream"
+OUTCOME: Final = "ce_outcome"
+SUCCESS: Final = b"success"
+FAILURE: Final = b"failure"
+UNCERTAIN: Final = b"uncertain"
+INTERIM: Final = b"interim"
+CHILD: Final = "ce_child"
+STREAM: Final = "ce_stream"
 
 # Where a forwarded record or a dead letter was first read: topic, partition, offset and timestamp.
-ORIGIN = "sagabus_origin"
-REASON = "sagabus_reason"
-UNREADABLE = "sagabus_unreadable"
+ORIGIN: Final = "sagabus_origin"
+REASON: Final = "sagabus_reason"
+UNREADABLE: Final = "sagabus_unreadable"
 
-TRACE_CONTEXT = ("traceparent", "tracestate")
-USER_LIMIT = 16 * 1024
+TRACE_CONTEXT: Final = ("traceparent", "tracestate")
+USER_LIMIT: Final = 16 * 1024
 
 # Every TransactionId that a tracker gives out begins so.
-TRACKED = "saga:"
+TRACKED: Final = "saga:"
 
-_SPEC_VERSION = ("ce_specversion", b"1.0")
-_CONTENT_TYPE = ("content-type", b"application/json")
-_TRACEPARENT = re.compile(r"00-([0-9a-f]{32})-[0-9a-f]{16}-([0-9a-f]{2})")
-_WHITE_SPACE = re.compile("[\\n\\r\\t]")
-_RESERVED = ("ce_", "sagabus_", "content-type")
+_TRACEPARENT: Final = re.compile(r"00-([0-9a-f]{32})-[0-9a-f]{16}-([0-9a-f]{2})")
+_WHITE_SPACE: Final = re.compile("[\\n\\r\\t]")
+_RESERVED: Final = ("ce_", "sagabus_", "content-type")
 
 
 def source_of(namespace: str, service: str) -> bytes:
@@ -61,27 +62,29 @@ def source_of(namespace: str, service: str) -> bytes:
 
 
 def cloud_event(source: bytes, id: str, type: str, process_id: str, transaction_id: str) -> Headers:
-    source_header, type_header = _constant_headers(source, type)
-    return [
-        _SPEC_VERSION,
-        _CONTENT_TYPE,
-        source_header,
-        (ID, id.encode()),
-        type_header,
-        (PROCESS_ID, process_id.encode()),
-        (TRANSACTION_ID, transaction_id.encode()),
-    ]
+    headers = _template(source, type).copy()
+    headers[3] = ID, id.encode()
+    headers[5] = PROCESS_ID, process_id.encode()
+    headers[6] = TRANSACTION_ID, transaction_id.encode()
+    return headers
 
 
 @lru_cache(maxsize=1024)
-def _constant_headers(source: bytes, type: str) -> tuple[tuple[str, bytes], tuple[str, bytes]]:
-    return (SOURCE, source), (TYPE, type.encode())
+def _template(source: bytes, type: str) -> Headers:
+    """A list, because a copy of it shares the constant headers. Compiled code makes a tuple anew wherever it goes."""
+    return [
+        ("ce_specversion", b"1.0"),
+        ("content-type", b"application/json"),
+        (SOURCE, source),
+        (ID, None),
+        (TYPE, type.encode()),
+        (PROCESS_ID, None),
+        (TRANSACTION_ID, None),
+    ]
 
 
-@lru_cache(maxsize=64)
 def number(name: str, value: int) -> tuple[str, bytes]:
-    """The records of one batch mostly have the same, and each object that waits for the commit costs a cache miss."""
-    return name, b"%d" % value
+    return name, str(value).encode()
 
 
 def json_attribute(text: str) -> bytes:
@@ -116,7 +119,7 @@ def child_span(traceparent: str, token: str) -> str:
     return f"00-{trace}-{token[8:]}-{flags}"
 
 
-def check_user_headers(headers: dict[str, str]) -> dict[str, str]:
+def check_user_headers(headers: dict[Any, Any]) -> dict[str, str]:
     for name, value in headers.items():
         if not isinstance(name, str) or not isinstance(value, str) or name.startswith(_RESERVED):
             raise BadInput(f"Header {name!r} must be text with a text value, and not begin with {_RESERVED}.")

@@ -1,11 +1,11 @@
 """The TransactionIds that a tracker gives out: "saga:SAGA:TOKEN:STEP:ITEM:ROUND". A compensation's round begins "u"."""
 
 import re
-from typing import NamedTuple
+from typing import Final, NamedTuple
 
 from sagabus.wire.headers import TRACKED
 
-_TRACKED_ID = re.compile(rf"{TRACKED}([^:]*):([^:]*):([^:]*):([0-9]{{1,9}}):(u?)([0-9]{{1,9}})")
+_TRACKED_ID: Final = re.compile(rf"{TRACKED}([^:]*):([^:]*):([^:]*):([0-9]{{1,9}}):(u?)([0-9]{{1,9}})")
 
 
 def tracked_id(saga: str, token: str, step: str, index: int, round: int | str) -> str:

@@ -1,38 +1,29 @@
-"""The base classes of messages, and what each class knows about its place on the wire."""
+"""The base classes of messages, and the checks of their declarations."""
 
-import builtins
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
 from types import NoneType, UnionType
-from typing import Any, ClassVar, Generic, Union, get_args, get_origin
+from typing import Any, ClassVar, Final, Generic, Union, get_args, get_origin
 
-from pydantic import BaseModel, ConfigDict, Secret, SecretBytes, SecretStr
+from pydantic import BaseModel, ConfigDict, Secret, SecretBytes, SecretStr, TypeAdapter
 from typing_extensions import TypeVar
 
 from sagabus.errors import DefinitionError
+from sagabus.wire.specs import Spec as Spec
+from sagabus.wire.specs import service_of as service_of
+from sagabus.wire.specs import spec_of as spec_of
 
 NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,79}")
 TYPE = re.compile(rf"{NAME.pattern}(\.[\w-]{{1,80}}){{1,8}}")
-BUILT_IN = "sagabus"
+BUILT_IN: Final = "sagabus"
 # A participant's ids begin with its name, and one that begins "saga:" is taken for a tracker's.
 RESERVED = (BUILT_IN, "saga")
-STORED = "__stored__"
+STORED: Final = "__stored__"
 """The attribute in which a message keeps the text that it was read from, if it may not be written again."""
 
 Answer = TypeVar("Answer", default=None, covariant=True)
 
 _DEFINED: dict[str, dict[tuple[str, str], type["Message"]]] = {}
-
-
-@dataclass(frozen=True, slots=True)
-class Spec:
-    type: str
-    service: str
-    is_command: bool
-    is_failure: bool
-    key: str | None
-    answers: tuple["builtins.type[Event]", ...]
 
 
 class Message(BaseModel):
@@ -71,18 +62,11 @@ class Command(Message, Generic[Answer]):
     """
 
 
-def spec_of(cls: type) -> Spec:
-    spec: Spec | None = getattr(cls, "__wire__", None)
-    if spec is None:
-        raise DefinitionError(
-            f"{getattr(cls, '__name__', cls)} is not a message class with a type. "
-            'Derive it from Command or Event, and give it `type="service.name"`.'
-        )
-    return spec
-
-
-def service_of(type_name: str) -> str:
-    return type_name.partition(".")[0]
+def adapter_of(annotation: Any) -> TypeAdapter[Any]:
+    """Not in a compiled module: pydantic looks names up in its caller's frame, and compiled functions have none."""
+    if isinstance(annotation, type) and issubclass(annotation, BaseModel) and annotation is not BaseModel:
+        annotation.model_rebuild()  # one that names a class defined after it is finished only on first use
+    return TypeAdapter(annotation)
 
 
 def is_message(annotation: Any, kind: type[Message] = Message) -> bool:

@@ -2,14 +2,13 @@
 
 import hashlib
 import re
-import struct
-from collections.abc import Callable, Mapping, Set
+from collections.abc import Mapping, Set
 from dataclasses import is_dataclass
 from datetime import UTC, date, datetime, time
 from decimal import Decimal
 from enum import Enum
 from functools import lru_cache
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Final, Literal
 from uuid import UUID
 
 from pydantic import BaseModel
@@ -17,10 +16,15 @@ from pydantic import BaseModel
 from sagabus.errors import BadInput
 from sagabus.wire.messages import BUILT_IN, Message, Spec
 
-KEY_LIMIT = 512
+if TYPE_CHECKING:
+    from mypy_extensions import i64
+
+KEY_LIMIT: Final = 512
 # What a CloudEvents string may not hold: control characters, surrogates and noncharacters.
-_PLANE_ENDS = "".join(chr(plane << 16 | last) for plane in range(17) for last in (0xFFFE, 0xFFFF))
-FORBIDDEN = re.compile(f"[\\x00-\\x1f\\x7f-\\x9f\\ud800-\\udfff\\ufdd0-\\ufdef{_PLANE_ENDS}]")
+_PLANE_ENDS: Final = "".join(chr(plane << 16 | last) for plane in range(17) for last in (0xFFFE, 0xFFFF))
+FORBIDDEN: Final = re.compile(f"[\\x00-\\x1f\\x7f-\\x9f\\ud800-\\udfff\\ufdd0-\\ufdef{_PLANE_ENDS}]")
+_MURMUR: Final = 0x5BD1E995
+_LOW_BITS: Final = 0xFFFFFFFF
 
 Channel = Literal["commands", "events", "state", "dead", "forwarded", "queries", "repairs", "replies", "meta"]
 
@@ -98,12 +102,13 @@ def _is_simple(value: Any) -> bool:
     return value is None or type(value) in (str, int, bool, bytes, UUID, date)
 
 
-def check_key(key: str, what: str = "The ProcessId") -> str:
+def check_key(key: object, what: str = "The ProcessId") -> str:
     # Printable text only: keys appear in headers and logs, and NUL separates the parts of a row's key.
     if type(key) is str and 0 < len(key) <= KEY_LIMIT // 4 and key.isprintable():
         return key
     if not isinstance(key, str) or not key:
         raise BadInput(f"{what} must be text that is not empty.")
+    key = str.__str__(key)  # compiled code ignores how a subclass, such as an enum, formats and compares itself
     if FORBIDDEN.search(key):
         raise BadInput(f"{what} {key[:40]!r} holds a control character. Remove it.")
     if len(key.encode()) > KEY_LIMIT:
@@ -116,21 +121,23 @@ def digest(*parts: str) -> str:
     return hashlib.blake2s("\0".join(parts).encode(), digest_size=12).hexdigest()
 
 
-@lru_cache(maxsize=KEY_LIMIT)
-def _words(count: int) -> Callable[[bytes], tuple[int, ...]]:
-    return struct.Struct(f"<{count}I").unpack_from
-
-
-@lru_cache(maxsize=16384)
 def key_hash(key: bytes) -> int:
     """The murmur2 of Kafka's Java client, without its sign bit. The partition is this modulo their count."""
-    mask, m = 0xFFFFFFFF, 0x5BD1E995
-    words, tail = divmod(len(key), 4)
-    h = 0x9747B28C ^ len(key)
-    for word in _words(words)(key):
-        word = word * m & mask
-        h = (h * m ^ (word ^ word >> 24) * m) & mask
-    if tail:
-        h = (h ^ int.from_bytes(key[-tail:], "little")) * m & mask
-    h = (h ^ h >> 13) * m & mask
+    # Compiled, an i64 is a machine word. No product here passes 63 bits, so Python's integers give the same.
+    length: i64 = len(key)
+    h: i64 = 0x9747B28C ^ length
+    at: i64 = 0
+    word: i64
+    while at + 4 <= length:
+        word = key[at] | key[at + 1] << 8 | key[at + 2] << 16 | key[at + 3] << 24
+        word = word * _MURMUR & _LOW_BITS
+        h = (h * _MURMUR ^ (word ^ word >> 24) * _MURMUR) & _LOW_BITS
+        at += 4
+    if at < length:
+        word = 0
+        while at < length:
+            length -= 1
+            word = word << 8 | key[length]
+        h = (h ^ word) * _MURMUR & _LOW_BITS
+    h = (h ^ h >> 13) * _MURMUR & _LOW_BITS
     return (h ^ h >> 15) & 0x7FFFFFFF

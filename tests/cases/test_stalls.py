@@ -62,6 +62,7 @@ def in_memory(monkeypatch):
     return most
 
 
+@pytest.mark.uncompiled
 @pytest.mark.parametrize("trouble", ["none", "crash", "deploy"])
 def test_a_slow_hot_key_delays_no_other_and_keeps_its_order_in_bounded_memory(sandbox, in_memory, trouble):
     participant = clock({"big": 10}, calls := [])
@@ -90,6 +91,7 @@ def test_large_messages_of_a_hung_key_delay_no_other(sandbox):
     assert box.wait(box.client.call(Tick(account="small")), within=5) is None
 
 
+@pytest.mark.uncompiled
 def test_a_backlog_that_waits_for_busy_handlers_stays_in_kafka(sandbox, in_memory):
     participant = clock(dict.fromkeys("abc", 1000), [])
     participant.concurrency = 2
@@ -206,6 +208,7 @@ def test_a_huge_partition_in_a_reply_address_is_a_dead_letter(sandbox):
     assert [reason[:26] for reason in reasons(box)] == ["Header ce_replyto must be "]
 
 
+@pytest.mark.uncompiled
 def test_a_record_that_fails_only_when_its_run_is_written_is_found_among_others(sandbox, monkeypatch):
     await_end = ending.await_end
 

@@ -125,6 +125,7 @@ def repair_whatever_is_there(patch):
     patch.setattr(view, "revision", lambda run: "any")
 
 
+@pytest.mark.uncompiled
 def test_the_deadline_of_an_ended_run_does_not_wake_it_while_a_late_event_is_undone(monkeypatch):
     m, saga = messages(1), Saga("saga0", version="1.0.0", start=start_of(0), deadline=50)
     waited = saga.wait(m.seen, timeout=30, compensate=sends(m.undo))
@@ -134,6 +135,7 @@ def test_the_deadline_of_an_ended_run_does_not_wake_it_while_a_late_event_is_und
     assert "it has no deadline" in simulate(saga, seed=range(200)).finding.problem
 
 
+@pytest.mark.uncompiled
 def test_a_late_answer_whose_record_has_expired_is_found_if_it_is_taken_for_no_effect(monkeypatch):
     """It takes several troubles in a row, so this tries many schedules of one plan that has such a step."""
     with monkeypatch.context() as patch:
@@ -144,6 +146,7 @@ def test_a_late_answer_whose_record_has_expired_is_found_if_it_is_taken_for_no_e
 
 
 # Each search begins at a plan where it has succeeded, to be quick. It goes on from there if the draws change.
+@pytest.mark.uncompiled
 @pytest.mark.parametrize(
     ("sabotage", "symptom", "first"),
     [

@@ -92,7 +92,7 @@ class Outside:
         headers = h.cloud_event(connection.source, id, spec_of(cls).type, process_id, id)
         signal = Draft(plan.name, "commands", process_id.encode(), encode(event), headers)
         for _ in range(world.choices.choose((1, 2), 0.5)):
-            await connection.sender.send(signal, world.place(key_hash(signal.key) % world.partitions))
+            await connection.sender.send(signal, world.place(key_hash(process_id.encode()) % world.partitions))
         world.allow_recovery()
 
     def _is_outside(self, node: Node) -> bool:
