@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: setup demo test test-oldest lint bench bench-all
+.PHONY: setup demo test test-compiled test-oldest lint bench bench-all
 
 setup: $(INSTALLED)
 
@@ -18,6 +18,9 @@ demo: setup
 # Most tests spend their time waiting for real processes, so three at once fit on two cores.
 test: setup
 	$(BIN)/pytest --numprocesses 3 --dist loadfile $(ARGS)
+
+test-compiled: setup
+	$(BIN)/python -m tests.compiled $(ARGS)
 
 test-oldest: setup
 	$(BIN)/python -m tests.oldest $(ARGS)

@@ -15,7 +15,9 @@ from sagabus.wire.routing import digest
 
 def holds(run: RunState, after: Condition) -> bool:
     if not isinstance(after, Edge):
-        return not after.arms or (all if after.needs_all else any)(holds(run, arm) for arm in after.arms)
+        if after.needs_all:
+            return all(holds(run, arm) for arm in after.arms)
+        return not after.arms or any(holds(run, arm) for arm in after.arms)
     step = run.step(after.step)
     if step is None or not step.outcome:
         return False

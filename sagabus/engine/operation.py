@@ -12,28 +12,15 @@ taken it out of the run. Being stuck is no state: a stuck command goes on being 
 the trouble passes by itself.
 """
 
-from dataclasses import dataclass
 from typing import Literal
 
 Kind = Literal["command", "compensation", "wait", "sleep"]
 State = Literal["sent", "backing off", "unsent", "undoing before retry", "waiting"]
 
 
-@dataclass(eq=False, slots=True)
 class Operation:
-    id: str
-    """Its TransactionId; for a wait or a sleep, the name of its step."""
-    kind: Kind
-    state: State
-    step: str
-    index: int
-    since: int
-    expires: int = 0
-    """When it times out, or a sleep ends; 0 for never."""
-    due: int = 0
     attempt: int = 1
     """Under this TransactionId."""
-    retries: int = 0
     silences: int = 0
     sent: int = 0
     """When this TransactionId was first sent, if that was after `since`."""
@@ -44,12 +31,33 @@ class Operation:
     stuck: str = ""
     awaits_deploy: bool = False
     """It is stuck only because its command or its answer is not understood."""
-    is_local: bool = False
-    """It was sent to no topic, so after a takeover the tracker must send it again."""
     backoff: int = 0
     """While it is undoing before a retry: the pause that is to follow."""
     suspended: "Operation | None" = None
     """Of a compensation: the command that is to be tried again after it."""
+
+    def __init__(
+        self,
+        id: str,
+        kind: Kind,
+        state: State,
+        step: str,
+        index: int,
+        since: int,
+        expires: int = 0,
+        due: int = 0,
+        *,
+        retries: int = 0,
+        is_local: bool = False,
+    ) -> None:
+        self.id = id
+        """Its TransactionId; for a wait or a sleep, the name of its step."""
+        self.kind, self.state, self.step, self.index, self.since = kind, state, step, index, since
+        self.expires = expires
+        """When it times out, or a sleep ends; 0 for never."""
+        self.due, self.retries = due, retries
+        self.is_local = is_local
+        """It was sent to no topic, so after a takeover the tracker must send it again."""
 
     @property
     def is_between_attempts(self) -> bool:

@@ -1,4 +1,7 @@
-"""What grows with a run: its steps, their items, and its mail. The tracker may store each in a row of its own."""
+"""What grows with a run: its steps, their items, and its mail. The tracker may store each in a row of its own.
+
+Those that every run makes are no dataclasses, whose `__init__` is not compiled.
+"""
 
 from dataclasses import dataclass
 from typing import Final, Literal
@@ -12,18 +15,19 @@ from sagabus.wire.readings import next_reading
 START: Final = ""
 REACTIONS: Final = "*"
 
+StepPhase = Literal["forward", "settled", "undoing", "undone"]
+StepOutcome = Literal["", "succeeded", "skipped", "failed"]
 ItemOutcome = Literal["open", "succeeded", "failed", "unknown", "overruled"]
 """"overruled": a person said that it failed while it was unanswered, so it may yet succeed."""
 
 
-@dataclass(eq=False, slots=True)
 class Stored:
     """A message as a run keeps it."""
 
-    type: str
-    text: str
-    decoded: Message | None = None
-    """As it was decoded on arrival, until a function is given it."""
+    def __init__(self, type: str, text: str, decoded: Message | None = None) -> None:
+        self.type, self.text = type, text
+        self.decoded = decoded
+        """As it was decoded on arrival, until a function is given it."""
 
     def read(self, cls: "Class") -> Message:
         """Each call is given a message of its own: a function may sort a list in it, and the next must not see."""
@@ -39,13 +43,7 @@ Class = type[Message]
 NOTHING: Final = Stored("", "")
 
 
-@dataclass(eq=False, slots=True)
 class StepState:
-    phase: Literal["forward", "settled", "undoing", "undone"] = "forward"
-    since: int = 0
-    timeout: int = 0
-    outcome: Literal["", "succeeded", "skipped", "failed"] = ""
-    """Set only once its edges may be taken."""
     items: int = 0
     cursor: int = 0
     """The next item to send, or to undo."""
@@ -56,42 +54,70 @@ class StepState:
     has_made_way: bool = False
     """In a rollback: the steps before it need not wait for it any longer."""
 
+    def __init__(
+        self, phase: StepPhase = "forward", since: int = 0, timeout: int = 0, outcome: StepOutcome = ""
+    ) -> None:
+        self.phase, self.since, self.timeout = phase, since, timeout
+        self.outcome = outcome
+        """Set only once its edges may be taken."""
 
-@dataclass(eq=False, slots=True)
+
 class Item:
     """One command of a step, or one event that a wait has taken, and what became of it."""
 
-    command: Stored = NOTHING
-    key: str = ""
-    """The routing key, if it is not the ProcessId."""
-    is_child: bool = False
-    is_local: bool = False
-    """The tracker calls its function. A local step that release 0.1.0 began has a participant instead."""
-    round: int = 1
-    """Rises when it is tried again after a failure, which takes a new TransactionId."""
-    outcome: ItemOutcome = "open"
-    answer: Stored = NOTHING
     sent: int = 0
     """If its outcome is unknown: the earliest that its participant can have recorded one."""
     late_success: Stored = NOTHING
     """It came after the command was given up, and the compensation is given it."""
-    was_answered_late: bool = False
-
-    undo: Literal["not needed", "needed", "skipped"] = "not needed"
-    """"skipped": without an answer its compensation found nothing to undo, which a late success would prove wrong."""
-    compensation: Stored = NOTHING
-    compensation_key: str = ""
-    compensation_round: int = 0
-
-    reaction: str = ""
-    trigger: Stored = NOTHING
-    timeout: int = 0
-    """Of a reaction's command: which reaction sent it, for which event, and how long it may take."""
-    event_identity: str = ""
-    event_transaction_id: str = ""
-    """Of an event that a wait has taken."""
     as_sent: str = ""
     """Of a start to which defaults have been added."""
+
+    def __init__(
+        self,
+        command: Stored = NOTHING,
+        key: str = "",
+        is_child: bool = False,
+        is_local: bool = False,
+        *,
+        round: int = 1,
+        outcome: ItemOutcome = "open",
+        answer: Stored = NOTHING,
+        was_answered_late: bool = False,
+        undo: Literal["not needed", "needed", "skipped"] = "not needed",
+        compensation: Stored = NOTHING,
+        compensation_key: str = "",
+        compensation_round: int = 0,
+        reaction: str = "",
+        trigger: Stored = NOTHING,
+        timeout: int = 0,
+        event_identity: str = "",
+        event_transaction_id: str = "",
+    ) -> None:
+        self.command = command
+        self.key = key
+        """The routing key, if it is not the ProcessId."""
+        self.is_child = is_child
+        self.is_local = is_local
+        """The tracker calls its function. A local step that release 0.1.0 began has a participant instead."""
+        self.round = round
+        """Rises when it is tried again after a failure, which takes a new TransactionId."""
+        self.outcome = outcome
+        self.answer = answer
+        self.was_answered_late = was_answered_late
+
+        self.undo = undo
+        """"skipped": with no answer its compensation found nothing to undo, which a late success proves wrong."""
+        self.compensation = compensation
+        self.compensation_key = compensation_key
+        self.compensation_round = compensation_round
+
+        self.reaction = reaction
+        self.trigger = trigger
+        self.timeout = timeout
+        """Of a reaction's command: which reaction sent it, for which event, and how long it may take."""
+        self.event_identity = event_identity
+        self.event_transaction_id = event_transaction_id
+        """Of an event that a wait has taken."""
 
 
 @dataclass(eq=False, slots=True)

@@ -40,7 +40,8 @@ ITEM: Final = "i"
 MAIL: Final = "m"
 SEEN: Final = "k"
 PAGE: Final = "p"
-_START_ITEM: Final = f"{ITEM}0:{START}"
+_FIRST_ITEM: Final = f"{ITEM}0:"
+_START_ITEM: Final = _FIRST_ITEM + START
 
 During = Literal["begin", "undo", "event", "result", "version"]
 
@@ -255,11 +256,11 @@ class RunState:
         return step
 
     def item(self, step: str, index: int) -> Item:
-        item: Item = self.parts.get(key := f"{ITEM}{index}:{step}") or self.part(key)
+        item: Item = self.parts.get(key := _item_key(step, index)) or self.part(key)
         return item
 
     def find_item(self, step: str, index: int) -> Item | None:
-        item: Item | None = self.part(f"{ITEM}{index}:{step}")
+        item: Item | None = self.part(_item_key(step, index))
         return item
 
     def add_step(self, name: str, step: StepState) -> StepState:
@@ -267,12 +268,16 @@ class RunState:
         return step
 
     def add_item(self, name: str, step: StepState, item: Item) -> None:
-        self.parts[f"{ITEM}{step.items}:{name}"] = item
+        self.parts[_item_key(name, step.items)] = item
         step.items += 1
 
     def drop(self, key: str) -> None:
         if self.parts.pop(key, None) is None and self.spill:
             self.spill.drop(key)
+
+
+def _item_key(step: str, index: int) -> str:
+    return f"{ITEM}{index}:{step}" if index else _FIRST_ITEM + step
 
 
 def is_in_receipt(key: str) -> bool:

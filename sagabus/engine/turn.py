@@ -1,7 +1,6 @@
 """One input's work on one run, and the effects that come of it."""
 
 from collections import defaultdict
-from dataclasses import dataclass
 from typing import Final
 
 from sagabus.engine.operation import Operation
@@ -32,15 +31,11 @@ class Unsupplied(Faulted):
     """A function asks for an event that the run does not have."""
 
 
-@dataclass(eq=False, slots=True)
 class LocalCommand:
     """A call of a local step's function, or of its compensation."""
 
-    run: RunState
-    id: str
-    key: str
-    text: str
-    headers: h.Headers
+    def __init__(self, run: RunState, id: str, key: str, text: str, headers: h.Headers) -> None:
+        self.run, self.id, self.key, self.text, self.headers = run, id, key, text, headers
 
 
 class Effects:
@@ -122,7 +117,7 @@ class Turn:
 
     def is_pivot_declined(self) -> bool:
         """Its last attempt failed and the next is yet to be sent, so nothing is open that could pass it."""
-        unsent = (each for each in self.run.operations.values() if each.state == "unsent")
+        unsent = [each for each in self.run.operations.values() if each.state == "unsent"]
         return any(each.kind == "command" and self.node_of(each).pivot for each in unsent)
 
     def is_stopped(self, step: StepState) -> bool:

@@ -153,7 +153,8 @@ def _order(nodes: dict[str, Node], problems: _Problems) -> dict[str, Node] | Non
 def _plan(saga: Declaration, nodes: dict[str, Node], binder: Binder, problems: _Problems) -> Plan:
     number = parse_version(saga.version) or (0, 0, 0)
     partial = saga.on_failure == "compensate-failed"
-    plan = Plan(saga.name, str(saga.version), number, saga.start, partial, saga.go_ahead, 0, 0, saga.propagate, nodes)
+    go_ahead = bool(saga.go_ahead)
+    plan = Plan(saga.name, str(saga.version), number, saga.start, partial, go_ahead, 0, 0, saga.propagate, nodes)
     plan.until = "" if saga.until is None else UNTIL
     for option in "overdue_after", "retention":
         with problems.about():

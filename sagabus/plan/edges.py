@@ -56,7 +56,12 @@ def condition(after: Any) -> Condition:
     if isinstance(after, list | tuple):
         return Join(tuple(map(condition, after)), needs_all=True)
     # Anything else is reported as a step that does not exist.
-    return Edge(after.name if isinstance(after, Step) else after if isinstance(after, str) else repr(after))
+    return Edge(after.name if isinstance(after, Step) else plain(after) if isinstance(after, str) else repr(after))
+
+
+def plain(name: str) -> str:
+    """The text of an enum's member, which Python and compiled code would format differently."""
+    return str.__str__(name) if isinstance(name, str) else name
 
 
 def edges(after: Condition) -> Iterator[Edge]:

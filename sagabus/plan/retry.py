@@ -116,7 +116,7 @@ class Retry:
 def problem_with(policy: object) -> str:
     if not isinstance(policy, Retry):
         return f"{policy!r} is not a retry policy. Write, for example, `Retry.exponential(retries=3)`."
-    if not isinstance(policy.delays, tuple):
+    if not isinstance(policy.delays, tuple) or not all(isinstance(delay, int) for delay in policy.delays):
         return "Build the policy with `Retry.constant`, `.exponential`, `.fibonacci` or `.after`."
     return policy.problem
 

@@ -16,7 +16,7 @@ from sagabus.plan.declaration import (
     WaitOptions,
 )
 from sagabus.plan.durations import Duration
-from sagabus.plan.edges import START, Edge, Step, condition
+from sagabus.plan.edges import START, Edge, Step, condition, plain
 from sagabus.plan.nodes import STARTS_SAGA, Plan
 from sagabus.plan.retry import Retry
 from sagabus.wire.headers import Propagate
@@ -56,6 +56,7 @@ class Saga:
         retention: Duration = timedelta(days=7),
         propagate: Propagate = (),
     ) -> None:
+        name = plain(name)
         self.name, self.version = name, version
         self.declaration = Declaration(
             name, version, start, until, on_failure, go_ahead, deadline, retry, overdue_after, retention, propagate
@@ -114,9 +115,10 @@ class Saga:
         before = [step.name for step in self.declaration.steps if step.kind != "reaction"][-1:]
         in_order = before and kind != "reaction" and self.declaration.on_failure != "compensate-failed"
         after = condition(given["after"]) if "after" in given else Edge(before[0]) if in_order else START
-        self.declaration.steps.append(DeclaredStep(kind, given.get("name", name), after, given, **parts))
+        name = plain(given.get("name", name))
+        self.declaration.steps.append(DeclaredStep(kind, name, after, given, **parts))
         self._plan = None
-        return Step(given.get("name", name))
+        return Step(name)
 
 
 def _name_of(thing: object) -> str:

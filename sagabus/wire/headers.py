@@ -125,7 +125,7 @@ def check_user_headers(headers: dict[Any, Any]) -> dict[str, str]:
             raise BadInput(f"Header {name!r} must be text with a text value, and not begin with {_RESERVED}.")
     if (size := sum(len(name.encode()) + len(value.encode()) for name, value in headers.items())) > USER_LIMIT:
         raise TooLarge(f"The headers are {size:,} bytes, over the limit of {USER_LIMIT:,}. Move data to the payload.")
-    return headers
+    return {str.__str__(name): str.__str__(value) for name, value in headers.items()}  # an enum's member is no JSON key
 
 
 def check_policy(policy: Propagate, where: str) -> Propagate:

@@ -1,7 +1,5 @@
 """A run's phases, its invariants and its stored form, from the inside."""
 
-import dataclasses
-
 import orjson
 import pytest
 
@@ -22,7 +20,7 @@ CAUSE = cause_of("cancelled", "", "By a test.")
 def waiting():
     run = RunState("run")
     run.start("token", "1.0.0", 1)
-    run.add_step("a", StepState(open=1))
+    run.add_step("a", StepState()).open = 1
     run.active, run.operations = ["a"], {"a": Operation("a", "wait", "waiting", "a", 0, 1)}
     return run
 
@@ -62,10 +60,10 @@ def plain(value):
     """All that is stored of it: not what is only cached."""
     if isinstance(value, Envelope):
         return value.to_row()
-    if dataclasses.is_dataclass(value):
-        cached = "decoded", "spill", "wake", "held_until", "start_digests"
-        names = [each.name for each in dataclasses.fields(value) if each.name not in cached]
-        return type(value).__name__, {name: plain(getattr(value, name)) for name in names}
+    if type(value).__module__.startswith(("sagabus.engine", "sagabus.tracker")):
+        cached = "decoded", "spill", "wake", "held_until", "is_marked", "start_digests"
+        fields = {name: getattr(value, name) for name in dir(value) if name[0] != "_" and name not in cached}
+        return type(value).__name__, {name: plain(each) for name, each in fields.items() if not callable(each)}
     if isinstance(value, dict):
         return {key: plain(each) for key, each in value.items()}
     return [plain(each) for each in value] if isinstance(value, list | tuple) else value
