@@ -9,7 +9,7 @@ import contextlib
 import threading
 from collections.abc import Callable, Collection, Coroutine, Mapping, Sequence
 from concurrent.futures import Future
-from typing import Any, TypeVar
+from typing import Any, Generic, TypeVar
 
 import uvloop
 
@@ -30,18 +30,56 @@ class BackgroundLoop:
             self._loop.call_soon_threadsafe(function, *arguments)
 
     def begin(self, coroutine: Coroutine[Any, Any, T]) -> Future[T]:
-        if self._loop is None:
-            self._loop, self._closing = uvloop.new_event_loop(), asyncio.Event()
-            threading.Thread(target=_serve, args=(self._loop, self._closing), name="sagabus-log", daemon=True).start()
-        return asyncio.run_coroutine_threadsafe(coroutine, self._loop)
+        return asyncio.run_coroutine_threadsafe(coroutine, self._started())
 
     async def run(self, coroutine: Coroutine[Any, Any, T]) -> T:
-        return await asyncio.wrap_future(self.begin(coroutine))
+        """Cancelling the caller cancels the coroutine. `wrap_future` does the same, at several times the cost."""
+        errand = _Errand(coroutine)
+        self._started().call_soon_threadsafe(errand.start)
+        try:
+            return await errand.outcome
+        except asyncio.CancelledError:
+            self.soon(errand.cancel)
+            raise
 
     def close(self) -> None:
         if self._loop:
             self.soon(self._closing.set)
         self._loop = None
+
+    def _started(self) -> asyncio.AbstractEventLoop:
+        if self._loop is None:
+            self._loop, self._closing = uvloop.new_event_loop(), asyncio.Event()
+            threading.Thread(target=_serve, args=(self._loop, self._closing), name="sagabus-log", daemon=True).start()
+        return self._loop
+
+
+class _Errand(Generic[T]):
+    """It is made on the caller's loop, and started and cancelled on the other."""
+
+    def __init__(self, coroutine: Coroutine[Any, Any, T]) -> None:
+        self.outcome: asyncio.Future[T] = asyncio.get_running_loop().create_future()
+        self._coroutine = coroutine
+
+    def start(self) -> None:
+        self._task = asyncio.get_running_loop().create_task(self._coroutine)
+        self._task.add_done_callback(self._report)
+
+    def cancel(self) -> None:
+        self._task.cancel()
+
+    def _report(self, task: asyncio.Task[T]) -> None:
+        error = None if task.cancelled() else task.exception()
+        with contextlib.suppress(RuntimeError):  # the caller's loop has closed
+            self.outcome.get_loop().call_soon_threadsafe(self._settle, task, error)
+
+    def _settle(self, task: asyncio.Task[T], error: BaseException | None) -> None:
+        if task.cancelled() or self.outcome.cancelled():
+            self.outcome.cancel()
+        elif error is not None:
+            self.outcome.set_exception(error)
+        else:
+            self.outcome.set_result(task.result())
 
 
 def _serve(loop: asyncio.AbstractEventLoop, closing: asyncio.Event) -> None:

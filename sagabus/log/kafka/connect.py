@@ -1,39 +1,41 @@
 """Opening one connection to one broker, with TLS and SASL."""
 
+import asyncio
 import inspect
 import logging
-import math
 import socket
 import ssl
 import time
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from aiokafka import errors
 from aiokafka.abc import AbstractTokenProvider
 from aiokafka.conn import AIOKafkaConnection, OAuthAuthenticator
-from aiokafka.protocol.admin import SaslAuthenticateRequest
+from aiokafka.protocol.admin import ApiVersionRequest
 
 from sagabus.errors import Refused, Unavailable
+from sagabus.log.kafka import packed
+from sagabus.log.kafka.link import Link
 from sagabus.settings import Settings, TokenCallback
 
-# At debug level aiokafka logs every request whole: passwords, tokens and payloads.
+# aiokafka would log every authentication, and there is one for each connection.
 logging.getLogger("aiokafka.conn").setLevel(logging.WARNING)
 
 # Load balancers drop a quiet connection without a word, Azure's after 4 minutes. An idle one is closed before then,
 # and one that waits for a long answer is kept alive.
 _IDLE_MS, _KEEPALIVE_SECONDS = 180_000, 60
 
-# For each request that a worker cannot do without: its name, and the lowest and highest version that can be sent.
+# For each request that a worker cannot do without: its name, and the version that is sent.
 _NEEDED = {
-    0: ("Produce", 3, 7),
-    1: ("Fetch", 11, 11),
-    2: ("ListOffsets", 5, 5),
-    3: ("Metadata", 10, 10),
-    22: ("InitProducerId", 0, 0),
-    24: ("AddPartitionsToTxn", 0, 0),
-    26: ("EndTxn", 0, 0),
+    packed.PRODUCE: ("Produce", packed.VERSIONS[packed.PRODUCE]),
+    packed.FETCH: ("Fetch", packed.VERSIONS[packed.FETCH]),
+    2: ("ListOffsets", 5),
+    3: ("Metadata", 10),
+    22: ("InitProducerId", 0),
+    packed.ADD_PARTITIONS: ("AddPartitionsToTxn", packed.VERSIONS[packed.ADD_PARTITIONS]),
+    packed.END_TRANSACTION: ("EndTxn", packed.VERSIONS[packed.END_TRANSACTION]),
 }
 
 
@@ -60,71 +62,62 @@ class _OAuth(OAuthAuthenticator):  # type: ignore[misc]
         return await super().step(payload)
 
 
-class _Connection(AIOKafkaConnection):  # type: ignore[misc]
-    _renew_at = math.inf
+class _Login(AIOKafkaConnection):  # type: ignore[misc]
+    """aiokafka's SASL exchange, carried over our link. It opens no connection of its own."""
 
-    def connected(self) -> bool:
-        """Kafka drops a connection whose SASL session has ended. Halfway there, an idle one asks to be replaced."""
-        return super().connected() and (bool(self._requests) or time.monotonic() < self._renew_at)
-
-    def send(self, request: Any, expect_response: bool = True) -> Any:
-        try:
-            sent = super().send(request, expect_response)
-        except (NotImplementedError, errors.IncompatibleBrokerVersion):
-            raise self._unsupported(type(request).__name__.strip("_").removesuffix("Request")) from None
-        return self._note_session(sent) if type(request) is SaslAuthenticateRequest else sent
-
-    async def _do_version_lookup(self) -> None:
-        self._keep_alive(self._writer.get_extra_info("socket"))
-        await super()._do_version_lookup()
-        for key, (name, lowest, highest) in _NEEDED.items():
-            oldest, newest = self._versions.get(key, (0, -1))
-            if newest < lowest or oldest > highest:
-                raise self._unsupported(f"{name} v{lowest}")
-
-    def _unsupported(self, request: str) -> Refused:
-        return Refused(
-            f"The broker at {self.host}:{self.port} does not take the request {request} as sagabus sends it. "
-            "Use Apache Kafka 3.0 or later, or a broker that has its transactions, leader epochs and topic ids."
+    def __init__(self, link: Link, settings: Settings, host: str, port: int) -> None:
+        super().__init__(
+            host,
+            port,
+            security_protocol="SASL_SSL" if settings.encrypted else "SASL_PLAINTEXT",
+            sasl_mechanism=settings.sasl_mechanism,
+            sasl_plain_username=settings.sasl_username,
+            sasl_plain_password=settings.sasl_password and settings.sasl_password.get_secret_value(),
+            sasl_oauth_token_provider=settings.sasl_token and Tokens(settings.sasl_token, settings.extensions),
         )
+        self._link = link
 
-    @staticmethod
-    def _keep_alive(plug: Any) -> None:
-        if plug is not None:  # the broker may have closed it already
-            plug.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
-            for option in "TCP_KEEPIDLE", "TCP_KEEPALIVE":  # Linux's name, and macOS's
-                if hasattr(socket, option):
-                    plug.setsockopt(socket.IPPROTO_TCP, getattr(socket, option), _KEEPALIVE_SECONDS)
+    async def run(self) -> None:
+        await self._do_sasl_handshake()
 
-    async def _note_session(self, sent: Any) -> Any:
-        began, response = time.monotonic(), await sent
+    async def send(self, request: Any) -> Any:
+        began, response = time.monotonic(), await self._link.send(request)
+        # Kafka drops a connection whose SASL session has ended, so it is replaced halfway there.
         if lifetime_ms := getattr(response, "session_lifetime_ms", 0):
-            self._renew_at = began + lifetime_ms / 2000
+            self._link.renew_at = began + lifetime_ms / 2000
         return response
 
     def authenticator_oauth(self) -> _OAuth:
         return _OAuth(sasl_oauth_token_provider=self._sasl_oauth_token_provider)
 
 
-async def connect(settings: Settings, host: str, port: int, timeout: float) -> Any:
-    security = ("SASL_" if settings.sasl_mechanism else "") + ("SSL" if settings.encrypted else "PLAINTEXT")
-    files = settings.tls_ca_file, settings.tls_cert_file, settings.tls_key_file
+def unsupported(host: str, port: int, request: str) -> Refused:
+    return Refused(
+        f"The broker at {host}:{port} does not take the request {request} as sagabus sends it. "
+        "Use Apache Kafka 3.0 or later, or a broker that has its transactions, leader epochs and topic ids."
+    )
+
+
+async def connect(settings: Settings, host: str, port: int, timeout: float) -> Link:
+    link = Link(settings.client_name, timeout, _IDLE_MS / 1000)
     try:
-        connection = _Connection(
-            host,
-            port,
-            client_id=settings.client_name,
-            max_idle_ms=_IDLE_MS,
-            request_timeout_ms=1000 * timeout,
-            security_protocol=security,
-            ssl_context=tls_context(*files) if settings.encrypted else None,
-            sasl_mechanism=settings.sasl_mechanism,
-            sasl_plain_username=settings.sasl_username,
-            sasl_plain_password=settings.sasl_password and settings.sasl_password.get_secret_value(),
-            sasl_oauth_token_provider=settings.sasl_token and Tokens(settings.sasl_token, settings.extensions),
-        )
-        await connection.connect()
-        return connection
+        await _open(link, settings, host, port, timeout)
+    except BaseException:
+        link.close()
+        raise
+    return link
+
+
+async def _open(link: Link, settings: Settings, host: str, port: int, timeout: float) -> None:
+    files = settings.tls_ca_file, settings.tls_cert_file, settings.tls_key_file
+    tls, protocol = tls_context(*files) if settings.encrypted else None, cast(asyncio.Protocol, link)
+    try:
+        async with asyncio.timeout(timeout):
+            transport, _ = await asyncio.get_running_loop().create_connection(lambda: protocol, host, port, ssl=tls)
+        _keep_alive(transport.get_extra_info("socket"))
+        await _learn_versions(link, host, port)
+        if settings.sasl_mechanism:
+            await _Login(link, settings, host, port).run()
     except (errors.SaslAuthenticationFailed, errors.UnsupportedSaslMechanismError, errors.IllegalSaslStateError) as e:
         raise Refused(
             f"The broker at {host}:{port} refused {settings.sasl_mechanism} authentication ({type(e).__name__}). "
@@ -135,6 +128,23 @@ async def connect(settings: Settings, host: str, port: int, timeout: float) -> A
             f"The certificate of the broker at {host}:{port} is not trusted: {error.verify_message}. "
             "Set SAGABUS_TLS_CA_FILE to the authority that signed it."
         ) from None
+
+
+async def _learn_versions(link: Link, host: str, port: int) -> None:
+    offered = (await link.send(ApiVersionRequest())).api_versions
+    link.versions = {key: (oldest, newest) for key, oldest, newest in offered}
+    for key, (name, version) in _NEEDED.items():
+        oldest, newest = link.versions.get(key, (0, -1))
+        if not oldest <= version <= newest:
+            raise unsupported(host, port, f"{name} v{version}")
+
+
+def _keep_alive(plug: Any) -> None:
+    if plug is not None:  # the broker may have closed it already
+        plug.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+        for option in "TCP_KEEPIDLE", "TCP_KEEPALIVE":  # Linux's name, and macOS's
+            if hasattr(socket, option):
+                plug.setsockopt(socket.IPPROTO_TCP, getattr(socket, option), _KEEPALIVE_SECONDS)
 
 
 @cache

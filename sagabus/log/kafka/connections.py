@@ -11,7 +11,8 @@ from typing import Any
 from aiokafka import errors
 
 from sagabus.errors import SagabusError, Unavailable
-from sagabus.log.kafka.connect import connect
+from sagabus.log.kafka.connect import connect, unsupported
+from sagabus.log.kafka.link import Link
 from sagabus.settings import Settings
 
 logger = logging.getLogger("sagabus")
@@ -30,7 +31,7 @@ class OutOfFiles(Unavailable):
 class Connections:
     def __init__(self, settings: Settings, timeout: float) -> None:
         self._settings, self._timeout = settings, timeout
-        self._open: dict[Address, Any] = {}
+        self._open: dict[Address, Link] = {}
         self._opening: dict[Address, Asking] = {}
         self._tasks: set[Asking] = set()
         self._muted: dict[Address, float] = {}
@@ -42,9 +43,11 @@ class Connections:
             await self._sit_out(address)
         connection = self._open.get(address)
         try:
-            if connection is None or not connection.connected():
+            if connection is None or not connection.is_usable():
                 connection = await self._connect(address)
             response = await connection.send(request)
+        except (NotImplementedError, errors.IncompatibleBrokerVersion):
+            raise unsupported(*address, type(request).__name__.strip("_").removesuffix("Request")) from None
         except (OSError, errors.KafkaError) as error:  # a TimeoutError is an OSError
             if connection is not None:
                 connection.close()
@@ -81,7 +84,7 @@ class Connections:
         self._open.clear()
         self._opening.clear()
 
-    async def _connect(self, address: Address) -> Any:
+    async def _connect(self, address: Address) -> Link:
         """Callers share one attempt, so that they do not queue up behind a broker that never answers."""
         opening = self._opening.get(address)
         if opening is None or opening.done():
@@ -89,9 +92,10 @@ class Connections:
         await asyncio.wait([opening])
         if opening.cancelled():
             raise ConnectionAbortedError("It was closed while it was being opened")
-        return opening.result()
+        link: Link = opening.result()
+        return link
 
-    async def _replace(self, address: Address) -> Any:
+    async def _replace(self, address: Address) -> Link:
         if old := self._open.pop(address, None):
             old.close()
         try:

@@ -6,7 +6,6 @@ import logging
 import time
 from collections import defaultdict
 from collections.abc import Callable
-from typing import Any
 
 from sagabus.errors import Refused, Unavailable
 from sagabus.log.base import OutOfRange, TopicPartition
@@ -15,6 +14,7 @@ from sagabus.log.kafka.codes import Retriable, check
 from sagabus.log.kafka.directory import FRESH_FOR, Directory, Topic
 from sagabus.log.kafka.feed import NOWHERE, SHORT_WAIT_MS, WAIT_MS, Feed, Receiver
 from sagabus.log.kafka.fetch import FetchSession
+from sagabus.log.kafka.packed import FetchedPartition
 
 logger = logging.getLogger("sagabus")
 
@@ -169,8 +169,8 @@ class Fetcher:
                 response = await session.fetch(wait_ms)
             except Exception as error:
                 return self._trouble(error, _route_of(feeds), began)
-            self._deliver(response.topics, feeds, unsettled)
-            if response.throttle_time_ms and not response.topics:
+            self._deliver(response.results, feeds, unsettled)
+            if response.throttle_time_ms and not response.results:
                 recovering = True
                 cause = "This client is over its quota, and gets nothing. Raise the quota."
                 _note_failure(_route_of(feeds), began, cause)
@@ -180,20 +180,19 @@ class Fetcher:
                     for reader in feed.readers:
                         reader.health.worked(partition)
 
-    def _deliver(self, topics: Any, feeds: Feeds, unsettled: Feeds) -> None:
-        for topic, results in topics:
-            for number, code, end, _, _, aborted, _, data in results:
-                if (feed := feeds.get(name := (topic, number))) is None or feed.offset == NOWHERE:
-                    continue
-                unsettled[name] = feed
-                try:
-                    if code:
-                        check(code, f"topic {topic} at offset {feed.offset}")
-                    feed.deliver(end, data or b"", aborted or [])
-                except Exception as error:
-                    concerned = feed.readers if isinstance(error, Retriable) else feed.at_offset()
-                    feed.readers = [reader for reader in feed.readers if reader not in concerned]
-                    self._trouble(error, {name: concerned}, time.monotonic())
+    def _deliver(self, results: list[FetchedPartition], feeds: Feeds, unsettled: Feeds) -> None:
+        for result in results:
+            if (feed := feeds.get(result.partition)) is None or feed.offset == NOWHERE:
+                continue
+            unsettled[feed.partition] = feed
+            try:
+                if result.code:
+                    check(result.code, f"topic {feed.partition[0]} at offset {feed.offset}")
+                feed.deliver(result.end, result.data, result.aborted)
+            except Exception as error:
+                concerned = feed.readers if isinstance(error, Retriable) else feed.at_offset()
+                feed.readers = [reader for reader in feed.readers if reader not in concerned]
+                self._trouble(error, {feed.partition: concerned}, time.monotonic())
 
     def _trouble(self, error: Exception, readers: Route, since: float) -> None:
         if isinstance(error, OutOfRange) or not isinstance(error, Unavailable):

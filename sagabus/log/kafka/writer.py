@@ -2,22 +2,20 @@
 
 import asyncio
 import time
-from bisect import bisect_right
-from collections import Counter, deque
-from collections.abc import Mapping, Sequence
+from collections import deque
+from collections.abc import Coroutine, Mapping, Sequence
 from functools import partial
-from itertools import accumulate
 from typing import Any, NamedTuple
 
 from aiokafka import errors
-from aiokafka.protocol.produce import ProduceRequest
-from aiokafka.protocol.transaction import AddPartitionsToTxnRequest, EndTxnRequest, InitProducerIdRequest
+from aiokafka.protocol.transaction import InitProducerIdRequest
 from aiokafka.record.default_records import DefaultRecordBatchBuilder
 
 from sagabus.errors import Unavailable
 from sagabus.log.base import Fenced, Outgoing, Stamp, TopicPartition, Unfit, misplaced
-from sagabus.log.kafka.cluster import REQUEST_TIMEOUT, Cluster, by_topic
+from sagabus.log.kafka.cluster import REQUEST_TIMEOUT, Cluster
 from sagabus.log.kafka.codes import Declined, Retriable, check
+from sagabus.log.kafka.packed import AddPartitions, Commit, Produce, identity
 
 TRANSACTION_TIMEOUT = 30
 # Under Kafka's default limit of 1 MiB, so that a topic which sagabus did not create takes a full batch too.
@@ -28,7 +26,8 @@ _REQUEST_BYTES = 16 * 1024 * 1024
 # What Kafka's Java client keeps to by default, and so what every cluster takes.
 _MODEST_REQUEST_BYTES = 1_000_000
 
-_ALL_REPLICAS = -1
+# The broker gives up on its replicas a little before we would give up on the broker.
+_REPLICATION_MS = int(900 * REQUEST_TIMEOUT)
 _NOT_ATTEMPTED, _DUPLICATE = 55, 46
 # A corrupt batch, one too large for the topic or for its segments, and an invalid record.
 _UNFIT = {2, 10, 18, 87}
@@ -58,7 +57,8 @@ class KafkaWriter:
         self._id = transactional_id
         self._producer = self._epoch = -1
         self._sequences: dict[TopicPartition, int] = {}
-        self._sends = Counter[TopicPartition]()
+        self._identity = b""
+        self._sends: dict[TopicPartition, int] = {}
         self._expected: dict[TopicPartition, int] = {}
         self._spent = False
         # After a broken connection the first request may still arrive, and would then belong to the next transaction.
@@ -118,7 +118,7 @@ class KafkaWriter:
                 if append(count, now, key, value, headers) is None:
                     break
                 count += 1
-            batches.append(_Batch(builder.build(), count))
+            batches.append(_Batch(bytes(builder.build()), count))
             self._sequences[partition] = (sequence + count) % SEQUENCES
             first += count
         return batches
@@ -128,48 +128,56 @@ class KafkaWriter:
         response = await (self._to_coordinator(request) if self._id else self._cluster.directory.ask(request))
         check(response.error_code, f'transactional id "{self._id}"' if self._id else "a new writer")
         self._producer, self._epoch = response.producer_id, response.producer_epoch
+        self._identity = identity(self._id, self._producer, self._epoch)
 
     async def _enlist(self, partitions: list[TopicPartition]) -> None:
-        request = AddPartitionsToTxnRequest(self._id, self._producer, self._epoch, by_topic(partitions))
-        for topic, results in (await self._to_coordinator(request)).errors:
-            for _, code in results:
-                if code and code != _NOT_ATTEMPTED:
-                    check(code, f"topic {topic}")
+        response = await self._to_coordinator(AddPartitions(self._identity, partitions))
+        for topic, code in response.refusals:
+            if code != _NOT_ATTEMPTED:
+                check(code, f"topic {topic}")
 
     async def _produce(self, batches: dict[TopicPartition, deque[_Batch]], offsets: dict[TopicPartition, int]) -> None:
         """Send the next batch of each partition, and take those that were acknowledged off their queues."""
-        sends = []
-        for node, partitions in (await self._cluster.by_leader(batches)).items():
-            sizes = list(accumulate(len(batches[partition][0].data) for partition in partitions))
-            del partitions[max(1, bisect_right(sizes, self._limit.bytes)) :]
-            topics = by_topic((topic, (number, batches[topic, number][0].data)) for topic, number in partitions)
-            request = ProduceRequest(self._id, _ALL_REPLICAS, int(900 * REQUEST_TIMEOUT), topics)
-            self._sends.update(partitions)
-            size = sizes[len(partitions) - 1]
-            is_modest = size <= _MODEST_REQUEST_BYTES
-            sends.append(self._cluster.send(node, request) if is_modest else self._send_large(node, request, size))
+        leaders = await self._cluster.by_leader(batches)
+        sends = [self._send(node, partitions, batches) for node, partitions in leaders.items()]
         responses = [await sends[0]] if len(sends) == 1 else await asyncio.gather(*sends, return_exceptions=True)
         refusals, unfit = [], {}
         for response in responses:
             if isinstance(response, BaseException):
                 raise response
-            for topic, results in response.topics:
-                for number, code, base_offset, *_ in results:
+            for partition, code, base_offset in response.results:
+                if code and code != _DUPLICATE:
                     if code in _UNFIT:
-                        unfit[topic, number] = f"{errors.for_code(code).__name__} (code {code}) for topic {topic}"
-                    if code and code != _DUPLICATE:
-                        refusals.append((code, f"topic {topic}"))
-                        continue
-                    if self._expected and (at := self._expected.pop((topic, number), base_offset)) != base_offset:
-                        raise misplaced((topic, number), at, base_offset)
-                    queue = batches[topic, number]
-                    offsets[topic, number] = base_offset + queue.popleft().records - 1
-                    if not queue:
-                        del batches[topic, number]
+                        unfit[partition] = f"{errors.for_code(code).__name__} (code {code}) for topic {partition[0]}"
+                    refusals.append((code, f"topic {partition[0]}"))
+                    continue
+                if self._expected and (at := self._expected.pop(partition, base_offset)) != base_offset:
+                    raise misplaced(partition, at, base_offset)
+                queue = batches[partition]
+                offsets[partition] = base_offset + queue.popleft().records - 1
+                if not queue:
+                    del batches[partition]
         if unfit:
             raise _Unfit(f"Kafka answered {min(unfit.values())}.", [each for each in unfit if self._sends[each] == 1])
         if refusals:
             check(*refusals[0])
+
+    def _send(
+        self, node: int, partitions: list[TopicPartition], batches: dict[TopicPartition, deque[_Batch]]
+    ) -> Coroutine[Any, Any, Any]:
+        """The next batches of as many of the partitions as one request takes."""
+        chosen: dict[TopicPartition, bytes] = {}
+        size = 0
+        for partition in partitions:
+            data = batches[partition][0].data
+            if chosen and size + len(data) > self._limit.bytes:
+                break
+            chosen[partition], size = data, size + len(data)
+            self._sends[partition] = self._sends.get(partition, 0) + 1
+        request = Produce(self._id, _REPLICATION_MS, chosen)
+        if size <= _MODEST_REQUEST_BYTES:
+            return self._cluster.send(node, request)
+        return self._send_large(node, request, size)
 
     async def _send_large(self, node: int, request: Any, size: int) -> Any:
         try:
@@ -199,8 +207,8 @@ class KafkaWriter:
             raise Unavailable(f"{trouble} The commit went through when it was sent again.") from None
 
     async def _end(self) -> None:
-        response = await self._to_coordinator(EndTxnRequest(self._id, self._producer, self._epoch, True))
-        check(response.error_code, f'transactional id "{self._id}"')
+        if code := (await self._to_coordinator(Commit(self._identity))).error_code:
+            check(code, f'transactional id "{self._id}"')
 
-    async def _to_coordinator(self, request: Any) -> Any:
-        return await self._cluster.send_to_transactions(self._id or "", request)
+    def _to_coordinator(self, request: Any) -> Coroutine[Any, Any, Any]:
+        return self._cluster.send_to_transactions(self._id or "", request)
