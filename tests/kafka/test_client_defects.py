@@ -75,7 +75,7 @@ async def test_sequence_numbers_wrap_to_zero(bench, own_stage, id, left):
     partition, writer = await bench.partition(), await bench.writer(id)
     await (await bench.writer()).write({partition: rows(b"first")})
     # Kafka takes any first number from a producer that a partition has not seen, which saves two billion writes.
-    writer._sequences[partition] = 2**31 - left
+    writer._packer.sequences[partition] = 2**31 - left
     for _ in range(2):
         await writer.write({partition: rows(b"a", b"b", b"c")})
     assert await bench.values(partition) == [b"first", *[b"a", b"b", b"c"] * 2]

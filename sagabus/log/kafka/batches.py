@@ -3,7 +3,7 @@
 import logging
 import struct
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Final
 
 from aiokafka.record.control_record import ABORT_MARKER, ControlRecord
 from aiokafka.record.default_records import DefaultRecordBatch
@@ -16,14 +16,18 @@ from sagabus.wire.headers import UNREADABLE
 
 logger = logging.getLogger("sagabus")
 
-_FRAME = struct.Struct(">8xi4xb")
+_FRAME: Final = struct.Struct(">8xi4xb")
 """A batch's length after its first 12 bytes, and its format."""
-_FORMAT, _CODEC_AT, _CODEC_MASK, _RECORDS_AT = 2, 22, 7, 61
+_FORMAT: Final = 2
+_CODEC_AT: Final = 22
+_CODEC_MASK: Final = 7
+_RECORDS_AT: Final = 61
 # Up to this size a batch is read whole, by aiokafka's compiled code. A larger one is read in parts.
-_WHOLE_BYTES = 2 * 1024 * 1024
-_PART_BYTES, _PART_RECORDS = 1024 * 1024, 2000
+_WHOLE_BYTES: Final = 2 * 1024 * 1024
+_PART_BYTES: Final = 1024 * 1024
+_PART_RECORDS: Final = 2000
 # A reader's room counts fetched bytes, so what one reader decodes is kept for the others only if it is not far more.
-_KEPT_EXPANSION = 32
+_KEPT_EXPANSION: Final = 32
 
 
 class Batch:
@@ -126,8 +130,8 @@ def committed(
     `aborted` holds the producer and first offset of each aborted transaction among them.
     """
     found: list[Batch] = []
-    upcoming = sorted(aborted, key=lambda transaction: -transaction[1])
-    aborting = set()
+    upcoming = sorted([(first, producer) for producer, first in aborted], reverse=True) if aborted else []
+    aborting: set[int] = set()
     start = 0
     while start + _FRAME.size <= len(data):
         length, format = _FRAME.unpack_from(data, start)
@@ -141,8 +145,8 @@ def committed(
             break
         if len(stored) < _RECORDS_AT or not (batch := DefaultRecordBatch(stored)).validate_crc():
             raise Unavailable(f"The batch at offset {position} of topic {partition[0]} has a wrong checksum.")
-        while upcoming and upcoming[-1][1] < batch.next_offset:
-            aborting.add(upcoming.pop()[0])
+        while upcoming and upcoming[-1][0] < batch.next_offset:
+            aborting.add(upcoming.pop()[1])
         if batch.is_control_batch:
             # Compaction can leave a control batch with no record in it.
             if batch.producer_id in aborting and any(ControlRecord.parse(r.key) == ABORT_MARKER for r in batch):

@@ -31,6 +31,7 @@ class Feed:
         """Where it is fetched from. `NOWHERE` while no reader has room."""
         self._reached = NOWHERE
         self._with_room: list[Receiver] = []
+        self._short_wait_ms = 0
 
     def aim(self) -> int:
         """Choose the offset of the next fetch, and return for how many milliseconds that fetch may wait.
@@ -42,13 +43,13 @@ class Feed:
         positions = [reader.fetched[self.partition] for reader in self._with_room]
         if not positions:
             self.offset = self._reached = NOWHERE
-            return SHORT_WAIT_MS if self.readers else WAIT_MS
+            return self._short_wait() if self.readers else WAIT_MS
         lowest = min(positions)
         if lowest == max(positions):
             self.offset = self._reached = lowest
-            return WAIT_MS if len(positions) == len(self.readers) else SHORT_WAIT_MS
+            return WAIT_MS if len(positions) == len(self.readers) else self._short_wait()
         self.offset = self._reached = min([each for each in positions if each > self._reached] or positions)
-        return SHORT_WAIT_MS if self.offset == lowest else 0
+        return self._short_wait() if self.offset == lowest else 0
 
     def deliver(self, end: int, data: bytes, aborted: list[tuple[int, int]]) -> None:
         partition = self.partition
@@ -59,7 +60,13 @@ class Feed:
             has_room = reader.room > 0 or reader in self._with_room
             if has_room and self.offset <= reader.fetched[partition] < self._reached:
                 reader.receive(partition, batches, self._reached, len(data))
+                self._short_wait_ms = 0
 
     def at_offset(self) -> list[Receiver]:
         """Those whom an error about the offset, or about what is stored there, concerns."""
         return [reader for reader in self.readers if reader.fetched[self.partition] == self.offset]
+
+    def _short_wait(self) -> int:
+        """A reader that has just been filled is likely to have room again at once; one that stays full, ever less."""
+        self._short_wait_ms = min(2 * self._short_wait_ms + 1, SHORT_WAIT_MS)
+        return self._short_wait_ms

@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
+from typing import Final
 
 from sagabus.log.base import Record, TopicPartition
 from sagabus.log.kafka.batches import Batch, Unread
@@ -10,7 +11,8 @@ from sagabus.log.kafka.fetcher import Fetcher
 from sagabus.log.kafka.health import Health
 
 # A take ends with the batch, or the part of a large one, in which it passes either.
-_TAKE_RECORDS, _TAKE_BYTES = 200, 1024 * 1024
+_TAKE_RECORDS: Final = 200
+_TAKE_BYTES: Final = 1024 * 1024
 
 
 class KafkaReader:

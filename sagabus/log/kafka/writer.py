@@ -1,26 +1,21 @@
 """Writing records: one transaction per call, or plain idempotent writes."""
 
 import asyncio
-import time
-from collections import deque
 from collections.abc import Coroutine, Mapping, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 from aiokafka import errors
 from aiokafka.protocol.transaction import InitProducerIdRequest
-from aiokafka.record.default_records import DefaultRecordBatchBuilder
 
 from sagabus.errors import Unavailable
 from sagabus.log.base import Fenced, Outgoing, Stamp, TopicPartition, Unfit, misplaced
 from sagabus.log.kafka.cluster import REQUEST_TIMEOUT, Cluster
 from sagabus.log.kafka.codes import Declined, Retriable, check
 from sagabus.log.kafka.packed import AddPartitions, Commit, Produce, identity
+from sagabus.log.kafka.packer import Batches, Packer
 
 TRANSACTION_TIMEOUT = 30
-# Under Kafka's default limit of 1 MiB, so that a topic which sagabus did not create takes a full batch too.
-BATCH_BYTES = 900_000
-SEQUENCES = 2**31
 # Far under the 100 MiB past which a broker drops the connection.
 _REQUEST_BYTES = 16 * 1024 * 1024
 # What Kafka's Java client keeps to by default, and so what every cluster takes.
@@ -31,18 +26,10 @@ _REPLICATION_MS = int(900 * REQUEST_TIMEOUT)
 _NOT_ATTEMPTED, _DUPLICATE = 55, 46
 # A corrupt batch, one too large for the topic or for its segments, and an invalid record.
 _UNFIT = {2, 10, 18, 87}
-_MAGIC, _UNCOMPRESSED, _SNAPPY = 2, 0, 2
-# Compressing a few records saves less than it costs.
-_COMPRESS_FROM = 16
 
 
 class _Unfit(Unfit, Declined):
     """As a `Declined`, it is not sent again."""
-
-
-class _Batch(NamedTuple):
-    data: bytes
-    records: int
 
 
 class RequestLimit:
@@ -55,8 +42,7 @@ class KafkaWriter:
     def __init__(self, cluster: Cluster, transactional_id: str | None, limit: RequestLimit) -> None:
         self._cluster, self._limit = cluster, limit
         self._id = transactional_id
-        self._producer = self._epoch = -1
-        self._sequences: dict[TopicPartition, int] = {}
+        self._packer = Packer(transactional_id is not None, -1, -1)
         self._identity = b""
         self._sends: dict[TopicPartition, int] = {}
         self._expected: dict[TopicPartition, int] = {}
@@ -73,7 +59,7 @@ class KafkaWriter:
             raise Unavailable("This writer had an error. Start another.")
         self._spent = True
         self._sends.clear()
-        batches = {partition: self._pack(partition, each) for partition, each in records.items() if each}
+        batches = {partition: self._packer.pack(partition, each) for partition, each in records.items() if each}
         offsets: dict[TopicPartition, int] = {}
         if self._id and batches:
             await self._cluster.retry(partial(self._enlist, list(batches)))
@@ -95,40 +81,22 @@ class KafkaWriter:
         await self._cluster.connections.wait_for_quota()
 
     def stamp(self, partition: TopicPartition) -> Stamp:
-        return Stamp(self._producer, self._epoch, self._sequences.get(partition, 0))
+        return Stamp(self._packer.producer, self._packer.epoch, self._packer.sequences.get(partition, 0))
 
     def resume(self, partition: TopicPartition, stamp: Stamp) -> None:
-        self._producer, self._epoch, self._sequences = stamp.producer, stamp.epoch, {partition: stamp.sequence}
+        self._packer = Packer(False, stamp.producer, stamp.epoch)
+        self._packer.sequences[partition] = stamp.sequence
 
     def close(self) -> None:
         self._spent = True
         self._cluster.close()
 
-    def _pack(self, partition: TopicPartition, records: Sequence[Outgoing]) -> deque[_Batch]:
-        batches: deque[_Batch] = deque()
-        now, first = int(time.time() * 1000), 0
-        while first < len(records):
-            sequence, count = self._sequences.get(partition, 0), 0
-            codec = _SNAPPY if len(records) - first >= _COMPRESS_FROM else _UNCOMPRESSED
-            builder = DefaultRecordBatchBuilder(
-                _MAGIC, codec, self._id is not None, self._producer, self._epoch, sequence, BATCH_BYTES
-            )
-            append = builder.append
-            for key, value, headers in records[first:] if first else records:
-                if append(count, now, key, value, headers) is None:
-                    break
-                count += 1
-            batches.append(_Batch(bytes(builder.build()), count))
-            self._sequences[partition] = (sequence + count) % SEQUENCES
-            first += count
-        return batches
-
     async def _initialise(self) -> None:
         request = InitProducerIdRequest(self._id, 1000 * TRANSACTION_TIMEOUT)
         response = await (self._to_coordinator(request) if self._id else self._cluster.directory.ask(request))
         check(response.error_code, f'transactional id "{self._id}"' if self._id else "a new writer")
-        self._producer, self._epoch = response.producer_id, response.producer_epoch
-        self._identity = identity(self._id, self._producer, self._epoch)
+        self._packer = Packer(self._id is not None, response.producer_id, response.producer_epoch)
+        self._identity = identity(self._id, response.producer_id, response.producer_epoch)
 
     async def _enlist(self, partitions: list[TopicPartition]) -> None:
         response = await self._to_coordinator(AddPartitions(self._identity, partitions))
@@ -136,7 +104,7 @@ class KafkaWriter:
             if code != _NOT_ATTEMPTED:
                 check(code, f"topic {topic}")
 
-    async def _produce(self, batches: dict[TopicPartition, deque[_Batch]], offsets: dict[TopicPartition, int]) -> None:
+    async def _produce(self, batches: dict[TopicPartition, Batches], offsets: dict[TopicPartition, int]) -> None:
         """Send the next batch of each partition, and take those that were acknowledged off their queues."""
         leaders = await self._cluster.by_leader(batches)
         sends = [self._send(node, partitions, batches) for node, partitions in leaders.items()]
@@ -154,7 +122,7 @@ class KafkaWriter:
                 if self._expected and (at := self._expected.pop(partition, base_offset)) != base_offset:
                     raise misplaced(partition, at, base_offset)
                 queue = batches[partition]
-                offsets[partition] = base_offset + queue.popleft().records - 1
+                offsets[partition] = base_offset + queue.popleft()[1] - 1
                 if not queue:
                     del batches[partition]
         if unfit:
@@ -163,13 +131,13 @@ class KafkaWriter:
             check(*refusals[0])
 
     def _send(
-        self, node: int, partitions: list[TopicPartition], batches: dict[TopicPartition, deque[_Batch]]
+        self, node: int, partitions: list[TopicPartition], batches: dict[TopicPartition, Batches]
     ) -> Coroutine[Any, Any, Any]:
         """The next batches of as many of the partitions as one request takes."""
         chosen: dict[TopicPartition, bytes] = {}
         size = 0
         for partition in partitions:
-            data = batches[partition][0].data
+            data = batches[partition][0][0]
             if chosen and size + len(data) > self._limit.bytes:
                 break
             chosen[partition], size = data, size + len(data)
