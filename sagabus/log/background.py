@@ -34,8 +34,9 @@ class BackgroundLoop:
 
     async def run(self, coroutine: Coroutine[Any, Any, T]) -> T:
         """Cancelling the caller cancels the coroutine. `wrap_future` does the same, at several times the cost."""
+        there = self._started()
         errand = _Errand(coroutine)
-        self._started().call_soon_threadsafe(errand.start)
+        there.call_soon_threadsafe(errand.start, there)
         try:
             return await errand.outcome
         except asyncio.CancelledError:
@@ -61,8 +62,8 @@ class _Errand(Generic[T]):
         self.outcome: asyncio.Future[T] = asyncio.get_running_loop().create_future()
         self._coroutine = coroutine
 
-    def start(self) -> None:
-        self._task = asyncio.get_running_loop().create_task(self._coroutine)
+    def start(self, loop: asyncio.AbstractEventLoop) -> None:
+        self._task = loop.create_task(self._coroutine)
         self._task.add_done_callback(self._report)
 
     def cancel(self) -> None:

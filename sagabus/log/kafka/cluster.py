@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Collection, Iterable
-from typing import Any, TypeVar
+from typing import Any, Final, TypeVar
 
 from aiokafka.protocol.coordination import FindCoordinatorRequest
 
@@ -17,8 +17,9 @@ from sagabus.settings import Settings
 
 T = TypeVar("T")
 
-REQUEST_TIMEOUT = 10.0
-GROUP, TRANSACTION = 0, 1
+REQUEST_TIMEOUT: Final = 10.0
+GROUP: Final = 0
+TRANSACTION: Final = 1
 
 
 def by_topic(entries: Iterable[tuple[str, T]]) -> list[tuple[str, list[T]]]:
@@ -63,7 +64,8 @@ class Cluster:
 
     async def send_to_transactions(self, id: str, request: Any) -> Any:
         """To the id's coordinator. A quota on bytes that mutes the connection must not keep a transaction open."""
-        address = self.directory.address(await self.coordinator(TRANSACTION, id))
+        node = self._coordinator
+        address = self.directory.address(await self.coordinator(TRANSACTION, id) if node is None else node)
         try:
             return await (self._spare if self.connections.is_muted(address) else self.connections).send(
                 address, request
@@ -73,9 +75,9 @@ class Cluster:
             raise
 
     async def by_leader(self, partitions: Collection[TopicPartition]) -> dict[int, list[TopicPartition]]:
-        nodes = defaultdict(list)
+        nodes: dict[int, list[TopicPartition]] = {}
         for partition, leadership in (await self.directory.locate(partitions)).items():
-            nodes[leadership.leader].append(partition)
+            nodes.setdefault(leadership.leader, []).append(partition)
         return nodes
 
     async def coordinator(self, kind: int, key: str) -> int:
@@ -90,9 +92,8 @@ class Cluster:
     async def retry(
         self, attempt: Callable[[], Awaitable[T]], on: type[Unavailable] = Retriable, deadline: float = 0
     ) -> T:
-        """Try again, with fresh routes, until that time of the loop; by default for as long as one request may take."""
-        loop = asyncio.get_running_loop()
-        deadline, pause = deadline or loop.time() + self._timeout, 0.001
+        """Try again, with fresh routes, until that monotonic time; by default for as long as one request may take."""
+        deadline, pause = deadline or time.monotonic() + self._timeout, 0.001
         while True:
             try:
                 return await attempt()
@@ -101,7 +102,7 @@ class Cluster:
                 if getattr(error, "code", 0) != CONCURRENT_TRANSACTIONS:
                     self.forget_routes()
                     pause = max(pause, 0.02)
-                if loop.time() > deadline or isinstance(error, Declined | Fenced):
+                if time.monotonic() > deadline or isinstance(error, Declined | Fenced):
                     raise
             await asyncio.sleep(pause)
             pause = min(1.4 * pause, 0.25)

@@ -8,21 +8,18 @@ from collections import defaultdict
 from collections.abc import Callable
 
 from sagabus.errors import Refused, Unavailable
-from sagabus.log.base import OutOfRange, TopicPartition
+from sagabus.log.base import OutOfRange
 from sagabus.log.kafka.cluster import Cluster
-from sagabus.log.kafka.codes import Retriable, check
+from sagabus.log.kafka.codes import Retriable
 from sagabus.log.kafka.directory import FRESH_FOR, Directory, Topic
-from sagabus.log.kafka.feed import NOWHERE, SHORT_WAIT_MS, WAIT_MS, Feed, Receiver
+from sagabus.log.kafka.feed import Receiver
 from sagabus.log.kafka.fetch import FetchSession
-from sagabus.log.kafka.packed import FetchedPartition
+from sagabus.log.kafka.pump import Pump, Route, note_failure
 
 logger = logging.getLogger("sagabus")
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 1.0
 _WITNESSES = "witnesses"
-
-Route = dict[TopicPartition, list[Receiver]]
-Feeds = dict[TopicPartition, Feed]
 
 
 class Fetcher:
@@ -32,7 +29,7 @@ class Fetcher:
         self._readers: Route = {}
         self._topic_ids: dict[str, str] = {}
         self._sessions: dict[int, FetchSession] = {}
-        self._fetching: dict[int, tuple[Feeds, asyncio.Task[None]]] = {}
+        self._fetching: dict[int, tuple[Pump, asyncio.Task[None]]] = {}
         self._reroute = asyncio.Event()
         self._troubled = False
         self._task: asyncio.Task[None] | None = None
@@ -44,9 +41,8 @@ class Fetcher:
 
     def remove(self, reader: Receiver) -> None:
         self._readers = _without(self._readers, reader)
-        for feeds, _ in self._fetching.values():
-            for partition in reader.fetched.keys() & feeds.keys():
-                feeds[partition].readers = [each for each in feeds[partition].readers if each is not reader]
+        for pump, _ in self._fetching.values():
+            pump.drop(reader)
         self._topic_ids = {topic: self._topic_ids[topic] for topic, _ in self._readers if topic in self._topic_ids}
         self._reroute.set()
         if self._task and not self._readers:
@@ -122,84 +118,30 @@ class Fetcher:
                 reader.health.worked(_WITNESSES)
 
     def _unserved(self, readers: Route) -> Route:
-        served = {
-            (partition, reader)
-            for feeds, task in self._fetching.values()
-            if not task.done()
-            for partition, feed in feeds.items()
-            for reader in feed.readers
-        }
+        routes = [pump.route() for pump, task in self._fetching.values() if not task.done()]
+        served = {(name, reader) for route in routes for name, each in route.items() for reader in each}
         return {name: [reader for reader in each if (name, reader) not in served] for name, each in readers.items()}
 
     def _follow(self, routes: dict[int, Route]) -> None:
         """A leader whose fetches go well, and whose partitions, readers and epochs are the same, is left alone."""
         epochs = {node: {each: self._directory.leadership(each).epoch for each in routes[node]} for node in routes}
-        for node, (feeds, task) in list(self._fetching.items()):
-            if (
-                task.done()
-                or _route_of(feeds) != routes.get(node)
-                or self._sessions[node].leader_epochs != epochs[node]
-            ):
+        for node, (pump, task) in list(self._fetching.items()):
+            if task.done() or pump.route() != routes.get(node) or self._sessions[node].leader_epochs != epochs[node]:
                 task.cancel()
                 self._sessions[node].reset()
                 del self._fetching[node]
         for node in routes.keys() - self._fetching.keys():
             session = self._sessions.setdefault(node, FetchSession(self._connections(), node))
             session.leader_epochs = epochs[node]
-            feeds = {partition: Feed(partition, readers) for partition, readers in routes[node].items()}
-            self._fetching[node] = feeds, asyncio.create_task(self._fetch(session, feeds))
-
-    async def _fetch(self, session: FetchSession, feeds: Feeds) -> None:
-        recovering = any(name in reader.health.failing for name, feed in feeds.items() for reader in feed.readers)
-        # A feed whose readers all wait at one offset costs nothing until a response names it.
-        unsettled = dict(feeds)
-        while True:
-            wait_ms = SHORT_WAIT_MS if recovering else WAIT_MS
-            for partition, feed in list(unsettled.items()):
-                if (patience := feed.aim()) == WAIT_MS:
-                    del unsettled[partition]
-                wait_ms = min(wait_ms, patience)
-                session.move(partition, feed.offset)
-            if not session.offsets:
-                self.taken.clear()
-                await self.taken.wait()
-                continue
-            began = time.monotonic()
-            try:
-                response = await session.fetch(wait_ms)
-            except Exception as error:
-                return self._trouble(error, _route_of(feeds), began)
-            self._deliver(response.results, feeds, unsettled)
-            if response.throttle_time_ms and not response.results:
-                recovering = True
-                cause = "This client is over its quota, and gets nothing. Raise the quota."
-                _note_failure(_route_of(feeds), began, cause)
-            elif recovering:
-                recovering = False
-                for partition, feed in feeds.items():
-                    for reader in feed.readers:
-                        reader.health.worked(partition)
-
-    def _deliver(self, results: list[FetchedPartition], feeds: Feeds, unsettled: Feeds) -> None:
-        for result in results:
-            if (feed := feeds.get(result.partition)) is None or feed.offset == NOWHERE:
-                continue
-            unsettled[feed.partition] = feed
-            try:
-                if result.code:
-                    check(result.code, f"topic {feed.partition[0]} at offset {feed.offset}")
-                feed.deliver(result.end, result.data, result.aborted)
-            except Exception as error:
-                concerned = feed.readers if isinstance(error, Retriable) else feed.at_offset()
-                feed.readers = [reader for reader in feed.readers if reader not in concerned]
-                self._trouble(error, {feed.partition: concerned}, time.monotonic())
+            pump = Pump(session, routes[node], self.taken, self._trouble)
+            self._fetching[node] = pump, asyncio.create_task(pump.run())
 
     def _trouble(self, error: Exception, readers: Route, since: float) -> None:
         if isinstance(error, OutOfRange) or not isinstance(error, Unavailable):
             self._fail(error, readers)
         else:
             logger.debug("Reading again after: %s", error)
-            _note_failure(readers, since, error)
+            note_failure(readers, since, error)
             self._troubled = True
             self._reroute.set()
 
@@ -220,13 +162,3 @@ def _of(readers: Route, topic: str) -> Route:
 def _without(readers: Route, gone: Receiver) -> Route:
     left = {partition: [reader for reader in each if reader is not gone] for partition, each in readers.items()}
     return {partition: each for partition, each in left.items() if each}
-
-
-def _route_of(feeds: Feeds) -> Route:
-    return {partition: feed.readers for partition, feed in feeds.items() if feed.readers}
-
-
-def _note_failure(readers: Route, since: float, cause: object) -> None:
-    for (topic, number), each in readers.items():
-        for reader in each:
-            reader.health.failed((topic, number), since, f"Partition {number} of {topic} cannot be fetched. {cause}")

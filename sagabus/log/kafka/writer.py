@@ -1,6 +1,7 @@
 """Writing records: one transaction per call, or plain idempotent writes."""
 
 import asyncio
+import time
 from collections.abc import Coroutine, Mapping, Sequence
 from functools import partial
 from typing import Any
@@ -165,7 +166,7 @@ class KafkaWriter:
         A coordinator that crashes and is soon back acts on a decision that it had not replicated. If the next
         coordinator were told to abort meanwhile, some partitions would commit and the others would not.
         """
-        deadline = asyncio.get_running_loop().time() + TRANSACTION_TIMEOUT
+        deadline = time.monotonic() + TRANSACTION_TIMEOUT
         try:
             await self._cluster.retry(self._end)
         except (Declined, Fenced):
