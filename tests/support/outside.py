@@ -132,6 +132,10 @@ class Outside:
             response = await self._send(request)
             assert not response.creation_responses[0][0], response
 
+    async def hide(self, topic: str) -> None:
+        response = await self._send(CreateAclsRequest(_TOPIC, topic, _LITERAL, "User:*", "*", _ALL, _DENY))
+        assert not response.creation_responses[0][0], response
+
     async def allow_writes(self, topic: str) -> None:
         response = await self._send(DeleteAclsRequest(_TOPIC, topic, _LITERAL, "User:*", "*", _WRITE, _DENY))
         assert not response.filter_responses[0][0], response

@@ -60,7 +60,8 @@ class Feed:
             has_room = reader.room > 0 or reader in self._with_room
             if has_room and self.offset <= reader.fetched[partition] < self._reached:
                 reader.receive(partition, batches, self._reached, len(data))
-                self._short_wait_ms = 0
+                if reader.room <= 0:
+                    self._short_wait_ms = 0
 
     def at_offset(self) -> list[Receiver]:
         """Those whom an error about the offset, or about what is stored there, concerns."""
