@@ -28,8 +28,12 @@ lint: setup
 	$(BIN)/mypy --strict
 	$(BIN)/lint-imports
 
+# The benchmarks install what they measure into venvs of their own. Those are of /usr/bin/python3, which distributions
+# build with optimisation, unless PYTHON is given.
+MEASURED := $(if $(filter file,$(origin PYTHON)),,--python $(PYTHON))
+
 bench: setup
-	$(BIN)/python -m benchmarks.compare $(ARGS)
+	$(BIN)/python -m benchmarks.compare $(MEASURED) $(ARGS)
 
 bench-all: setup
-	$(BIN)/python -m benchmarks.everything $(ARGS)
+	$(BIN)/python -m benchmarks.everything $(MEASURED) $(ARGS)

@@ -9,7 +9,7 @@ def draw(title: str, rates: Mapping[str, float], ours: str) -> str:
     parts = [f'<text x="12" y="24" font-weight="600">{title}</text>']
     for row, (name, rate) in enumerate(sorted(rates.items(), key=lambda pair: -pair[1])):
         y, length = _TOP + row * _ROW, max(1, round(_WIDTH * rate / max(rates.values())))
-        colour = "#1f6feb" if name == ours else "#afb8c1"
+        colour = "#1f6feb" if name.startswith(ours) else "#afb8c1"
         parts += [
             f'<text x="{_LEFT - 10}" y="{y + 16}" text-anchor="end">{name}</text>',
             f'<rect x="{_LEFT}" y="{y}" width="{length}" height="22" rx="3" fill="{colour}"/>',

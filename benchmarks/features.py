@@ -9,7 +9,6 @@ import argparse
 import asyncio
 import contextlib
 import gc
-import os
 import signal
 import threading
 import time
@@ -17,7 +16,6 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from http.server import BaseHTTPRequestHandler, HTTPServer
-from pathlib import Path
 
 import uvloop
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
@@ -137,8 +135,7 @@ VARIANTS = {
 
 
 def cpu_seconds(stage: Rig) -> float:
-    stats = (Path(f"/proc/{each.process.pid}/stat").read_text().rpartition(")")[2].split() for each in stage.services)
-    return time.process_time() + sum(int(stat[11]) + int(stat[12]) for stat in stats) / os.sysconf("SC_CLK_TCK")
+    return time.process_time() + sum(service.cpu_seconds() for service in stage.services)
 
 
 async def check(stage: Rig, runs: int) -> None:

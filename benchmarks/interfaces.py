@@ -14,6 +14,7 @@ import uvloop
 
 from benchmarks import common
 from benchmarks.common import HOST, Json
+from benchmarks.meter import Meter
 from benchmarks.order import payments, saga, shipping, stock
 from benchmarks.order.messages import Order, PlaceOrder
 from benchmarks.rig import ROOT, Rig, Service
@@ -22,6 +23,7 @@ from sagabus import BlockingClient, Client
 from sagabus.testing import Sandbox, simulate
 
 _TOKEN = "a-token-for-this-benchmark-only"
+_SAGABUS = [sys.executable, "-m", "sagabus"]
 
 
 def orders(name: str, count: int) -> dict[str, PlaceOrder]:
@@ -67,16 +69,15 @@ def by_kcat(stage: Rig, count: int) -> None:
     )
 
 
-async def by_http(port: int, count: int) -> None:
-    waiting, headers = (
-        iter(orders("http", count).items()),
-        {"Authorization": f"Bearer {_TOKEN}", "Content-Type": "application/json"},
-    )
+async def by_http(port: int, name: str, count: int) -> None:
+    waiting = iter(orders(name, count).items())
+    headers = {"Authorization": f"Bearer {_TOKEN}", "Content-Type": "application/json"}
 
     async def client(http: aiohttp.ClientSession) -> None:
         for id, start in waiting:
             async with http.post(f"http://{HOST}:{port}/api/runs/order/{id}", data=start.model_dump_json()) as response:
-                await response.read()
+                if (response.status, (await response.json())["process_id"]) != (202, id):
+                    raise RuntimeError(f"The start of {id} was answered with {await response.text()}")
 
     async with aiohttp.ClientSession(headers=headers, raise_for_status=True) as http:
         await asyncio.gather(*(client(http) for _ in range(100)))
@@ -89,21 +90,42 @@ def in_sandbox(count: int) -> None:
                 raise RuntimeError(f"{id} ended in the wrong way.")
 
 
+def variables(stage: Rig) -> dict[str, str]:
+    given = {"BROKERS": stage.settings.brokers, "NAMESPACE": stage.settings.namespace, "MONITOR_TOKEN": _TOKEN}
+    return os.environ | {f"SAGABUS_{name}": value for name, value in given.items()}
+
+
+def tens(count: int, scale: float) -> int:
+    """A multiple of ten, so that just a tenth of the runs fail."""
+    return 10 * common.scaled(count // 10, scale)
+
+
+def over_http(stage: Rig, tracker: Service, scale: float) -> Json:
+    """On 100 connections, each of which waits for one start's answer before it sends the next."""
+    (port,) = common.free_ports(1)
+    command = [*_SAGABUS, "monitor", "order", "--port", str(port)]
+    with common.server(command, port, cwd=ROOT, env=variables(stage)) as monitor:
+        Service(tracker.process, port).wait_ready()
+
+        def run(name: str, count: int) -> int:
+            return rate(tracker, count, lambda: uvloop.run(by_http(port, name, count)))
+
+        run("http-warm-up", tens(500, scale))
+        others = [service.process.pid for service in stage.services if service is not tracker]
+        processes = {"trackers": [tracker.process.pid], "participants": others, "monitor": [monitor]}
+        count, meter = tens(5000, scale), Meter(processes | {"broker": [stage.broker.pid]})
+        return {"runs_per_s": run("http", count), "top": meter.for_each(count)}
+
+
 def measure(stage: Rig, scale: float) -> Json:
     stage.settings = stage.settings.model_copy(update={"namespace": "interfaces"})
-    tracker, count = stage.start_all(MODULES)[0], 10 * max(1, int(600 * scale))
-    variables = os.environ | {
-        "SAGABUS_BROKERS": stage.settings.brokers,
-        "SAGABUS_NAMESPACE": "interfaces",
-        "SAGABUS_MONITOR_TOKEN": _TOKEN,
-    }
-    sagabus = [sys.executable, "-m", "sagabus"]
+    tracker, count = stage.start_all(MODULES)[0], tens(6000, scale)
 
     def command_ms(*arguments: str) -> int:
         times = (
             timed(
                 lambda: subprocess.run(
-                    [*sagabus, *arguments], cwd=ROOT, env=variables, check=True, stdout=subprocess.DEVNULL
+                    [*_SAGABUS, *arguments], cwd=ROOT, env=variables(stage), check=True, stdout=subprocess.DEVNULL
                 )
             )
             for _ in range(3)
@@ -117,11 +139,8 @@ def measure(stage: Rig, scale: float) -> Json:
         "help_ms": command_ms("--help"),
         "show_ms": command_ms("show", "order", "many-9"),
         "check_ms": command_ms("check", *MODULES),
+        "http_runs_per_s": over_http(stage, tracker, scale)["runs_per_s"],
     }
-    (port,) = common.free_ports(1)
-    with common.server([*sagabus, "monitor", "order", "--port", str(port)], port, env=variables):
-        Service(tracker.process, port).wait_ready()
-        results["http_runs_per_s"] = rate(tracker, count, lambda: uvloop.run(by_http(port, count)))
     stage.stop_all()
     results["sandbox_test_ms"] = round(1000 * timed(lambda: in_sandbox(50)) / 50)
     results["simulated_schedules_per_s"] = round(300 / timed(lambda: simulate(saga.order, schedules=300).check()))

@@ -1,5 +1,6 @@
 """A broker and one `sagabus run` process for each module, with default settings, for the length of a benchmark."""
 
+import argparse
 import contextlib
 import os
 import subprocess
@@ -10,13 +11,17 @@ import urllib.request
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
+from benchmarks import meter
 from benchmarks.common import HOST
 from sagabus import Settings
 from sagabus.broker import Broker
 from sagabus.broker.ports import free_ports
 
+# Not resolved: `builds.apart` links to this package from a folder where no checkout of sagabus can be imported.
 ROOT = Path(__file__).parent.parent
+OPTIMISING_JVM = ("-XX:TieredStopAtLevel=4",)
 
 
 @dataclass
@@ -46,8 +51,7 @@ class Service:
         return int(status.split("VmHWM:")[1].split()[0]) / 1000
 
     def cpu_seconds(self) -> float:
-        user, system = Path(f"/proc/{self.process.pid}/stat").read_text().rpartition(")")[2].split()[11:13]
-        return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
+        return meter.cpu_seconds([self.process.pid])
 
     def stop(self) -> None:
         self.process.terminate()
@@ -55,8 +59,16 @@ class Service:
 
 
 @dataclass
+class Borrowed:
+    """A broker that another process runs."""
+
+    pid: int
+    directory: Path
+
+
+@dataclass
 class Rig:
-    broker: Broker
+    broker: Broker | Borrowed
     settings: Settings
     services: list[Service] = field(default_factory=list)
 
@@ -93,8 +105,25 @@ def rig(fsync: bool, partitions: int | None = None, jvm_options: Sequence[str] =
     with (
         tempfile.TemporaryDirectory(prefix="sagabus-") as folder,
         Broker(Path(folder, "kafka"), fsync=fsync, jvm_options=jvm_options) as broker,
+        _rig_on(broker, brokers=broker.address, partitions=partitions) as made,
     ):
-        made = Rig(broker, Settings(brokers=broker.address, state_dir=Path(folder, "state"), partitions=partitions))
+        yield made
+
+
+def add_borrow_option(parser: argparse.ArgumentParser, required: bool = False) -> None:
+    names = ("ADDRESS", "PID", "FOLDER", "NAMESPACE")
+    parser.add_argument("--borrow", nargs=4, metavar=names, required=required, help="the comparison's broker")
+
+
+def borrowed(option: Sequence[str], partitions: int | None = None) -> contextlib.AbstractContextManager[Rig]:
+    address, pid, folder, namespace = option
+    return _rig_on(Borrowed(int(pid), Path(folder)), brokers=address, namespace=namespace, partitions=partitions)
+
+
+@contextlib.contextmanager
+def _rig_on(broker: Broker | Borrowed, **settings: Any) -> Iterator[Rig]:
+    with tempfile.TemporaryDirectory(prefix="sagabus-state-") as folder:
+        made = Rig(broker, Settings(state_dir=Path(folder), **settings))
         try:
             yield made
         finally:

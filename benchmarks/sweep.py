@@ -13,7 +13,7 @@ from dataclasses import asdict, replace
 import uvloop
 
 from benchmarks import interfaces
-from benchmarks.common import Json
+from benchmarks.common import Json, scaled
 from benchmarks.rig import Rig
 from benchmarks.sagabus_order import warm_rig
 from benchmarks.wide.shapes import Asked, Shape, start_of
@@ -21,17 +21,18 @@ from sagabus import Client
 
 MODULES = ["benchmarks.wide.sagas", "benchmarks.wide.work"]
 SHAPES = {
-    "3 steps": Shape(10_000),
+    "3 steps": Shape(20_000),
     "1 step": Shape(10_000, steps=1),
     "3 steps, 400 in flight": Shape(6000, in_flight=400),
     "200 steps": Shape(2000, steps=200),
-    "10 KB payloads": Shape(3000, in_flight=1000, payload=10_000),
+    "10 KB payloads": Shape(4000, in_flight=1000, payload=10_000),
     "500 KB payloads": Shape(100, in_flight=20, payload=500_000),
+    "a tenth compensate": Shape(20_000, failing=0.1),
     "half compensate": Shape(6000, failing=0.5),
     "all compensate": Shape(6000, failing=1),
-    "choreography": Shape(6000, choreography=True, failing=0.1),
+    "choreography": Shape(20_000, choreography=True, failing=0.1),
     "half on one key": Shape(6000, skewed=True),
-    "ten sagas, one participant": Shape(6000, sagas=10),
+    "ten sagas, one participant": Shape(20_000, sagas=10),
     "expiry running": Shape(15_000, retention=4),
     "fan-out of 1,000": Shape(1, fan_out=1000),
     "fan-out of 10,000": Shape(1, fan_out=10_000),
@@ -58,7 +59,8 @@ async def drive(bus: Client, shape: Shape, numbers: range) -> None:
     await asyncio.gather(*(client() for _ in range(shape.in_flight)))
 
 
-async def measure(stage: Rig, shape: Shape) -> Json:
+async def measure(stage: Rig, shape: Shape, scale: float) -> Json:
+    shape = replace(shape, runs=scaled(shape.runs, scale))
     _, work = stage.start_all(MODULES, {"SHAPE": json.dumps(asdict(shape))})
     warm = max(1, shape.runs // 20 if shape.steps < 10 else 1)
     async with Client(stage.settings) as bus:
@@ -86,11 +88,11 @@ def main() -> None:
     parser.add_argument("--scale", type=float, default=1, help="multiplies the number of runs")
     args, results = parser.parse_args(), {}
     gc.set_threshold(400_000, 10, 10)
-    with warm_rig(fsync=True) as stage:
+    with warm_rig(fsync=True, scale=args.scale) as stage:
         chosen = [(name, shape) for name, shape in SHAPES.items() if args.only in name]
         for number, (name, shape) in enumerate(chosen):
             stage.settings = stage.settings.model_copy(update={"namespace": f"shape{number}"})
-            results[name] = uvloop.run(measure(stage, replace(shape, runs=max(1, int(shape.runs * args.scale)))))
+            results[name] = uvloop.run(measure(stage, shape, args.scale))
             print(name, results[name], file=sys.stderr)
         if args.only in "interfaces":
             results["interfaces"] = interfaces.measure(stage, args.scale)

@@ -5,7 +5,6 @@ import asyncio
 import gc
 import itertools
 import json
-import random
 import statistics
 import time
 from collections import defaultdict
@@ -20,7 +19,7 @@ from benchmarks.sagabus_order import CONCURRENCY, PROCESSES, run_saga, warm_rig
 from sagabus import Client
 
 WAITING = [*PROCESSES[:2], *(f"{module} benchmarks.order.waiting" for module in PROCESSES[2:])]
-SETUPS = {"plain": (4, PROCESSES), "24 partitions": (24, PROCESSES), "50 ms handlers": (4, WAITING)}
+SETUPS = {"plain": PROCESSES, "50 ms handlers": WAITING}
 
 
 async def throughput(bus: Client, numbers: Iterator[int], runs: int) -> float:
@@ -31,21 +30,10 @@ async def throughput(bus: Client, numbers: Iterator[int], runs: int) -> float:
     return runs / (time.perf_counter() - began)
 
 
-async def open_loop(bus: Client, numbers: Iterator[int], rate: float, seconds: float) -> float:
-    """The p99 in milliseconds of runs that arrive at random, each timed from when it was due to be sent."""
-    first, chance, due, times = next(numbers) * 10**6, random.Random(1), time.perf_counter(), []
-
-    async def one(order: Json, due: float) -> None:
-        common.verify(order, await run_saga(bus, order))
-        times.append(time.perf_counter() - due)
-
-    async with asyncio.TaskGroup() as group:
-        for number in range(first, first + int(rate * seconds)):
-            due += chance.expovariate(rate)
-            if (early := due - time.perf_counter()) > 0.001:
-                await asyncio.sleep(early)
-            group.create_task(one(common.make_order(number), due))
-    return 1000 * statistics.quantiles(times, n=100)[-1]
+async def p99_ms(bus: Client, numbers: Iterator[int], rate: float, seconds: float) -> float:
+    first, times = next(numbers) * 10**6, common.arrivals(rate, int(rate * seconds), seed=1)
+    samples = await common.open_loop(lambda order: run_saga(bus, order), range(first, first + len(times)), times)
+    return float(common.percentiles(samples)["p99_ms"])
 
 
 async def idle_share(stage: Rig, seconds: float) -> float:
@@ -61,20 +49,18 @@ async def idle_share(stage: Rig, seconds: float) -> float:
 async def measure(stage: Rig, rounds: int, runs: int) -> Json:
     figures: dict[str, list[float]] = defaultdict(list)
     numbers = itertools.count(1)
-    for round, (name, (partitions, modules)) in itertools.product(range(rounds), SETUPS.items()):
-        stage.settings = stage.settings.model_copy(update={"namespace": f"p{partitions}", "partitions": partitions})
+    for round, (name, modules) in itertools.product(range(rounds), SETUPS.items()):
         stage.start_all(modules)
         async with Client(stage.settings) as bus:
             figures[name].append(await throughput(bus, numbers, runs))
             if name == "plain":
-                figures["p99"].append(await open_loop(bus, numbers, figures[name][-1] / 2, seconds=6))
+                figures["p99"].append(await p99_ms(bus, numbers, figures[name][-1] / 2, seconds=6))
                 if round == 0:
                     figures["idle"].append(await idle_share(stage, seconds=10))
         stage.stop_all()
     median = {name: statistics.median(values) for name, values in figures.items()}
     return {
         "runs_per_s": round_to(median["plain"]),
-        "ratio_24_partitions": round_to(median["24 partitions"] / median["plain"]),
         "ratio_50_ms_handlers": round_to(median["50 ms handlers"] / median["plain"]),
         "p99_ms_at_half_load": round_to(median["p99"]),
         "idle_percent_of_a_core": round_to(median["idle"]),

@@ -85,7 +85,7 @@ def measure(args: argparse.Namespace, url: str, versions: str) -> Json:
             theirs.close()
             ours.recv()
             pipes.append(ours)
-        return common.measure("dbos", versions, args, run_batch)
+        return common.measure(versions, args, {}, run_batch)
     finally:
         for process in context.active_children():
             process.kill()
@@ -114,4 +114,4 @@ def run(args: argparse.Namespace) -> Json:
 
 
 if __name__ == "__main__":
-    common.main(run, ["local"], sagas=5000, concurrency=8, workers=2)
+    common.main(run, common.options(["local"], sagas=5000, concurrency=8, workers=2))

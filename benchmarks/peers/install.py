@@ -20,16 +20,26 @@ _TEMPORAL = "temporalio-cli"
 
 
 class UnavailableError(Exception):
-    """A peer cannot run on this machine."""
+    """A system cannot run on this machine."""
 
 
-def python() -> Path:
+def python(base: str = sys.executable) -> Path:
     """The peers' interpreter. Their libraries stay out of sagabus's venv, where they could move its pins."""
     venv = HOME / "venv"
-    create = [sys.executable, "-m", "venv", str(venv)]
-    pip = [str(venv / "bin" / "pip"), "install", "--quiet", "--disable-pip-version-check", "-r", str(_REQUIREMENTS)]
-    _install(venv, _REQUIREMENTS.read_text(), create, pip)
+    wanted = interpreter(base) + "\n" + _REQUIREMENTS.read_text()
+    install(venv, wanted, [base, "-m", "venv", str(venv)], pip_install(venv, "-r", str(_REQUIREMENTS)))
     return venv / "bin" / "python"
+
+
+def interpreter(python: str) -> str:
+    """Names the build of Python that is behind this program, which may be in a venv."""
+    code = "import os, sys; print(sys.implementation.name, sys.version.split()[0], os.path.realpath(sys.executable))"
+    program = _require(python, "Name another Python.")
+    return subprocess.check_output([program, "-I", "-c", code], text=True).strip()
+
+
+def pip_install(venv: Path, *arguments: str) -> list[str]:
+    return [str(venv / "bin" / "python"), "-I", "-m", "pip", "install", "-q", "--disable-pip-version-check", *arguments]
 
 
 def restate_server() -> Path:
@@ -40,7 +50,7 @@ def restate_server() -> Path:
     npm, folder = _require("npm", "Install it, or set RESTATE_SERVER."), HOME / "restate"
     # Without its install scripts, the package reports nothing to its makers.
     options = ["--ignore-scripts", "--no-audit", "--no-fund", "--loglevel=error", f"--prefix={folder}"]
-    _install(folder, _RESTATE, [str(npm), "install", *options, _RESTATE])
+    install(folder, _RESTATE, [str(npm), "install", *options, _RESTATE])
     for binary in folder.glob("node_modules/@restatedev/restate-server-*/bin/restate-server"):
         return binary
     raise UnavailableError(f"{_RESTATE} has no build for this machine. Set RESTATE_SERVER.")
@@ -50,7 +60,7 @@ def temporal_cli() -> Path:
     if given := os.environ.get("TEMPORAL_CLI"):
         return _require(given, "Correct TEMPORAL_CLI, or unset it.")
     micromamba, folder = _require("micromamba", "Install it, or set TEMPORAL_CLI."), HOME / "temporal"
-    _install(folder, _TEMPORAL, [str(micromamba), "create", "-qy", "-p", str(folder), "-c", "conda-forge", _TEMPORAL])
+    install(folder, _TEMPORAL, [str(micromamba), "create", "-qy", "-p", str(folder), "-c", "conda-forge", _TEMPORAL])
     return folder / "bin" / "temporal"
 
 
@@ -77,14 +87,23 @@ def _require(program: str, remedy: str) -> Path:
     return Path(found).absolute()
 
 
-def _install(folder: Path, wanted: str, *commands: Sequence[str]) -> None:
-    # The receipt is written last, so an interrupted or outdated install is done again.
+def install(folder: Path, wanted: str, *commands: Sequence[str]) -> None:
+    """Make the folder anew by these commands, unless it was last made for the same `wanted`."""
     receipt = folder / "installed.txt"
-    if receipt.exists() and receipt.read_text() == wanted:
-        return
-    print(f"Installing into {folder}", file=sys.stderr)
-    shutil.rmtree(folder, ignore_errors=True)
-    HOME.mkdir(exist_ok=True)
+    if not holds(receipt, wanted):
+        shutil.rmtree(folder, ignore_errors=True)
+        HOME.mkdir(exist_ok=True)
+        carry_out(receipt, wanted, *commands)
+
+
+def holds(receipt: Path, wanted: str) -> bool:
+    return receipt.exists() and receipt.read_text() == wanted
+
+
+def carry_out(receipt: Path, wanted: str, *commands: Sequence[str]) -> None:
+    # The receipt is written last, so an interrupted or outdated install is done again.
+    receipt.unlink(missing_ok=True)
+    print(f"Installing into {receipt.parent}", file=sys.stderr)
     for command in commands:
         if subprocess.run(command, stdout=sys.stderr).returncode:
             raise UnavailableError(f"`{' '.join(command)}` failed. Its output is above.")

@@ -9,10 +9,12 @@ so this script runs in a network namespace with only loopback (needs Linux, unsh
 
 import argparse
 import asyncio
+import json
 import os
 import subprocess
 import sys
 import tempfile
+import tomllib
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -22,7 +24,7 @@ import restate
 import uvloop
 
 from benchmarks import common
-from benchmarks.common import HOST, Json, Sample
+from benchmarks.common import HOST, Json
 from benchmarks.peers import install
 
 MODULE = "benchmarks.peers.restate_order"
@@ -37,6 +39,7 @@ default-num-partitions = {partitions}
 log-filter = "error,octocrab=off"
 admin = {{ bind-port = {admin}, disable-web-ui = true }}
 ingress = {{ bind-port = {ingress} }}
+log-server = {{ rocksdb-disable-wal-fsync = {no_fsync} }}
 """
 
 
@@ -86,14 +89,10 @@ async def register(admin: int, ingress: int, endpoint: int) -> None:
                 await asyncio.sleep(0.2)
 
 
-async def run_batch(url: str, numbers: range, concurrency: int) -> list[Sample]:
-    async with aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0), raise_for_status=True) as http:
-
-        async def run_saga(order: Json) -> Any:
-            async with http.post(f"{url}/{order['order_id']}/run", json=order) as response:
-                return await response.json()
-
-        return await common.closed_loop(run_saga, numbers, concurrency)
+async def open_session() -> aiohttp.ClientSession:
+    # No limit and no expiry: every measured run finds a connection that the warm-up left open.
+    connector = aiohttp.TCPConnector(limit=0, keepalive_timeout=common.TIME_LIMIT_S)
+    return aiohttp.ClientSession(connector=connector, raise_for_status=True)
 
 
 def isolate() -> None:
@@ -112,21 +111,37 @@ def run(args: argparse.Namespace) -> Json:
     granian = [sys.executable, "-m", "granian", "--interface=asgi", "--http=2", "--no-ws", "--loop=uvloop"]
     granian += [f"--host={HOST}", f"--port={endpoint}", f"--workers={args.workers}", "--backpressure=100000"]
     granian += ["--log-level=error", f"{MODULE}:app"]
+    ports = {"node": node, "admin": admin, "ingress": ingress}
+    config = CONFIG.format(host=HOST, partitions=args.partitions, no_fsync=json.dumps(not args.fsync), **ports)
+    versions = f"{subprocess.check_output([binary, '--version'], text=True).strip()}, SDK {version('restate-sdk')}"
     with tempfile.TemporaryDirectory(prefix="restate-") as tmp:
-        Path(tmp, "restate.toml").write_text(
-            CONFIG.format(host=HOST, node=node, admin=admin, ingress=ingress, partitions=args.partitions)
-        )
+        Path(tmp, "restate.toml").write_text(config)
+        command = [binary, "--no-logo", "--config-file=restate.toml"]
+        # Restate ignores a setting that it does not know, and would then sync in a row that says it does not.
+        in_force = tomllib.loads(subprocess.check_output([*command, "--dump-config"], cwd=tmp, env=env, text=True))
+        if in_force["log-server"].get("rocksdb-disable-wal-fsync") is not (not args.fsync):
+            raise RuntimeError(f"{versions} does not take log-server.rocksdb-disable-wal-fsync.")
         with (
-            common.server(granian, endpoint, cwd=install.ROOT),
-            common.server([binary, "--no-logo", "--config-file=restate.toml"], ingress, cwd=tmp, env=env),
+            common.server(granian, endpoint) as services_pid,
+            common.server(command, ingress, cwd=tmp, env=env) as server_pid,
+            asyncio.Runner(loop_factory=uvloop.new_event_loop) as runner,
         ):
-            uvloop.run(register(admin, ingress, endpoint))
-            url = f"http://{HOST}:{ingress}/{args.variant}"
-            server = subprocess.check_output([binary, "--version"], text=True).strip()
-            versions = f"{server}, restate-sdk {version('restate-sdk')}"
-            return common.measure("restate", versions, args, lambda *batch: uvloop.run(run_batch(url, *batch)))
+            runner.run(register(admin, ingress, endpoint))
+            http, url = runner.run(open_session()), f"http://{HOST}:{ingress}/{args.variant}"
+
+            async def run_saga(order: Json) -> Any:
+                async with http.post(f"{url}/{order['order_id']}/run", json=order) as response:
+                    return await response.json()
+
+            try:
+                processes = {"services": [services_pid], "server": [server_pid]}
+                return common.measure_on_loop(versions, args, processes, runner, run_saga)
+            finally:
+                runner.run(http.close())
 
 
 if __name__ == "__main__":
     isolate()
-    common.main(run, ["remote", "local"], sagas=10000, concurrency=256, workers=1, partitions=1)
+    parser = common.options(["remote", "local"], sagas=8000, warmup=2000, concurrency=256, workers=1, partitions=1)
+    parser.add_argument("--fsync", action="store_true", help="sync every write to disk, as Restate does by default")
+    common.main(run, parser)

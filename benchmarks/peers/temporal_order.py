@@ -94,12 +94,10 @@ def run(args: argparse.Namespace) -> Json:
             server = subprocess.check_output([binary, "--version"], text=True, env=env).strip()
             versions = f"{server}, temporalio {version('temporalio')}"
             try:
-                return common.measure(
-                    "temporal", versions, args, lambda *batch: runner.run(common.closed_loop(run_saga, *batch))
-                )
+                return common.measure_on_loop(versions, args, {}, runner, run_saga)
             finally:
                 runner.run(asyncio.wait_for(worker.shutdown(), 15))
 
 
 if __name__ == "__main__":
-    common.main(run, ["remote", "local"], sagas=1000, concurrency=32, warmup=50, latency_sagas=200)
+    common.main(run, common.options(["remote", "local"], sagas=1000, concurrency=32, warmup=50))
