@@ -1,6 +1,5 @@
 """Mapping a partition's records. A command and its reply meet in the partition of their reference."""
 
-import asyncio
 from collections.abc import Mapping
 
 from sagabus.bridge.courier import Courier
@@ -74,9 +73,6 @@ class BridgeProcessor(Processor):
 
     def is_busy(self) -> bool:
         return self._courier.is_busy()
-
-    async def settle(self) -> None:
-        await asyncio.sleep(0)  # an idle courier's deliveries then commit with their commands
 
     async def abandon(self, patience: float) -> None:
         await self._courier.close()

@@ -4,7 +4,7 @@ from sagabus.engine import ending, events, mailbox, records, repair, strays, tim
 from sagabus.engine.drive import drive, record_fault
 from sagabus.engine.parts import START, Item, StepState, Stored
 from sagabus.engine.run import Begin, Parent, RunState
-from sagabus.engine.turn import Effects, Faulted, Turn, cause_of
+from sagabus.engine.turn import Effects, Faulted, LocalCommand, Turn, cause_of
 from sagabus.plan import limits
 from sagabus.plan.nodes import Plan, line_of
 from sagabus.plan.versions import Versions
@@ -90,13 +90,18 @@ class Engine:
             timers.fire(turn, until)
             drive(turn)
 
-    def resend_local(self, run: RunState, now: int) -> None:
-        """Ask again for each local function that the run awaits. The run does not change."""
+    def local_commands(self, run: RunState, now: int) -> list[LocalCommand]:
+        """Those whose functions the run awaits, to be sent again. Neither the run nor `effects` changes."""
+        commands, before = self.effects.local, len(self.effects.local)
         if plan := self._versions.plan_for(run.version):
             turn = Turn(plan, run, now, self.effects)
             for operation in run.operations.values():
                 if operation.awaits_function:
                     records.send(turn, operation, run.item(operation.step, operation.index))
+                    commands[-1].is_repeat = True
+        found = commands[before:]
+        del commands[before:]
+        return found
 
     def repair(self, run: RunState, request: Repair, now: int) -> None:
         """Raises `Refused`."""

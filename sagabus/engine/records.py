@@ -40,7 +40,8 @@ def send(turn: Turn, operation: Operation, item: Item) -> None:
         operation.is_local = operation.has_erred = True
     if operation.is_local:
         headers += h.encoded(run.headers or {})
-        effects.local.append(LocalCommand(run, id, key, command.text, headers))
+        is_repeat = operation.attempt > 1 or operation.silences > 0
+        effects.local.append(LocalCommand(run.process_id, id, key, command.text, headers, is_repeat))
     else:
         _add(turn, service, "commands", key or run.process_id, command.text, headers)
 

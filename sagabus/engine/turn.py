@@ -34,8 +34,10 @@ class Unsupplied(Faulted):
 class LocalCommand:
     """A call of a local step's function, or of its compensation."""
 
-    def __init__(self, run: RunState, id: str, key: str, text: str, headers: h.Headers) -> None:
-        self.run, self.id, self.key, self.text, self.headers = run, id, key, text, headers
+    def __init__(self, process_id: str, id: str, key: str, text: str, headers: h.Headers, is_repeat: bool) -> None:
+        self.process_id, self.id, self.key, self.text, self.headers = process_id, id, key, text, headers
+        self.is_repeat = is_repeat
+        """It has been sent under this TransactionId before."""
 
 
 class Effects:

@@ -4,9 +4,10 @@ import asyncio
 import logging
 from functools import cache
 from time import perf_counter
+from typing import Final
 
 from sagabus.errors import is_interrupt
-from sagabus.participant.call import Call, Original
+from sagabus.participant.call import Call, Emitted, Original
 from sagabus.participant.inbox import Inbox
 from sagabus.participant.invocation import invoke
 from sagabus.participant.jobs import FORGOTTEN, STATE, Job, Recorded, Verdict
@@ -24,8 +25,8 @@ from sagabus.worker.store import StoreFailed
 
 logger = logging.getLogger("sagabus")
 
-_DIED = "The process died or froze while this ran alone. Look for a segfault, the OOM killer, or a held GIL."
-_OUTCOMES = {outcome.decode(): (h.OUTCOME, outcome) for outcome in (h.SUCCESS, h.FAILURE, h.UNCERTAIN)}
+_DIED: Final = "The process died or froze while this ran alone. Look for a segfault, the OOM killer, or a held GIL."
+_OUTCOMES: Final = {outcome.decode(): (h.OUTCOME, outcome) for outcome in (h.SUCCESS, h.FAILURE, h.UNCERTAIN)}
 
 
 class Answering:
@@ -134,8 +135,8 @@ class Answering:
             verdict = "uncertain"
         if call.new_state is not None:
             batch.table.put(row_key(STATE, job.lane), call.new_state)
-        for outgoing in call.outgoing:
-            batch.send(*outgoing)
+        for emitted in call.outgoing:
+            self._emit(job, emitted)
         recorded = Recorded(verdict, job.attempt, call.answer_type, call.answer_text)
         recorded.save(batch.table, job.lane, job.id, self._runtime.keep_until(job, batch.now()))
         if call.answer_type:
@@ -187,6 +188,9 @@ class Answering:
         if propagated:
             headers += h.encoded(propagated)
         self._deliver(job, type_name, body, headers)
+
+    def _emit(self, job: Job, emitted: Emitted) -> None:
+        self._batch.send(*emitted)
 
     def _deliver(self, job: Job, type_name: str, body: bytes, headers: h.Headers) -> None:
         self._batch.send(self._topic_of(type_name), job.process_id.encode(), body, headers)

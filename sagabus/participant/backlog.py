@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice
+from typing import Final
 
 from sagabus.participant.jobs import QUEUED, SUSPECT, Job
 from sagabus.worker.batch import Batch
@@ -15,8 +16,8 @@ from sagabus.worker.rows import row_key
 
 # No more is read while this much is in memory, so a backlog stays in Kafka.
 MOST_JOBS = 4000
-MOST_BYTES = 16 * 1024 * 1024
-_REFILL = 32
+MOST_BYTES: Final = 16 * 1024 * 1024
+_REFILL: Final = 32
 
 Revive = Callable[[bytes, bytes, bytes], Job | None]
 """Given a row's key and value, and the key's last row that an earlier owner may have begun. None drops the row."""

@@ -1,7 +1,7 @@
 """A message that has been read and has yet to be answered, and the record of what became of it."""
 
 from dataclasses import dataclass
-from typing import Any, Literal, Self
+from typing import Any, Final, Literal, Self
 
 from sagabus.participant.handler import Handler
 from sagabus.wire import headers as h
@@ -13,9 +13,12 @@ from sagabus.worker.rows import expiry, row_key
 from sagabus.worker.table import Table
 
 # The kinds of a participant's rows.
-ANSWER, QUEUED, STATE, SUSPECT = "a", "q", "s", "u"
+ANSWER: Final = "a"
+QUEUED: Final = "q"
+STATE: Final = "s"
+SUSPECT: Final = "u"
 
-FORGOTTEN = "It was first sent longer ago than answers are kept, so it may have run already."
+FORGOTTEN: Final = "It was first sent longer ago than answers are kept, so it may have run already."
 
 Verdict = Literal["", "success", "failure", "uncertain", "error"]
 Standing = Literal["free", "on trial", "killed"]

@@ -6,6 +6,7 @@ import logging
 from collections import Counter, deque
 from collections.abc import Iterator
 from functools import partial
+from typing import Final
 
 from sagabus.errors import Refused, SagabusError, Unavailable
 from sagabus.participant.answering import Answering
@@ -22,15 +23,14 @@ from sagabus.worker.service import Processor
 
 logger = logging.getLogger("sagabus")
 
-_SETTLE_ROUNDS, _SETTLE_MS = 2000, 50
-_LEASE_POLL = 0.05
+_LEASE_POLL: Final = 0.05
 # A backlog that is full for this long, while handlers are idle, is waiting on a few slow keys.
-_SPILL_AFTER = 0.25
+_SPILL_AFTER: Final = 0.25
 # Handlers that block the loop begin for this long in one turn of it. Then commits and probes have theirs.
-_TURN_MS = 100
-SLOW_MS = 30_000
+_TURN_MS: Final = 100
+SLOW_MS: Final = 30_000
 # For a cancelled handler to end. A thread cannot be made to.
-_CANCEL_PATIENCE = 1
+_CANCEL_PATIENCE: Final = 1
 
 
 class Lanes(Processor):
@@ -87,13 +87,8 @@ class Lanes(Processor):
         slow = Counter(job.handler.name for job in self._running if 0 < job.began <= since)
         return ((("handlers_slow", self._runtime.name, name), count) for name, count in slow.items())
 
-    async def settle(self) -> None:
-        until = self._batch.now() + _SETTLE_MS
-        for _ in range(_SETTLE_ROUNDS):
-            before = self._finished
-            await asyncio.sleep(0)
-            if self._finished == before or not self._running or self._batch.now() > until:
-                break
+    def calls_ended(self) -> int:
+        return self._finished
 
     def stop(self) -> None:
         self._stopped = True
@@ -104,18 +99,25 @@ class Lanes(Processor):
     async def abandon(self, patience: float) -> None:
         """A handler that went on while its partition restarted could run beside its own compensation."""
         self.stop()
-        if self._running and patience > 0:
-            await asyncio.wait(self._running.values(), timeout=patience)
+        abandoned = self._runtime.abandoned
+        for job, task in self._running.items():
+            if abandoned.setdefault(job.lane, task) is task:
+                task.add_done_callback(partial(abandoned.pop, job.lane))
+        try:
+            if self._running and patience > 0:
+                await asyncio.wait(self._running.values(), timeout=patience)
+        finally:
+            self._cancel()
+        if self._running:
+            await asyncio.wait(self._running.values(), timeout=_CANCEL_PATIENCE)
+        for job in [job for job, task in self._running.items() if not task.done()]:
+            self._warn(job, "cannot be stopped, and is left behind. This process will not serve its key meanwhile")
+
+    def _cancel(self) -> None:
         if tasks := list(self._running.values()):
             logger.warning("Cancelling %d handlers of %s. They will be run again.", len(tasks), self._runtime.name)
             for task in tasks:
                 task.cancel()
-            await asyncio.wait(tasks, timeout=_CANCEL_PATIENCE)
-        abandoned = self._runtime.abandoned
-        for job, task in [(job, task) for job, task in self._running.items() if not task.done()]:
-            self._warn(job, "cannot be stopped, and is left behind. This process will not serve its key meanwhile")
-            abandoned[job.lane] = task
-            task.add_done_callback(partial(abandoned.pop, job.lane))
 
     def _schedule(self, job: Job) -> None:
         if self._backing_off:
@@ -168,7 +170,7 @@ class Lanes(Processor):
         # Otherwise a crash would have the original called again, after this has undone it.
         if job.undoes and self._batch.table.is_uncommitted(row_key(ANSWER, job.lane, job.undoes)) and not self._stopped:
             await self._batch.committed()
-        if abandoned := self._runtime.abandoned.get(job.lane):
+        if (abandoned := self._runtime.abandoned.get(job.lane)) and not self._stopped:
             self._time(job, self._batch.now())
             await asyncio.wait([abandoned])
 

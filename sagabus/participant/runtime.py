@@ -34,7 +34,7 @@ class Runtime:
     thread_slots: asyncio.Semaphore
     loop: tuple[asyncio.AbstractEventLoop, bool]
     abandoned: dict[str, asyncio.Task[None]] = field(default_factory=dict)
-    """By key: the handlers of ended sessions that could not be stopped."""
+    """By lane: the handlers of ended sessions that are still at work."""
 
     def is_atomic(self, command_type: str) -> bool:
         """Whether that command's handler is. With no type: whether every handler of an event is."""

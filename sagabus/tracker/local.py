@@ -1,27 +1,29 @@
-"""Local steps, on a participant's lanes inside the tracker's partition. The commit takes the place of the topics.
+"""Local steps, on a participant's lanes inside the tracker's partition. A loopback takes the place of the topics.
 
 A function is called once the run that awaits it has committed. Its answer is the tracker's next input, and commits with
 whatever follows from it. A run that awaits a function is marked in the table, and its next owner asks for it again.
 """
 
+import zlib
 from collections import deque
 from collections.abc import Iterator
 from functools import partial
 from typing import Final
 
-from sagabus.engine.engine import Engine
 from sagabus.engine.turn import LocalCommand
 from sagabus.participant.answering import Answering
 from sagabus.participant.backlog import MOST_BYTES, MOST_JOBS
+from sagabus.participant.call import Emitted
 from sagabus.participant.jobs import ANSWER, Job
 from sagabus.participant.processor import ParticipantProcessor
 from sagabus.participant.runtime import Runtime
 from sagabus.tally import Series
 from sagabus.tracker.processor import TrackerProcessor
-from sagabus.tracker.runs import MARK, Runs
+from sagabus.tracker.runs import MARK
 from sagabus.wire import headers as h
 from sagabus.wire.envelope import Envelope
 from sagabus.wire.messages import BUILT_IN, service_of
+from sagabus.wire.routing import address_of
 from sagabus.worker.batch import Batch
 from sagabus.worker.rows import row_key
 from sagabus.worker.service import Processor
@@ -31,16 +33,36 @@ _MARKS: Final = MARK.encode()
 _RESERVED: Final = 1 / 8
 
 
+class _Looped(Envelope):
+    """A record that no topic has. Its offset lets the next session know it again, should sagabus crash on it."""
+
+    def __init__(self, topic: str, partition: int, process_id: str, id: str, body: bytes, headers: h.Headers) -> None:
+        super().__init__(topic, partition, zlib.crc32(id.encode()), 0, None, body, dict(headers))
+        self.run, self.id = process_id, id
+        self.lane = ""
+        """Of an answer."""
+        self.has_waited = False
+        """Of a call: it was found in the table."""
+
+
 class _Answers(Answering):
-    def __init__(self, runtime: Runtime, batch: Batch) -> None:
+    def __init__(self, runtime: Runtime, batch: Batch, loopback: deque[_Looped]) -> None:
         super().__init__(runtime, None, batch)
-        self.given: deque[tuple[Job, Envelope]] = deque()
-        self._topic = batch.topics.name(runtime.name, "events")
+        self._loopback, self._topic = loopback, batch.topics.name(runtime.name, "events")
+
+    def _emit(self, job: Job, emitted: Emitted) -> None:
+        super()._emit(job, emitted)
+        topic, _, body, headers = emitted
+        # Through Kafka alone it would come after the answer, and the run may have ended by then.
+        if address_of(topic)[1] == "events":
+            self._loopback.append(_Looped(topic, self._batch.partition, job.process_id, job.id, body, headers))
 
     def _deliver(self, job: Job, type_name: str, body: bytes, headers: h.Headers) -> None:
-        self.given.append((job, _envelope(self._topic, self._batch, job.id, None, body, headers)))
+        answer = _Looped(self._topic, self._batch.partition, job.process_id, job.id, body, headers)
+        answer.lane = job.lane
+        self._loopback.append(answer)
         # An event of a service that has topics may have other readers.
-        if service_of(type_name) not in (self._runtime.name, BUILT_IN):
+        if (service := service_of(type_name)) != self._runtime.name and service != BUILT_IN:
             super()._deliver(job, type_name, body, headers)
 
 
@@ -72,41 +94,41 @@ class LocalTracker(Processor):
 
     def __init__(self, tracker: TrackerProcessor, runtime: Runtime, batch: Batch) -> None:
         self._tracker, self._batch = tracker, batch
-        self._engine: Engine = tracker.engine
-        self._runs: Runs = tracker.runs
-        self._answers = _Answers(runtime, batch)
-        self._functions = _Functions(runtime, batch, self._answers)
+        self._loopback: deque[_Looped] = deque()
+        self._functions = _Functions(runtime, batch, _Answers(runtime, batch, self._loopback))
         self._commands = batch.topics.name(runtime.name, "commands")
-        self._answer: tuple[Job, Envelope] | None = None
-        self._searches = 1
-        """How often the marks are still to be gone through: after a takeover, and after a call has found no room."""
-        self._searched_to = b""
+        self._cursor: bytes | None = b""
+        """While the marks are being gone through: the last that was seen."""
+        self._must_search_again = False
+        """A call has found no room since then."""
         self._inherits_calls = batch.handover != "clean"
+        """Until the marks have been gone through once, any run may await a function that the last owner began."""
 
-    def own_input(self) -> Envelope | None:
-        self._answer = self._answers.given.popleft() if self._answers.given else None
-        return self._answer[1] if self._answer else None
+    def has_other_work(self) -> bool:
+        return True
+
+    def loopback(self) -> Envelope | None:
+        return self._loopback.popleft() if self._loopback else None
 
     def receive(self, envelope: Envelope) -> None:
-        if self._answer is None or envelope is not self._answer[1]:
-            return self._tracker.receive(envelope)
-        job = self._answer[0]
-        run = self._runs.read(job.process_id)
-        was_open = run is not None and job.id in run.operations
-        self._tracker.receive(envelope)
-        if run and was_open and job.id not in run.operations and self._functions.is_idle(job.lane):
-            # The run has the answer and will never ask again, so no other record of it is needed.
-            self._batch.table.changed.pop(row_key(ANSWER, job.lane, job.id), None)
+        if not isinstance(envelope, _Looped):
+            self._tracker.receive(envelope)
+        elif envelope.topic == self._commands:
+            self._call(envelope)
+        else:
+            self._answer(envelope)
 
     def wake(self, key: bytes, until: int) -> None:
         self._tracker.wake(key, until)
 
     def flush(self) -> None:
         self._functions.flush()
-        new = [self._call(command) for command in self._engine.effects.local if _is_awaited(command)]
-        found = self._search() if self._searches and self._has_room() else []
-        if new or found:
-            self._batch.after_commit.append(partial(self._begin, found, new))
+        if self._cursor is None and self._must_search_again:
+            self._cursor, self._must_search_again = b"", False
+        new = [self._envelope(command) for command in self._tracker.engine.effects.local]
+        found = self._search(self._cursor) if self._cursor is not None and self._has_room() else []
+        if found or new:
+            self._batch.after_commit.append(partial(self._send, found + new))
         self._tracker.flush()
 
     def before_commit(self) -> None:
@@ -115,11 +137,11 @@ class LocalTracker(Processor):
     def is_busy(self) -> bool:
         return self._functions.is_busy()
 
-    async def settle(self) -> None:
-        await self._functions.settle()
+    def calls_ended(self) -> int:
+        return self._functions.calls_ended()
 
     def stop(self) -> None:
-        self._searches = 0
+        self._cursor, self._must_search_again = None, False
         self._functions.stop()
 
     async def abandon(self, patience: float) -> None:
@@ -129,48 +151,53 @@ class LocalTracker(Processor):
         yield from self._tracker.gauges()
         yield from self._functions.gauges()
 
+    def _send(self, calls: list[_Looped]) -> None:
+        self._loopback.extend(calls)
+        self._batch.notify()
+
+    def _call(self, call: _Looped) -> None:
+        """A lane drops a call that it has already."""
+        if not self._is_awaited(call):
+            return
+        if call.has_waited or self._has_room():
+            self._functions.receive(call)
+        else:
+            # The tracker never stops reading for a slow function, so this one waits in the table.
+            self._must_search_again = True
+
+    def _answer(self, answer: _Looped) -> None:
+        was_awaited = self._is_awaited(answer)
+        self._tracker.receive(answer)
+        if answer.lane and was_awaited and not self._is_awaited(answer) and self._functions.is_idle(answer.lane):
+            # The run has the answer and will never ask again, so no other record of it is needed.
+            self._batch.table.discard(row_key(ANSWER, answer.lane, answer.id))
+
+    def _is_awaited(self, looped: _Looped) -> bool:
+        run = self._tracker.runs.read(looped.run)
+        return run is not None and looped.id in run.operations
+
     def _has_room(self) -> bool:
         return self._functions.fullness() < 1 - _RESERVED
 
-    def _begin(self, found: list[Envelope], new: list[Envelope]) -> None:
-        """The tracker never stops reading for a slow function, so what finds no room here waits in the table."""
-        for envelope in found:
-            self._functions.receive(envelope)
-        for envelope in new:
-            if not self._has_room():
-                self._searches = 2 if self._searched_to else 1
-                return
-            self._functions.receive(envelope)
-
-    def _search(self) -> list[Envelope]:
-        """The calls of the next marked runs. A lane drops a call that it has already."""
-        batch, commands, size = self._batch, self._engine.effects.local, 0
-        found: list[Envelope] = []
+    def _search(self, after: bytes) -> list[_Looped]:
+        """The calls of the next marked runs."""
+        batch, size = self._batch, 0
+        found: list[_Looped] = []
         batch.notify()
-        for key, _ in batch.table.committed.scan(_MARKS, self._searched_to):
+        for key, _ in batch.table.committed.scan(_MARKS, after):
             if len(found) >= _RESERVED * MOST_JOBS or size >= _RESERVED * MOST_BYTES:
                 return found
-            self._searched_to = key
-            commands.clear()
-            if run := self._runs.read(key[1:].decode()):
-                self._engine.resend_local(run, batch.now())
-            for command in commands:
-                found.append(envelope := self._call(command))
-                envelope.suspect = self._inherits_calls or envelope.number(h.SENT) <= batch.suspect_time
-                size += len(command.text)
-        self._searches, self._searched_to, self._inherits_calls = self._searches - 1, b"", False
+            self._cursor, run = key, self._tracker.runs.read(key[1:].decode())
+            for command in self._tracker.engine.local_commands(run, batch.now()) if run else []:
+                found.append(call := self._envelope(command))
+                call.has_waited, size = True, size + len(command.text)
+        self._cursor, self._inherits_calls = None, False
         return found
 
-    def _call(self, command: LocalCommand) -> Envelope:
-        key, body = command.key.encode(), command.text.encode()
-        return _envelope(self._commands, self._batch, command.id, key, body, command.headers)
-
-
-def _is_awaited(command: LocalCommand) -> bool:
-    """Its answer, or a timeout, may have come later in the same batch."""
-    return command.id in command.run.operations
-
-
-def _envelope(topic: str, batch: Batch, id: str, key: bytes | None, body: bytes, headers: h.Headers) -> Envelope:
-    """Its offset lets the next session know it again, should sagabus crash on it."""
-    return Envelope(topic, batch.partition, abs(hash(id)) >> 1, 0, key, body, dict(headers))
+    def _envelope(self, command: LocalCommand) -> _Looped:
+        batch = self._batch
+        body = command.text.encode()
+        call = _Looped(self._commands, batch.partition, command.process_id, command.id, body, command.headers)
+        call.key = command.key.encode()
+        call.suspect = command.is_repeat and (self._inherits_calls or call.number(h.SENT) <= batch.suspect_time)
+        return call

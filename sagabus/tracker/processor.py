@@ -4,6 +4,7 @@ import logging
 from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import islice
+from typing import Final
 
 from sagabus.engine.engine import Engine
 from sagabus.engine.run import RunState
@@ -33,9 +34,9 @@ logger = logging.getLogger("sagabus")
 Observer = Callable[[str, RunState], None]
 """Given a saga's name and one of its runs."""
 
-_TRACKED = h.TRACKED.encode()
-_HEADS = HEAD.encode()
-_RECHECKED_AT_ONCE = 500
+_TRACKED: Final = h.TRACKED.encode()
+_HEADS: Final = HEAD.encode()
+_RECHECKED_AT_ONCE: Final = 500
 
 
 class TrackerProcessor(Processor):

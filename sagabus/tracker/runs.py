@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 from itertools import islice
-from typing import Any
+from typing import Any, Final
 
 import orjson
 
@@ -15,12 +15,13 @@ from sagabus.wire.requests import Status
 from sagabus.worker import rows
 from sagabus.worker.table import Table
 
-HEAD, PART = "r", "p"
-MARK = "l"
+HEAD: Final = "r"
+PART: Final = "p"
+MARK: Final = "l"
 """Of a run that awaits a local function, so that the next owner finds it among millions that do not."""
 
 # A row's tag gives its run's status, and whether it is overdue.
-EARLY = b"e"
+EARLY: Final = b"e"
 TAGS: dict[Status, tuple[bytes, bytes]] = {
     "running": (b"r", b"R"),
     "compensating": (b"c", b"C"),
@@ -31,12 +32,12 @@ TAGS: dict[Status, tuple[bytes, bytes]] = {
 }
 
 # A head is written at every event, so past this size its parts move to rows of their own.
-_HEAD_BYTES = 4096
+_HEAD_BYTES: Final = 4096
 # Over all the partitions of a process, at a few kilobytes each.
-_CACHED = 12_000
+_CACHED: Final = 12_000
 # A wake time that is early by less than this is left alone: a needless wake costs less than moving it at every step.
-_SLACK = 5000
-_MARKED = rows.pack(b"1")
+_SLACK: Final = 5000
+_MARKED: Final = rows.pack(b"1")
 
 
 class _Spill:

@@ -4,7 +4,7 @@ import asyncio
 import logging
 from collections import defaultdict
 from collections.abc import Callable
-from typing import Literal
+from typing import Final, Literal
 
 from sagabus.errors import Unavailable
 from sagabus.log.base import Outgoing, TopicPartition
@@ -21,7 +21,7 @@ from sagabus.worker.table import Table
 
 logger = logging.getLogger("sagabus")
 
-DELAYED = "d"
+DELAYED: Final = "d"
 
 
 class Batch:

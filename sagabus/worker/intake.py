@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Sequence
+from typing import Final
 
 from sagabus.errors import BadInput, SagabusError, Unavailable
 from sagabus.log.base import Reader, Record, TopicPartition
@@ -16,10 +17,10 @@ from sagabus.worker.service import Processor
 
 logger = logging.getLogger("sagabus")
 
-_DELAYED = DELAYED.encode()
-_POISON_PAUSE = 300_000
+_DELAYED: Final = DELAYED.encode()
+_POISON_PAUSE: Final = 300_000
 # Deleting the rows of a long run takes little time, and much memory.
-_MOST_ROWS = 10_000
+_MOST_ROWS: Final = 10_000
 
 
 class Poison:
@@ -55,15 +56,13 @@ class Intake:
             if not self._backlog and self._processor.has_room():
                 self._backlog = self._reader.take()
 
-    def own_records(self, stop_at: int) -> bool:
-        """Deliver what the processor has made for itself, until that time. Returns whether that was all."""
+    def loopback(self) -> bool:
+        """Deliver what the processor has made for itself, which it bounds. Returns whether that was all."""
         while not (self._poison.singly and self._unflushed):
-            if (envelope := self._processor.own_input()) is None:
+            if (envelope := self._processor.loopback()) is None:
                 return True
             self._unflushed, self._latest = self._unflushed + 1, envelope
             self._deliver(envelope, forwarded=False)
-            if self._is_enough(stop_at):
-                break
         return False
 
     def has_backlog(self) -> bool:

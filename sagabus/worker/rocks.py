@@ -6,7 +6,7 @@ import itertools
 import shutil
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import IO
+from typing import IO, Final
 
 import rocksdict
 
@@ -14,11 +14,11 @@ from sagabus.errors import Refused
 from sagabus.worker.files import is_out_of_files, out_of_files, raise_open_file_limit
 from sagabus.worker.store import Change, StoreFailed
 
-_MIB = 1024 * 1024
-_CACHE_BYTES = 8 * _MIB
-_WRITE_BUFFER_BYTES = 24 * _MIB
+_MIB: Final = 1024 * 1024
+_CACHE_BYTES: Final = 8 * _MIB
+_WRITE_BUFFER_BYTES: Final = 24 * _MIB
 # For each partition. By default RocksDB keeps every table file open; past this it opens them again as they are read.
-_OPEN_FILES = 32
+_OPEN_FILES: Final = 32
 
 
 class RocksStore:

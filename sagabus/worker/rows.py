@@ -4,25 +4,25 @@ Its key is a letter for its kind, the routing key that placed it in its partitio
 Its value is the JSON array `[format, tag, wake time, body]`, padded so that the first three have fixed places.
 """
 
-from typing import Any
+from typing import Any, Final
 
 import orjson
 
 from sagabus.errors import Refused
 
-FORMAT = 2
+FORMAT: Final = 2
 """Format 1 differs only in the rows of runs, which `format1.runs` reads."""
-NO_TAG = b"-"
-NEVER = 0
+NO_TAG: Final = b"-"
+NEVER: Final = 0
 
-HEAD = 21
-TAG = slice(4, 5)
-WAKE = slice(7, 20)
-WAKE_TEXT = b"%13d"
-NEVER_TEXT = WAKE_TEXT % NEVER
+HEAD: Final = 21
+TAG: Final = slice(4, 5)
+WAKE: Final = slice(7, 20)
+WAKE_TEXT: Final = b"%13d"
+NEVER_TEXT: Final = WAKE_TEXT % NEVER
 
-_STARTS = tuple(b'[%d,"' % each for each in range(1, FORMAT + 1))
-_ROW = _STARTS[-1] + b'%b",' + WAKE_TEXT + b",%b]"
+_STARTS: Final = tuple(b'[%d,"' % each for each in range(1, FORMAT + 1))
+_ROW: Final = _STARTS[-1] + b'%b",' + WAKE_TEXT + b",%b]"
 
 
 def row_key(kind: str, routing_key: str, rest: str | None = None) -> bytes:

@@ -28,7 +28,7 @@ class Processor(ABC):
         All input written before `until` has been received, so only a silence that ended by then is real.
         """
 
-    def own_input(self) -> Envelope | None:
+    def loopback(self) -> Envelope | None:
         """The next record that it has made for itself, which it is then given like any other, before any timer."""
         return None
 
@@ -45,8 +45,13 @@ class Processor(ABC):
         """Whether a handler is at work."""
         return False
 
-    async def settle(self) -> None:
-        """Let handlers that need not wait finish now, so that they join the next commit."""
+    def calls_ended(self) -> int:
+        """A count. While it rises the commit waits a little, so that handlers which need not wait have a part in it."""
+        return 0
+
+    def has_other_work(self) -> bool:
+        """Beside its handlers. Then it takes input while it drains, and after an error starts again without waiting."""
+        return False
 
     def stop(self) -> None:
         """Begin nothing more."""

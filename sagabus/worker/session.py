@@ -14,7 +14,7 @@ import asyncio
 import contextlib
 import contextvars
 from collections.abc import Callable, Iterator
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 from sagabus.errors import Unavailable, is_interrupt
 from sagabus.tally import Series
@@ -26,7 +26,7 @@ from sagabus.worker.state_store import FAR
 from sagabus.worker.takeover import take_over
 from sagabus.worker.timed_writer import COMMIT_TIMEOUT
 from sagabus.worker.timers import Timers
-from sagabus.worker.writer import Member, Offsets, Records, SharedWriter
+from sagabus.worker.writer import Offsets, Records, SharedWriter, Sharer
 
 # How long a stop waits for handlers. Past it they are cancelled, and the next owner runs them again.
 DRAIN_MS = 25_000
@@ -46,7 +46,7 @@ class Stall(NamedTuple):
     detail: str
 
 
-class Session(Member):
+class Session(Sharer):
     def __init__(self, site: Site, partition: int, poison: Poison) -> None:
         self.service = site.service.name
         self._phase: Phase = "taking over"
@@ -61,6 +61,8 @@ class Session(Member):
         self._took_input = False
         self.serving_since = self._commit_by = self._stop_by = FAR
         self._restore_remaining = 0
+        self.abandoning: asyncio.Task[None] | None = None
+        """Its handlers outlast it. The next session here waits for each, but no other process can."""
 
     def stop(self) -> None:
         if self._phase == "taking over":
@@ -95,6 +97,11 @@ class Session(Member):
             finally:
                 self._phase = "closed"
 
+    def is_needlessly_apart(self) -> bool:
+        """It has a writer of its service's own, could share again, and would interrupt no handler to do so."""
+        is_idle = self._phase == "serving" and not self._processor.is_busy()
+        return is_idle and self._writer is not None and self._site.writers.is_needlessly_apart(self._writer)
+
     def gauges(self) -> Iterator[tuple[Series, float]]:
         name = self._site.service.name
         yield ("restore_remaining", name), self._restore_remaining
@@ -111,17 +118,19 @@ class Session(Member):
         return Stall("starting", "It is being taken over or restored.")
 
     def work(self, milliseconds: int) -> bool:
-        return bool(self._guarded(self._work, milliseconds))
+        self._took_input = False
+        self._guarded(lambda: self._work(milliseconds))
+        return self._took_input and self._processor.is_busy()
 
-    async def settle(self) -> None:
-        await self._processor.settle()
+    def calls_ended(self) -> int:
+        return self._processor.calls_ended() if self._processor.is_busy() else -1
 
-    def seal(self, milliseconds: int) -> Records | None:
-        self._guarded(self._seal, milliseconds)
+    def seal(self) -> Records | None:
+        self._guarded(self._seal)
         return self._commit.records if self._commit else None
 
     def finish(self, offsets: Offsets) -> None:
-        self._guarded(self._finish, offsets)
+        self._guarded(lambda: self._finish(offsets))
 
     def fail(self, error: Exception) -> None:
         self._end(error.with_traceback(None) if isinstance(error, Unavailable) else error)  # every session raises it
@@ -139,43 +148,42 @@ class Session(Member):
         self._intake = Intake(self._reader, self._batch, self._processor, self._checkpoint, self._poison)
         return writer
 
-    def _guarded(self, step: Callable[[Any], Any], argument: Any) -> Any:
+    def _guarded(self, step: Callable[[], None]) -> None:
         """An error ends this session alone."""
-        if self._ended.done():
-            return None
         try:
-            return self._context.run(step, argument)
+            if not self._ended.done():
+                self._context.run(step)
         except BaseException as error:  # whatever ended the writer's task would stall every partition
             if is_interrupt(error):
                 raise
-            return self._end(error)
+            self._end(error)
 
-    def _work(self, milliseconds: int) -> bool:
-        processor, self._took_input = self._processor, False
-        if self._phase != "serving":
+    def _work(self, milliseconds: int) -> None:
+        processor = self._processor
+        if self._phase == "draining":
             processor.stop()
-            return False
+            if not (processor.has_other_work() and processor.is_busy() and self._is_ours()):
+                return
         self._check_term()
         if processor.has_room() and self._is_ours():
             self._take_input(milliseconds)
             self._took_input = True
-        return self._took_input and processor.is_busy()
 
     def _take_input(self, milliseconds: int) -> None:
         intake, timers, now = self._intake, self._timers, self._log.now
-        had_backlog, has_no_own = intake.has_backlog(), intake.own_records(stop_at=now() + milliseconds)
+        had_backlog, is_looped_back = intake.has_backlog(), intake.loopback()
         intake.records(stop_at=now() + milliseconds)
-        if had_backlog or intake.has_backlog() or not has_no_own:
+        if had_backlog or intake.has_backlog() or not is_looped_back:
             self.notify()
-        if has_no_own and not intake.has_backlog():
+        if is_looped_back and not intake.has_backlog():
             if not self._checkpoint.carried:
                 intake.timers(timers.due(), timers.read_until, stop_at=now() + milliseconds)
-            elif min(self._reader.positions.values()) >= self._checkpoint.carried:
+            elif self._phase == "serving" and min(self._reader.positions.values()) >= self._checkpoint.carried:
                 self.stop()  # the next session reads every input
 
-    def _seal(self, milliseconds: int) -> None:
+    def _seal(self) -> None:
         processor, checkpoint = self._processor, self._checkpoint
-        if not self._intake.own_records(stop_at=self._log.now() + milliseconds):
+        if not self._intake.loopback():
             self.notify()
         self._intake.flush()
         if self._phase == "draining" and (not processor.is_busy() or self._log.now() >= self._stop_by):
@@ -194,11 +202,9 @@ class Session(Member):
             self._committed, self._commit_by = commit.positions, FAR
         if self._phase == "letting go":
             self._end(None)
-        elif self._phase == "draining":
-            self._alarm.set(self._stop_by)
         else:
             may_fire_timers = self._took_input and not self._checkpoint.carried
-            self._alarm.set(min(self._commit_by, self._timers.next_time() if may_fire_timers else FAR))
+            self._alarm.set(min(self._stop_by, self._commit_by, self._timers.next_time() if may_fire_timers else FAR))
 
     def _end(self, error: BaseException | None) -> None:
         if self._writer:
@@ -228,7 +234,12 @@ class Session(Member):
         self._batch.lost.set_result(None)
         task = asyncio.current_task()
         patience = 0 if task and task.cancelling() else min(DRAIN_MS, self._stop_by - self._log.now())
-        await self._processor.abandon(patience / 1000)
+        abandoning = self._processor.abandon(patience / 1000)
+        if patience > 0 and self._processor.has_other_work() and self._processor.is_busy():
+            self._processor.stop()
+            self.abandoning = asyncio.create_task(abandoning)
+        else:
+            await abandoning
 
     def _is_ours(self) -> bool:
         membership = self._site.membership

@@ -38,6 +38,10 @@ class Table:
     def delete(self, key: bytes) -> None:
         self.changed[key] = None
 
+    def discard(self, key: bytes) -> None:
+        """Take back this batch's change to the row."""
+        self.changed.pop(key, None)
+
     def expire(self, key: bytes) -> None:
         """Delete a row whose time has come. One that was put again in this batch has a later time."""
         self.changed.setdefault(key, None)

@@ -2,12 +2,12 @@
 
 import asyncio
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, Final
 
 from sagabus.errors import Unavailable
 from sagabus.log.base import Outgoing, TopicPartition, Writer
 
-COMMIT_TIMEOUT = 25
+COMMIT_TIMEOUT: Final = 25
 
 
 class TimedWriter:

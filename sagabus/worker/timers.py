@@ -2,12 +2,13 @@
 
 import asyncio
 from collections.abc import Callable
+from typing import Final
 
 from sagabus.log.base import Log, Reader, TopicPartition
 from sagabus.worker.state_store import FAR, StateStore
 
 # Bounds a transaction, and lets records in between when very many timers are due.
-_AT_ONCE = 1000
+_AT_ONCE: Final = 1000
 
 
 class Timers:

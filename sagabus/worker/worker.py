@@ -96,7 +96,8 @@ class Worker:
         except Exception as error:
             return self._fail(error)
         for partition, session in self._sessions.items():
-            session.notify() if site.inputs(partition) == before[partition] else session.stop()
+            is_outdated = site.inputs(partition) != before[partition] or session.is_needlessly_apart()
+            session.stop() if is_outdated else session.notify()
 
     async def _set_up(self) -> bool:
         """An address at which nothing answers is an error. A cluster that has answered, and is slow, is waited for."""
@@ -140,6 +141,15 @@ class Worker:
                 membership.release(partition)
 
     async def _own(self, partition: int) -> None:
+        abandoning: set[asyncio.Task[None]] = set()
+        try:
+            await self._serve_again_and_again(partition, abandoning)
+            await asyncio.gather(*abandoning)
+        finally:
+            for task in abandoning:
+                task.cancel()
+
+    async def _serve_again_and_again(self, partition: int, abandoning: set[asyncio.Task[None]]) -> None:
         site, loop = self._site, asyncio.get_running_loop()
         poison = Poison()
         self._failures.pop(partition, None)
@@ -149,7 +159,7 @@ class Worker:
             try:
                 # Fencing is only for a member that the group still counts on: anyone else would fence the owner.
                 if site.membership.alive():
-                    await self._serve(partition, poison)
+                    await self._serve(partition, poison, abandoning)
                     continue
             except Unavailable as error:
                 if isinstance(error, StoreFailed):
@@ -164,7 +174,7 @@ class Worker:
             pause = _FIRST_PAUSE if loop.time() > began + _LONGEST_PAUSE else min(2 * pause, _LONGEST_PAUSE)
             await asyncio.sleep(pause)
 
-    async def _serve(self, partition: int, poison: Poison) -> None:
+    async def _serve(self, partition: int, poison: Poison, abandoning: set[asyncio.Task[None]]) -> None:
         session = self._sessions[partition] = Session(self._site, partition, poison)
         try:
             await session.run()
@@ -174,6 +184,9 @@ class Worker:
             raise
         finally:
             del self._sessions[partition]
+            if session.abandoning:
+                abandoning.add(session.abandoning)
+                session.abandoning.add_done_callback(abandoning.discard)
 
     def _fail(self, error: BaseException) -> None:
         self._error = self._error or error

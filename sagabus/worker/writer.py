@@ -6,8 +6,10 @@ Kafka's cost is mostly per transaction, so with one for each partition throughpu
 import asyncio
 import time
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import Final
 
+from sagabus.errors import Unavailable
 from sagabus.log.base import Outgoing, TopicPartition, Writer
 from sagabus.tally import Tally
 from sagabus.telemetry.metrics import Metrics
@@ -24,22 +26,25 @@ _WORK_PER_COMMIT: Final = 7
 # The upper limit bounds a transaction, and how long heartbeats wait for the loop.
 _LEAST_WORK_MS: Final = 60
 _MOST_WORK_MS: Final = 500
+_SETTLE_ROUNDS: Final = 2000
+_SETTLE_SECONDS: Final = 0.05
 
 
-class Member(ABC):
+class Sharer(ABC):
     """A partition's part in one transaction, in the order of these methods. None of them raises."""
 
     service: str
 
     @abstractmethod
     def work(self, milliseconds: int) -> bool:
-        """Take input for that long. Returns whether to `settle`."""
+        """Take input for that long. Returns whether handlers are then at work."""
 
     @abstractmethod
-    async def settle(self) -> None: ...
+    def calls_ended(self) -> int:
+        """How many handlers have ended so far; -1 once none is at work."""
 
     @abstractmethod
-    def seal(self, milliseconds: int) -> Records | None:
+    def seal(self) -> Records | None:
         """What it has to commit, if anything."""
 
     @abstractmethod
@@ -54,74 +59,101 @@ class Member(ABC):
 class SharedWriter:
     """Partitions prepare together, commit together, and only then take more input. A failure restarts them all."""
 
-    def __init__(self, name: str, writer: Writer, metrics: Metrics) -> None:
+    def __init__(self, name: str, writer: Writer, metrics: Metrics, failed: Callable[[], None]) -> None:
         self.name = name
         """The end of the writer's transactional id, which no other writer ever has."""
         self.error: Exception | None = None
         self._writer, self._timed, self._metrics = writer, TimedWriter(writer), metrics
+        self._failed = failed
         self._loop = asyncio.get_running_loop()
-        self._members: dict[Member, None] = {}
-        self._ready: dict[Member, None] = {}
+        self._sharers: dict[Sharer, None] = {}
+        self._ready: dict[Sharer, None] = {}
+        self._retired = ""
         self._woken: asyncio.Future[None] | None = None
         self._work_ms, self._committed_at = _LEAST_WORK_MS, time.monotonic()
         self._task = self._loop.create_task(self._run())
 
-    def join(self, member: Member) -> None:
-        self._members[member] = None
-        self.notify(member)
+    def join(self, sharer: Sharer) -> None:
+        self._sharers[sharer] = None
+        self.notify(sharer)
 
-    def leave(self, member: Member) -> None:
-        self._members.pop(member, None)
-        self._ready.pop(member, None)
+    def leave(self, sharer: Sharer) -> None:
+        self._sharers.pop(sharer, None)
+        self._ready.pop(sharer, None)
 
-    def notify(self, member: Member) -> None:
+    def notify(self, sharer: Sharer) -> None:
         """It takes part in the next transaction."""
-        if member not in self._members:
+        if sharer not in self._sharers:
             return
         if self.error:
-            return member.fail(self.error)
-        self._ready[member] = None
-        if self._woken and not self._woken.done():
-            self._woken.set_result(None)
+            return sharer.fail(self.error)
+        self._ready[sharer] = None
+        self._wake()
 
     def is_idle(self) -> bool:
         """Then a partition commits its checkpoint, though nothing has changed. Kafka goes by real time."""
         return time.monotonic() > self._committed_at + _LONGEST_IDLE
 
+    def retire(self, why: str) -> None:
+        """Restart its partitions, once the commit that may be under way is through."""
+        self._retired = why
+        self._wake()
+
     def close(self) -> None:
         self._task.cancel()
         self._writer.close()
 
+    def _wake(self) -> None:
+        if self._woken and not self._woken.done():
+            self._woken.set_result(None)
+
     async def _run(self) -> None:
         try:
-            while True:
-                if self._ready:
+            while not self._retired:
+                sharers, self._ready = list(self._ready), {}
+                await self._transact(sharers)
+                if self._ready or self._retired:
                     await asyncio.sleep(0)
                 else:
                     self._woken = self._loop.create_future()
                     await self._woken
-                members, self._ready = list(self._ready), {}
-                await self._transact(members)
+            self._fail(Unavailable(self._retired))
+        except asyncio.CancelledError:
+            self._fail(Unavailable("Its writer was closed."))
+            raise
         except Exception as error:
-            self.error = error
-            self._writer.close()
-            for member in list(self._members):
-                member.fail(error)
+            self._failed()
+            self._fail(error)
 
-    async def _transact(self, members: list[Member]) -> None:
-        share = self._work_ms // (len(members) or 1)
-        for member in [member for member in members if member.work(share)]:
-            await member.settle()
+    def _fail(self, error: Exception) -> None:
+        self.error = error
+        self._writer.close()
+        for sharer in list(self._sharers):
+            sharer.fail(error)
+
+    async def _transact(self, sharers: list[Sharer]) -> None:
+        share = self._work_ms // (len(sharers) or 1)
+        if busy := [sharer for sharer in sharers if sharer.work(share)]:
+            await self._settle(busy)
         records: Records = {}
         services: set[str] = set()
-        for member in members:
-            if sealed := member.seal(share):
-                services.add(member.service)
+        for sharer in sharers:
+            if sealed := sharer.seal():
+                services.add(sharer.service)
                 for target, each in sealed.items():
                     records.setdefault(target, []).extend(each)
         offsets = await self._write(records, services) if records else {}
-        for member in members:
-            member.finish(offsets)
+        for sharer in sharers:
+            sharer.finish(offsets)
+
+    async def _settle(self, busy: list[Sharer]) -> None:
+        """Handlers that need not wait finish now, and so have a part in this transaction."""
+        until, ended = self._loop.time() + _SETTLE_SECONDS, [sharer.calls_ended() for sharer in busy]
+        for _ in range(_SETTLE_ROUNDS):
+            await asyncio.sleep(0)
+            before, ended = ended, [sharer.calls_ended() for sharer in busy]
+            if ended == before or max(ended) < 0 or self._loop.time() > until:
+                break
 
     async def _write(self, records: Records, services: set[str]) -> Offsets:
         began, tally = self._loop.time(), Tally()

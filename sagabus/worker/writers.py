@@ -1,4 +1,4 @@
-"""The writer that all services of a process share, and its replacement after a failure."""
+"""Which writer each service of a process gets: one for them all, unless their commits keep failing."""
 
 import asyncio
 import contextlib
@@ -11,6 +11,10 @@ from sagabus.worker.fencing import SHARED, transactional_id
 from sagabus.worker.writer import SharedWriter
 
 _NAMES_KEPT = 10_000
+# A topic that one service cannot write would otherwise have the others repeat their handlers without end. So two
+# failures within this time part the services, until there has been none for as long.
+APART_MS = 300_000
+_ALL = ""
 
 
 class Writers:
@@ -18,38 +22,62 @@ class Writers:
         self.topics, self.metrics = topics, metrics
         self.names: deque[str] = deque(maxlen=_NAMES_KEPT)
         """Of those that it has started."""
-        self._services = set[str]()
-        self._current: SharedWriter | None = None
-        self._terms: dict[str, int] = {}
-        """In which each service began to use the current one."""
+        self._services: set[str] = set()
+        self._current: dict[str, SharedWriter] = {}
+        """By service, or under `_ALL`."""
+        self._terms: dict[SharedWriter, dict[str, int]] = {}
+        """In which each service began to use it."""
         self._sharing = Counter[SharedWriter]()
         self._starting = asyncio.Lock()
-
-    @contextlib.asynccontextmanager
-    async def shared(self, service: str, term: int) -> AsyncIterator[SharedWriter]:
-        """A writer that may have been fenced is never started again: its successors count on that."""
-        async with self._starting:
-            shared = self._current
-            is_usable = shared and self._sharing[shared] and not shared.error
-            if not shared or not is_usable or self._terms.setdefault(service, term) != term:
-                shared = self._current = await self._start()
-                self._terms = {service: term}
-        self._sharing[shared] += 1
-        try:
-            yield shared
-        finally:
-            self._sharing -= Counter([shared])
-            if not self._sharing[shared]:
-                shared.close()
+        self._remembered_until = self._apart_until = 0
 
     def add(self, service: str) -> None:
         self._services.add(service)
 
-    async def _start(self) -> SharedWriter:
-        """Its id is under the name of one of the services, so that it needs no ACL of its own."""
-        first, name = min(self._services), self.topics.log.unique()
-        if len(self._services) > 1:
-            name = f"{first}.{SHARED}{name}"
-        writer = await self.topics.log.writer(transactional_id(self.topics.name(first, "state"), name))
+    @contextlib.asynccontextmanager
+    async def shared(self, service: str, term: int) -> AsyncIterator[SharedWriter]:
+        async with self._starting:
+            writer = self._usable(service, term) or await self._start(service, term)
+        self._sharing[writer] += 1
+        try:
+            yield writer
+        finally:
+            self._sharing -= Counter([writer])
+            if not self._sharing[writer]:
+                del self._terms[writer]
+                writer.close()
+
+    def is_needlessly_apart(self, writer: SharedWriter) -> bool:
+        return not self._are_apart() and writer is not self._current.get(_ALL)
+
+    def _are_apart(self) -> bool:
+        return len(self._services) > 1 and self.topics.log.now() < self._apart_until
+
+    def _usable(self, service: str, term: int) -> SharedWriter | None:
+        """A writer that may have been fenced is never started again: its successors count on that."""
+        writer = self._current.get(service if self._are_apart() else _ALL)
+        if writer is None or writer.error or writer not in self._terms:
+            return None
+        if self._terms[writer].setdefault(service, term) == term:
+            return writer
+        # Otherwise the other services would learn of it from a commit, whose handlers have run by then.
+        writer.retire(f'It shared its writer with "{service}", whose group dropped this process.')
+        del self._current[service if self._are_apart() else _ALL]
+        return None
+
+    async def _start(self, service: str, term: int) -> SharedWriter:
+        """Its id is under the name of one of its services, so that it needs no ACL of its own."""
+        key, name = service if self._are_apart() else _ALL, self.topics.log.unique()
+        if key == _ALL and len(self._services) > 1:
+            name = f"{min(self._services)}.{SHARED}{name}"
+        started = await self.topics.log.writer(transactional_id(self.topics.name(service, "state"), name))
         self.names.append(name)
-        return SharedWriter(name, writer, self.metrics)
+        writer = self._current[key] = SharedWriter(name, started, self.metrics, self._note_failure)
+        self._terms[writer] = {service: term}
+        return writer
+
+    def _note_failure(self) -> None:
+        now = self.topics.log.now()
+        if now < self._remembered_until:
+            self._apart_until = now + APART_MS
+        self._remembered_until = now + APART_MS

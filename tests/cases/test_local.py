@@ -6,7 +6,7 @@ from decimal import Decimal
 
 import pytest
 
-from sagabus import START, Context, Fail, Retry, RunInfo
+from sagabus import START, Completed, Context, Fail, Retry, RunInfo
 from sagabus.participant.backlog import MOST_JOBS
 from sagabus.testing.records import committed
 from tests.cases.kit import (
@@ -16,9 +16,11 @@ from tests.cases.kit import (
     Did,
     Do,
     Go,
+    Poked,
     chain,
     job,
 )
+from tests.support.tearing import unwritable
 
 
 @dataclass
@@ -338,3 +340,104 @@ def test_an_open_step_waits_for_a_deploy_that_has_its_version(play):
     assert "not deployed" in scene.after(60).stuck
     scene.box.deploy(saga, other)
     assert (scene.after(200).status, log) == ("compensated", ["charge", "charge", "refund"])
+
+
+def test_a_step_that_is_overdue_before_its_mark_is_reached_is_suspect_all_the_same(sandbox):
+    async def charge(go: Go) -> None:
+        calls.append(go.number)
+        if box.now < 60:
+            await asyncio.sleep(1000)
+        raise Fail("declined")
+
+    async def refund(go: Go) -> None:
+        refunds.add(go.number)
+
+    saga, calls, refunds = job(), [], set()
+    saga.local(charge, compensate=refund)
+    (box := sandbox(saga)).deploy()
+    box.wait(box.client.start_many(Go(number=number) for number in range(2000)))
+    box.deploy(saga)
+    begun, box._definitions = set(calls), ()
+    box.crash()
+    box.advance(60)
+    box.deploy(saga)
+    assert box.wait(box.client.counts("job"))["compensated"] == 2000
+    assert begun
+    assert begun <= refunds
+
+
+def test_a_call_that_is_refused_is_a_dead_letter_and_stops_no_other_run(sandbox):
+    async def nothing() -> None: ...
+
+    saga = job(propagate="all")
+    saga.local(nothing)
+    box = sandbox(saga)
+    box.start(Go(), headers={f"h{number}": "1" for number in range(995)})
+    assert ["over the limit" in letter.reason for letter in box.dead_letters()] == [True]
+    assert box.result(box.start(Go())).status == "completed"
+
+
+def test_a_clean_stop_applies_every_answer_so_that_none_times_out(sandbox):
+    async def quick() -> None:
+        await asyncio.sleep(1)
+
+    async def undo() -> None: ...
+
+    def slowly() -> float:
+        box._loop._now += 0.001
+        return 0
+
+    saga = job()
+    saga.local(quick, compensate=undo, timeout=20)
+    saga.sleep(slowly)
+    box = sandbox(saga)
+    box.wait(box.client.start_many(Go() for _ in range(1000)))
+    box.deploy()
+    box.advance(30)
+    box.deploy(saga)
+    box.advance(30)
+    assert box.wait(box.client.counts("job"))["completed"] == 1000
+
+
+def slow_beside_a_timer(log):
+    async def slow() -> None:
+        log.append("began")
+        await asyncio.sleep(20)
+        log.append("ended")
+
+    saga = job()
+    saga.local(slow, when=lambda go: go.number == 1)
+    saga.sleep(2)
+    return saga
+
+
+def test_a_tracker_that_waits_for_a_slow_step_before_it_stops_still_fires_timers(sandbox):
+    box = sandbox(slow_beside_a_timer(log := []))
+    box.start(Go(number=1))
+    box.start(Go())
+    box.deploy()
+    assert (log, [each.at for each in box.sent(Completed)]) == (["began", "ended"], [2])
+
+
+def test_after_a_failed_commit_timers_fire_while_a_slow_step_ends_before_it_is_called_again(sandbox):
+    box = sandbox(slow_beside_a_timer(log := []))
+    slow, other = box.start(Go(number=1)), box.start(Go())
+    with unwritable(box, "job.events", times=1):
+        box.start(Go(number=2))
+    assert (box.result(other).status, box.now, log) == ("completed", 2, ["began"])
+    assert (box.result(slow).status, log) == ("completed", ["began", "ended"] * 2)
+
+
+def test_the_run_sees_what_its_step_emits_before_the_answer(play):
+    async def work(ctx: Context) -> None:
+        ctx.emit(Poked())
+
+    def react(event: Poked) -> Do:
+        return Do(name="reacted")
+
+    saga = job()
+    saga.local(work)
+    saga.on(Poked, react)
+    scene = play(saga)
+    assert (scene.end().status, scene.after(10).status, scene.calls) == ("completed", "completed", "reacted")
+    assert len(scene.box.sent(Poked)) == 1

@@ -31,6 +31,7 @@ def test_tears_are_drawn_only_when_asked_for():
 
 
 # Each search begins at a seed where it has succeeded, to be quick. It goes on from there if the draws change.
+@pytest.mark.uncompiled
 @pytest.mark.parametrize(("symptom", "first"), [("has forgotten that it sent it", 38), ("was never undone", 444)])
 def test_the_simulator_finds_a_stray_answer_that_is_ignored(symptom, first, monkeypatch):
     with monkeypatch.context() as patch:

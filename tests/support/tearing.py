@@ -1,6 +1,7 @@
-"""Tearing one transaction of a sandbox."""
+"""Tearing or failing the transactions of a sandbox."""
 
 import contextlib
+import math
 from unittest.mock import patch
 
 from sagabus.errors import Unavailable
@@ -35,3 +36,19 @@ def tear(box, aborted, then_behind_on=None):
     for name in waiting:
         box.cluster.partitions[name].announce()
     box.advance()
+
+
+@contextlib.contextmanager
+def unwritable(box, topic, times=math.inf):
+    """Commits that write to the topic fail, that often or until the block ends."""
+    produce, failed = MemoryWriter._produce, []
+
+    def failing(self, records):
+        if self.id and len(failed) < times and any(name == f"sagabus.{topic}" for name, _ in records):
+            failed.append(topic)
+            raise Unavailable(f"Topic {topic} is offline.")
+        return produce(self, records)
+
+    with patch.object(MemoryWriter, "_produce", failing):
+        yield
+    assert failed, f"No commit wrote to {topic}."
