@@ -8,6 +8,8 @@ import time
 
 import pytest
 
+from sagabus import Refused
+from sagabus.log.base import OutOfRange
 from sagabus.log.kafka import KafkaLog, health
 from sagabus.log.kafka.cluster import Cluster
 from tests.log.test_conformance import take_until
@@ -80,6 +82,22 @@ async def test_only_the_reader_whose_fetches_fail_is_in_trouble(bench, monkeypat
     assert (await take_until(well, present, 1), well.trouble()) == ([b"goes on"], "")
     await bench.partition("later")
     await until_async(lambda: not ill.trouble())
+
+
+@pytest.mark.parametrize(("mishap", "error"), [("delete", OutOfRange), ("hide", Refused)])
+async def test_a_topic_that_is_deleted_or_forbidden_fails_only_its_own_readers(bench, own_stage, mishap, error):
+    kept, lost, writer = await bench.partition("kept"), await bench.partition("lost"), await bench.writer()
+    well, ill = bench.reader({kept: 0}, shared="ours"), bench.reader({kept: 0, lost: 0}, shared="ours")
+    await writer.write({lost: rows(b"seen")})
+    await take_until(ill, lost, 1)
+    await getattr(own_stage.outside, mishap)(lost[0])
+    with pytest.raises(error, match=lost[0]):
+        await until_async(ill.take)
+    if error is Refused:  # one that comes later is refused already when its topic is looked up
+        with pytest.raises(error, match=lost[0]):
+            await until_async(bench.reader({lost: 0}, shared="ours").take)
+    await writer.write({kept: rows(b"goes on")})
+    assert await take_until(well, kept, 1) == [b"goes on"]
 
 
 @pytest.mark.parametrize("loop", ["asyncio", "uvloop"])
