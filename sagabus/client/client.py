@@ -205,7 +205,8 @@ class Client:
         headers: UserHeaders = None,
     ) -> None:
         """Give one run an event that it waits for or reacts to. The event may come early, even before the start."""
-        await self.connection.sender.send(self._draft(event, process_id, idempotency_key, saga, "commands", headers))
+        record = self._draft(event, check_key(process_id), idempotency_key, saga, "commands", headers)
+        await self.connection.sender.send(record)
 
     def subscribe(
         self, events: Any, *, of: str | Sequence[str] = (), stream: str | None = None, from_start: bool = False

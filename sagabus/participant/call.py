@@ -1,6 +1,6 @@
 """One call of a handler. Whatever it changes or sends is gathered here, and reaches the batch only if it answers."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,12 +9,12 @@ from sagabus.participant.blocks import Blocks, Results
 from sagabus.participant.jobs import STATE, Job, Recorded, Verdict
 from sagabus.participant.runtime import Runtime
 from sagabus.participant.state import KeyedState
-from sagabus.plan.durations import Duration, remaining
+from sagabus.plan.durations import remaining
 from sagabus.wire import headers as h
 from sagabus.wire.builtin import Payload
 from sagabus.wire.codec import decode, encode
 from sagabus.wire.messages import Event, Message, spec_of
-from sagabus.wire.routing import check_key, digest, home_of, routing_key
+from sagabus.wire.routing import digest, home_of, routing_key
 from sagabus.worker.batch import Batch
 from sagabus.worker.rows import row_key
 
@@ -73,7 +73,7 @@ class Call:
         if self.keyed_state is None:
             if self.runtime.state is None:
                 raise DefinitionError(
-                    f'"{self.runtime.name}" keeps no state. Declare it: `Participant(..., state=Model)`.'
+                    f'"{self.runtime.name}" keeps no state. Only a `Participant(..., state=Model)` does.'
                 )
             stored = self.stored_state or self.batch.table.get(row_key(STATE, self.job.lane))
             self.keyed_state = KeyedState(self.runtime.state, stored)
@@ -85,14 +85,10 @@ class Call:
             self.blocks = Blocks(results, self._save_blocks, self.batch.committed, runtime.block_threads, runtime.loop)
         return self.blocks.run(name, function)
 
-    def queue(
-        self, message: Message, process_id: str, delay: Duration | None, headers: Mapping[str, str] | None
-    ) -> None:
+    def queue(self, message: Message, process_id: str, delay: object, headers: Any) -> None:
         job, batch, spec = self.job, self.batch, spec_of(type(message))
         id = f"{batch.service}:{digest(job.id, job.key, str(len(self.outgoing)))}"
-        made = h.cloud_event(
-            batch.source, f"{id}:1", spec.type, check_key(process_id), id if spec.is_command else job.id
-        )
+        made = h.cloud_event(batch.source, f"{id}:1", spec.type, process_id, id if spec.is_command else job.id)
         if not spec.is_command:
             made.append((h.OUTCOME, h.INTERIM))
         if delay is not None:

@@ -9,6 +9,7 @@ from sagabus.plan.durations import Duration
 from sagabus.plan.nodes import Injected
 from sagabus.wire import headers as h
 from sagabus.wire.messages import Command, Event, Message
+from sagabus.wire.routing import check_key
 
 T = TypeVar("T")
 
@@ -32,7 +33,7 @@ class Context(Injected):
 
     @property
     def key(self) -> str:
-        """The routing key. No other handler of this participant is at work on it."""
+        """The routing key. No other handler of this participant is at work on it. A local step has one of its own."""
         return self._call.job.key
 
     @property
@@ -103,7 +104,9 @@ class Context(Injected):
         An `async def` handler awaits it. A `def` handler is given the result itself.
         A crash between the call and its record repeats it, so it still needs the idempotency key.
         """
-        return self._call.run_block(name, function)
+        if not isinstance(name, str) or not callable(function):
+            raise TypeError('`ctx.run` takes a name and then a function, as in `ctx.run("label", lambda: buy(order))`.')
+        return self._call.run_block(str.__str__(name), function)  # an enum's member is no key of a JSON object
 
     def _queue(
         self,
@@ -117,4 +120,4 @@ class Context(Injected):
             raise TypeError(
                 f"{type(message).__name__} is no {kind.__name__}. `ctx.emit` takes events and `ctx.send` commands."
             )
-        self._call.queue(message, process_id, delay, headers)
+        self._call.queue(message, check_key(process_id), delay, headers)

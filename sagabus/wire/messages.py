@@ -43,8 +43,8 @@ class Message(BaseModel):
     @classmethod
     def __pydantic_init_subclass__(cls, type: str | None = None, key: str | None = None, **rest: Any) -> None:
         cls.__wire__ = None if type is None else _describe(cls, type, key)
-        if type is not None:
-            _DEFINED.setdefault(type, {})[cls.__module__, cls.__qualname__] = cls
+        if cls.__wire__:
+            _DEFINED.setdefault(cls.__wire__.type, {})[cls.__module__, cls.__qualname__] = cls
 
 
 class Event(Message):
@@ -123,6 +123,7 @@ def _describe(cls: type[Message], type_name: str, key: str | None) -> Spec:
         raise DefinitionError(
             f'{cls.__name__}: type {type_name!r} is malformed. Write "service.name", such as "payments.charge".'
         )
+    type_name = str.__str__(type_name)  # an enum's member is no key of a JSON object
     service = service_of(type_name)
     if service == BUILT_IN and not cls.__module__.startswith("sagabus."):
         raise DefinitionError(f'{cls.__name__}: the service "{BUILT_IN}" is reserved. Name your own.')

@@ -171,3 +171,40 @@ def test_key_hash_is_that_of_kafka_for_every_length_and_high_bytes():
     chance = random.Random(1)
     keys = [chance.randbytes(length) for length in range(70)] + [b"\xff" * length for length in range(20)]
     assert [key_hash(key) for key in keys] == [murmur2(key) & 0x7FFFFFFF for key in keys]
+
+
+@pytest.mark.parametrize("kind", [enum.StrEnum, lambda *given: enum.Enum(*given, type=str)])
+def test_an_enum_may_name_a_type_and_a_block(sandbox, kind):
+    words = kind("Words", {"BEGIN": "named.begin", "BLOCK": "block"})
+
+    class Begin(Command, type=words.BEGIN): ...
+
+    async def work(ctx: Context) -> int:
+        return await ctx.run(words.BLOCK, lambda: 7)
+
+    def result(number: int) -> int:
+        return number
+
+    saga = Saga("named", version="1.0.0", start=Begin)
+    saga.local(work)
+    saga.result(result)
+    box = sandbox(saga)
+    assert box.result(box.start(Begin(), "p")).result == 7
+
+
+@pytest.mark.parametrize(
+    ("slip", "told"),
+    [
+        (lambda ctx: ctx.send(Do(name="a"), process_id=uuid.UUID(int=1)), "The ProcessId must be text"),
+        (lambda ctx: ctx.send(Do(name="a"), delay="soon"), "`delay`"),
+        (lambda ctx: ctx.emit(Approved(), headers={"k": 1}), "must be text with a text value"),
+        (lambda ctx: ctx.run(print, "name"), "takes a name and then a function"),
+    ],
+)
+def test_a_slip_with_the_context_is_an_error_of_that_step_in_our_own_words(play, slip, told):
+    async def work(ctx: Context) -> None:
+        slip(ctx)
+
+    saga = job(retry=Retry.none())
+    saga.local(work)
+    assert told in play(saga).after(1).stuck
