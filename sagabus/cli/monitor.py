@@ -13,6 +13,7 @@ import socket
 from typing import Annotated
 
 import typer
+import uvloop
 
 from sagabus.cli.options import Json, with_settings
 from sagabus.cli.output import say, say_json
@@ -62,7 +63,7 @@ def monitor(
         logging.getLogger(library).setLevel(level)
     # The table is many small lists and no cycles, which Python's thresholds would scan again and again.
     gc.set_threshold(50_000, 20, 100)
-    asyncio.run(serve())
+    uvloop.run(serve())
 
 
 def _announce(host: str, port: int, token: str | None, json: bool) -> None:

@@ -13,6 +13,7 @@ from sagabus.errors import Unavailable
 from sagabus.log.base import OutOfRange, Record, TopicPartition
 from sagabus.log.meta import Meta
 from sagabus.log.topics import Topics
+from sagabus.monitor.graphs import Graphs
 from sagabus.monitor.progress import Progress
 from sagabus.monitor.table import Table
 from sagabus.wire.requests import RunSummary
@@ -42,6 +43,7 @@ class Feed:
     def __init__(self, table: Table, topics: Topics, sagas: Sequence[str], keep: int) -> None:
         self.progress: dict[str, Progress] = {}
         self.metas = {saga: Meta(topics, saga) for saga in sagas}
+        self.graphs = {saga: Graphs(meta) for saga, meta in self.metas.items()}
         self.current_at = 0
         """The table holds all that was committed before this time."""
         self._table, self._log, self._keep = table, topics.log, keep

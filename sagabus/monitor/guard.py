@@ -1,5 +1,6 @@
 """What stands before every request: who may ask, from which page, and how a refusal is worded."""
 
+import functools
 import hmac
 import ipaddress
 from typing import Any
@@ -26,6 +27,7 @@ _HEADERS = {
 }
 
 
+@functools.lru_cache(maxsize=16)  # asked of every request's Host, and parsing an address is slow
 def is_loopback(host: str) -> bool:
     try:
         return host.lower() == "localhost" or ipaddress.ip_address(host).is_loopback

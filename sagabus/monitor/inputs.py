@@ -1,6 +1,7 @@
 """Reading the parts of a request. Whatever is wrong with one is a `BadInput` that names it."""
 
 import asyncio
+import contextlib
 from typing import TypeVar
 from urllib.parse import unquote
 
@@ -39,7 +40,8 @@ def query(request: web.Request, cls: type[Model]) -> Model:
 
 async def text(request: web.Request) -> str:
     try:
-        async with asyncio.timeout(_BODY_SECONDS):
+        # A small body comes with its headers, and then a timer would cost more than the reading.
+        async with contextlib.nullcontext() if request.content.is_eof() else asyncio.timeout(_BODY_SECONDS):
             return (await request.read()).decode()
     except UnicodeDecodeError:
         raise BadInput("The body is not UTF-8. Send JSON.") from None

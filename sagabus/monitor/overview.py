@@ -8,7 +8,6 @@ from pydantic import Field
 
 from sagabus.errors import Unavailable
 from sagabus.monitor.feed import Feed
-from sagabus.monitor.graphs import graphs
 from sagabus.monitor.inputs import MONITOR, Strict, query, saga_named
 from sagabus.monitor.throughput import HISTORY_SECONDS, POINTS
 
@@ -78,7 +77,7 @@ def _about(feed: Feed, saga: str, now: int, seconds: int) -> dict[str, Any]:
     return {
         "name": saga,
         "counts": progress.counts,
-        "graphs": graphs(feed.metas[saga]),
+        "graphs": feed.graphs[saga].newest_first(),
         "at_step": [
             {"line": line, "step": step, "status": status, "runs": runs}
             for (line, step, status), runs in progress.at_step.items()

@@ -11,7 +11,6 @@ from sagabus.client import Run
 from sagabus.client.bulk import repair_all
 from sagabus.errors import BadInput, NotFound, Refused
 from sagabus.monitor import inputs
-from sagabus.monitor.graphs import graphs
 from sagabus.monitor.inputs import MONITOR, Strict
 from sagabus.wire.builtin import Payload
 from sagabus.wire.messages import service_of
@@ -119,7 +118,7 @@ async def _raise_refusal(run: Run, seconds: float) -> None:
 
 
 def _newest_first(request: web.Request, saga: str) -> list[dict[str, Any]]:
-    if found := graphs(request.app[MONITOR].feed.metas[saga]):
+    if found := request.app[MONITOR].feed.graphs[saga].newest_first():
         return found
     raise Refused(f'Saga "{saga}" has not been deployed in this namespace. Start it with `sagabus run`.')
 

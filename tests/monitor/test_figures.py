@@ -1,5 +1,9 @@
 import pytest
 
+from sagabus.log.memory.log import MemoryLog
+from sagabus.log.meta import Meta
+from sagabus.log.topics import Topics
+from sagabus.monitor.graphs import Graphs
 from sagabus.monitor.hub import BACKLOG, Hub, Overflow
 from sagabus.monitor.throughput import HISTORY_SECONDS, Throughput
 from sagabus.wire.requests import RunSummary
@@ -42,3 +46,16 @@ async def test_a_slow_subscriber_is_told_of_its_gap_and_a_quick_one_misses_nothi
             assert [await anext(changes) for _ in runs] == runs
         with pytest.raises(Overflow):
             await anext(slow.changes())
+
+
+def test_the_graphs_follow_a_deploy():
+    def plan(version):
+        return {"kind": "plan", "version": version, "graph": {"start": f"shop.place-{version}", "steps": {}}}
+
+    meta = Meta(Topics(MemoryLog(), "shop", None), "checkout")
+    graphs = Graphs(meta)
+    assert graphs.newest_first() == []
+    meta.facts = [plan("1.9.0")]
+    assert graphs.newest_first() is graphs.newest_first()
+    meta.facts = [*meta.facts, plan("1.10.0")]
+    assert [graph["start"] for graph in graphs.newest_first()] == ["shop.place-1.10.0", "shop.place-1.9.0"]
