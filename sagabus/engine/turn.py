@@ -1,7 +1,6 @@
 """One input's work on one run, and the effects that come of it."""
 
 from collections import defaultdict
-from dataclasses import dataclass
 from typing import Final
 
 from sagabus.engine.operation import Operation
@@ -32,15 +31,13 @@ class Unsupplied(Faulted):
     """A function asks for an event that the run does not have."""
 
 
-@dataclass(eq=False, slots=True)
 class LocalCommand:
     """A call of a local step's function, or of its compensation."""
 
-    run: RunState
-    id: str
-    key: str
-    text: str
-    headers: h.Headers
+    def __init__(self, process_id: str, id: str, key: str, text: str, headers: h.Headers, is_repeat: bool) -> None:
+        self.process_id, self.id, self.key, self.text, self.headers = process_id, id, key, text, headers
+        self.is_repeat = is_repeat
+        """It has been sent under this TransactionId before."""
 
 
 class Effects:
@@ -122,7 +119,7 @@ class Turn:
 
     def is_pivot_declined(self) -> bool:
         """Its last attempt failed and the next is yet to be sent, so nothing is open that could pass it."""
-        unsent = (each for each in self.run.operations.values() if each.state == "unsent")
+        unsent = [each for each in self.run.operations.values() if each.state == "unsent"]
         return any(each.kind == "command" and self.node_of(each).pivot for each in unsent)
 
     def is_stopped(self, step: StepState) -> bool:
