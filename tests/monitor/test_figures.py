@@ -1,8 +1,8 @@
+from unittest.mock import Mock
+
 import pytest
 
-from sagabus.log.memory.log import MemoryLog
 from sagabus.log.meta import Meta
-from sagabus.log.topics import Topics
 from sagabus.monitor.graphs import Graphs
 from sagabus.monitor.hub import BACKLOG, Hub, Overflow
 from sagabus.monitor.throughput import HISTORY_SECONDS, Throughput
@@ -52,7 +52,7 @@ def test_the_graphs_follow_a_deploy():
     def plan(version):
         return {"kind": "plan", "version": version, "graph": {"start": f"shop.place-{version}", "steps": {}}}
 
-    meta = Meta(Topics(MemoryLog(), "shop", None), "checkout")
+    meta = Meta(Mock(), "checkout")
     graphs = Graphs(meta)
     assert graphs.newest_first() == []
     meta.facts = [plan("1.9.0")]
