@@ -1,8 +1,9 @@
 """The records that a run sends, and the TransactionIds that they carry."""
 
 from sagabus.engine.operation import Operation
-from sagabus.engine.parts import Item, Stored
+from sagabus.engine.parts import START, Item, Stored
 from sagabus.engine.turn import LocalCommand, Turn
+from sagabus.plan.nodes import Bound
 from sagabus.wire import headers as h
 from sagabus.wire.ids import tracked_id
 from sagabus.wire.messages import BUILT_IN, service_of
@@ -33,6 +34,10 @@ def send(turn: Turn, operation: Operation, item: Item) -> None:
         headers.append(h.number(h.DEPTH, run.parent.depth))
     if undoing and (item.command.type or item.event_identity):
         headers += _original(turn, operation, item)
+    if (node := turn.node(operation.step, item)).kind == "local" and _takes_start(
+        node.compensate if undoing else node.send
+    ):
+        headers.append((h.START, run.item(START, 0).command.text.encode()))
     service, effects = recipient(command.type, item), turn.effects
     operation.is_local = item.is_local
     if service == effects.absent_participant and not item.is_local:
@@ -44,6 +49,10 @@ def send(turn: Turn, operation: Operation, item: Item) -> None:
         effects.local.append(LocalCommand(run.process_id, id, key, command.text, headers, is_repeat))
     else:
         _add(turn, service, "commands", key or run.process_id, command.text, headers)
+
+
+def _takes_start(function: Bound | None) -> bool:
+    return function is not None and any(param.source == "start" for param in function.params)
 
 
 def _original(turn: Turn, operation: Operation, item: Item) -> h.Headers:

@@ -10,6 +10,7 @@ from sagabus.plan.deferred import finished, is_async, is_deferred, wraps_async
 from sagabus.plan.events import as_declared
 from sagabus.plan.local import local_service
 from sagabus.plan.nodes import Local, Param, Plan, RunInfo, Value
+from sagabus.wire import headers as h
 from sagabus.wire.builtin import Payload
 from sagabus.wire.codec import decode
 
@@ -51,6 +52,9 @@ def _handler(local: Local, plan: Plan) -> Any:
 
 
 def _argument(param: Param, payloads: list[Payload], ctx: Context, plan: Plan) -> Any:
+    # Release 0.1.0 put the start among the arguments.
+    if param.source == "start" and not payloads:
+        return decode(plan.start, ctx._call.job.envelope.headers[h.START] or b"")
     if param.source == "info":
         return as_declared(decode(RunInfo, payloads[0].text.encode()), plan)
     # After a timeout the tracker has no answer, but this participant has recorded the one that came late.

@@ -27,6 +27,7 @@ class ParticipantProcessor(Lanes):
 
     def receive(self, envelope: Envelope) -> None:
         if route := self._routes.get((envelope.topic, envelope.type)):
+            envelope.check_size()
             if job := self._job(envelope, *route):
                 self._backlog.add(job)
         elif (channel := address_of(envelope.topic)[1]) == "queries" and envelope.type == spec_of(ReadState).type:
@@ -39,7 +40,6 @@ class ParticipantProcessor(Lanes):
 
     def _job(self, envelope: Envelope, handler: Handler, cls: type[Message]) -> Job | None:
         batch = self._batch
-        envelope.check_size()
         job = Job(envelope, handler, batch.service, batch.reply_to(envelope) if handler.takes_commands else None)
         h.propagated(envelope.headers, self._runtime.propagate)
         try:

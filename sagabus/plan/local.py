@@ -57,12 +57,14 @@ def declare(type_name: str, function: Function, keeps_value: bool) -> Local:
 
 
 def bind(local: Local, binder: Binder, scope: Scope) -> Bound:
-    """The tracker's half: it puts the arguments into the command."""
+    """The tracker's half: it puts the arguments into the command. The run has the start already, and adds it later."""
     params = binder.params(local.bound.function, scope, skip=local.contexts)
     local.bound = Bound(local.bound.function, params, local.bound.name)
 
+    stored = [param.name for param in params if param.source != "start"]
+
     def send(**arguments: Any) -> Command[Any]:
-        return local.command(arguments={name: _payloads(value) for name, value in arguments.items()})
+        return local.command(arguments={name: _payloads(arguments[name]) for name in stored})
 
     return Bound(send, params, local.bound.name, unwraps=False)
 

@@ -44,6 +44,9 @@ class _Looped(Envelope):
         self.has_waited = False
         """Of a call: it was found in the table."""
 
+    def check_size(self) -> None:
+        """It fits a row, and has no topic to fit."""
+
 
 class _Answers(Answering):
     def __init__(self, runtime: Runtime, batch: Batch, loopback: deque[_Looped]) -> None:

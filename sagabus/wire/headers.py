@@ -45,6 +45,8 @@ STREAM: Final = "ce_stream"
 ORIGIN: Final = "sagabus_origin"
 REASON: Final = "sagabus_reason"
 UNREADABLE: Final = "sagabus_unreadable"
+# Of a local step's command: the start of its run, if the function takes it.
+START: Final = "sagabus_start"
 
 TRACE_CONTEXT: Final = ("traceparent", "tracestate")
 USER_LIMIT: Final = 16 * 1024

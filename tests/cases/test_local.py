@@ -6,7 +6,7 @@ from decimal import Decimal
 
 import pytest
 
-from sagabus import START, Completed, Context, Fail, Retry, RunInfo
+from sagabus import START, Command, Completed, Context, Fail, Retry, RunInfo, Saga
 from sagabus.participant.backlog import MOST_JOBS
 from sagabus.testing.records import committed
 from tests.cases.kit import (
@@ -19,6 +19,7 @@ from tests.cases.kit import (
     Poked,
     chain,
     job,
+    reasons,
 )
 from tests.support.tearing import unwritable
 
@@ -366,15 +367,27 @@ def test_a_step_that_is_overdue_before_its_mark_is_reached_is_suspect_all_the_sa
     assert begun <= refunds
 
 
-def test_a_call_that_is_refused_is_a_dead_letter_and_stops_no_other_run(sandbox):
-    async def nothing() -> None: ...
+def test_a_call_need_not_fit_a_topic(sandbox):
+    class Large(Command, type="large.begin"):
+        text: str
 
-    saga = job(propagate="all")
-    saga.local(nothing)
+    async def copy(start: Large) -> str:
+        return start.text
+
+    async def forget(start: Large, copied: str | None) -> None:
+        await asyncio.sleep(5)
+        undone.append(copied == start.text)
+
+    async def refuse(start: Large, copied: str) -> None:
+        raise Fail("no")
+
+    saga, undone = Saga("large", version="1.0.0", start=Large, propagate="all"), []
+    saga.local(copy, compensate=forget)
+    saga.local(refuse)
     box = sandbox(saga)
-    box.start(Go(), headers={f"h{number}": "1" for number in range(995)})
-    assert ["over the limit" in letter.reason for letter in box.dead_letters()] == [True]
-    assert box.result(box.start(Go())).status == "completed"
+    run = box.start(Large(text="é" * 250_000), headers={f"h{number}": "1" for number in range(995)})
+    box.crash()
+    assert (box.result(run).status, undone, reasons(box)) == ("compensated", [True], [])
 
 
 def test_a_clean_stop_applies_every_answer_so_that_none_times_out(sandbox):
