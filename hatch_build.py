@@ -73,6 +73,7 @@ def compile_modules(patterns: list[str], scratch: Path) -> dict[str, Path]:
         debug_level="0",
         target_dir=str(scratch / "c"),
     )
+    _mend_throw(scratch / "c" / "misc_ops.c")
     compiler = _c_compiler()
     compiler.add_include_dir(str(scratch / "c" / "sagabus"))  # mypyc puts the library's header in its package's folder
 
@@ -89,6 +90,17 @@ def compile_modules(patterns: list[str], scratch: Path) -> dict[str, Path]:
         built[name] = scratch / "lib" / name
         compiler.link_shared_object([file for job in compiled for file in job.result()], str(built[name]))
     return built
+
+
+def _mend_throw(runtime: Path) -> None:
+    """mypyc passes an exception into what a coroutine awaits as `throw(type, value, traceback)`.
+
+    From Python 3.12 that warns at every cancellation and timeout, and where warnings are errors it replaces them.
+    """
+    text, deprecated = runtime.read_text(), "(_m, type, value, traceback, NULL)"
+    if text.count(deprecated) != 1:
+        sys.exit("mypyc's runtime has changed. See whether hatch_build.py must still mend its `throw`.")
+    runtime.write_text(text.replace(deprecated, "(_m, value, NULL)"))
 
 
 def _matching(pattern: str) -> list[Path]:

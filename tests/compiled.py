@@ -14,7 +14,7 @@ from tests.support.processes import ROOT
 SUITE = [
     *("tests/chaos", "tests/kafka/test_crashes.py", "tests/simulation", "tests/cases", "tests/transcripts"),
     *("tests/engine", "tests/values", "tests/formats", "tests/contracts", "tests/client", "tests/bridge"),
-    *("tests/log", "tests/testing", "tests/tracing", "tests/cli", "tests/test_docs.py"),
+    *("tests/log", "tests/testing", "tests/tracing", "tests/cli", "tests/sql", "tests/test_docs.py"),
 ]
 
 

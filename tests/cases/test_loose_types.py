@@ -1,5 +1,6 @@
 """Compiled code checks annotations as it runs. What Python lets through must work, or be refused in our own words."""
 
+import asyncio
 import copy
 import enum
 import inspect
@@ -7,6 +8,7 @@ import pickle
 import random
 import traceback
 import uuid
+from pathlib import Path
 from types import MappingProxyType
 from typing import Any
 
@@ -14,7 +16,8 @@ import pytest
 from aiokafka.partitioner import murmur2
 
 import sagabus
-from sagabus import BadInput, Client, Command, Context, DefinitionError, Participant, Retry, Saga
+from sagabus import BadInput, Client, Command, Context, DefinitionError, HandlerError, Participant, Retry, Saga
+from sagabus.plan.deferred import finished
 from sagabus.wire.routing import key_hash
 from tests.cases.kit import ERR, OK, Approved, Desk, Did, Do, Go, Undo, chain, job
 
@@ -78,6 +81,22 @@ def test_the_client_refuses_what_is_no_message(sandbox, given):
             box.wait(method(given))
 
 
+@pytest.mark.parametrize(
+    ("options", "refusal"), [({"process_id": uuid.UUID(int=1)}, "must be text"), ({"delay": "5"}, "Give seconds")]
+)
+def test_a_handler_is_told_what_it_cannot_send(sandbox, options, refusal):
+    desk = Participant("desk")
+
+    @desk.handle
+    async def do(command: Do, ctx: Context) -> Did:
+        ctx.send(Undo(name="a"), **options)
+        return Did()
+
+    box = sandbox(desk)
+    with pytest.raises(HandlerError, match=refusal):
+        box.wait(box.client.call(Do(name="a")))
+
+
 def test_the_client_refuses_a_delay_that_is_no_duration(sandbox):
     box = sandbox(chain("a"), Desk().participant)
     for given in "5", True:
@@ -131,10 +150,32 @@ def test_endless_nesting_is_an_error_and_no_crash(sandbox, make):
     assert "The result cannot be stored" in box.wait(run.status()).stuck
 
 
-def test_a_traceback_shows_the_lines_of_compiled_code():
+def test_a_traceback_names_the_line_of_compiled_code():
     with pytest.raises(BadInput) as raised:
         Client().run("job", "")
-    assert traceback.extract_tb(raised.tb)[-1].line.startswith('raise BadInput(f"{what} must be text')
+    place = traceback.extract_tb(raised.tb)[-1]
+    lines = (Path(sagabus.__file__).parents[1] / place.filename).read_text().splitlines()
+    assert place.name == "check_key" and "must be text" in lines[place.lineno - 1]
+
+
+def test_a_cancellation_is_thrown_on_in_the_form_that_is_not_deprecated():
+    thrown = []
+
+    class Awaited:
+        def __await__(self):
+            return self
+
+        def __next__(self):
+            return None
+
+        def throw(self, *arguments):
+            thrown.extend(arguments)
+            raise StopIteration
+
+    (waiting := finished(Awaited(), "It")).send(None)
+    with pytest.raises(StopIteration):
+        waiting.throw(error := asyncio.CancelledError())
+    assert thrown == [error]
 
 
 def test_what_a_handler_is_given_can_be_copied_and_pickled(sandbox):
