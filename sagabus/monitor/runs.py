@@ -1,17 +1,18 @@
 """The routes that ask a tracker, or write to it."""
 
-import contextlib
 import dataclasses
 from typing import Annotated, Any
 
 from aiohttp import web
 from pydantic import BaseModel, Field
 
-from sagabus.client import Run
 from sagabus.client.bulk import repair_all
-from sagabus.errors import BadInput, NotFound, Refused
+from sagabus.client.records import draft
+from sagabus.client.runs import PATIENCE
+from sagabus.errors import BadInput, Refused
 from sagabus.monitor import inputs
 from sagabus.monitor.inputs import MONITOR, Strict
+from sagabus.wire import headers as h
 from sagabus.wire.builtin import Payload
 from sagabus.wire.messages import service_of
 from sagabus.wire.requests import ListRuns, Repair, RunStatus
@@ -20,8 +21,6 @@ from sagabus.wire.routing import KEY_LIMIT
 routes = web.RouteTableDef()
 
 _RUN = "/api/runs/{saga}/{id:[^/]+}"
-# A query and a start travel in different topics, so the status of an older run can come before the start's refusal.
-_CONFLICT_SECONDS = 1.0
 
 
 class Search(ListRuns):
@@ -71,8 +70,11 @@ async def start(request: web.Request) -> web.Response:
     payload = Payload(type=_newest_first(request, named.saga)[0]["start"], text=await inputs.text(request))
     if service_of(payload.type) != named.saga:
         raise Refused(f'Saga "{named.saga}" starts when another service publishes {payload.type}, and only then.')
-    sent = bus.connection.log.now()
-    return _reply(await _accepted(await bus.start(payload, named.process_id), sent), 202)
+    record = draft(bus.connection.source, bus.connection.next_id(), payload, named.process_id)
+    record.headers.append((h.REPLY_WITH, b"status"))
+    status = await bus.connection.ask(record, RunStatus, PATIENCE)
+    # A repeated start may find a timeline that takes more than one reply.
+    return _reply(status if len(status.timeline) == status.entries else await named.status(), 202)
 
 
 @routes.post(_RUN + "/signal/{type}")
@@ -99,22 +101,6 @@ async def repair_many(request: web.Request) -> web.Response:
     bus, signed = request.app[MONITOR].bus, _signed(bulk.repair, request)
     report = await repair_all(bus, saga, bulk.ids, signed, seen=bulk.seen, include_paused=bulk.include_paused)
     return web.json_response(dataclasses.asdict(report))
-
-
-async def _accepted(run: Run, sent: int) -> RunStatus:
-    """Raises the tracker's refusal of the start, if there is one."""
-    try:
-        status = await run.status()
-    except NotFound:
-        await _raise_refusal(run, _CONFLICT_SECONDS)
-        raise
-    await _raise_refusal(run, _CONFLICT_SECONDS if status.started < sent else 0)
-    return status
-
-
-async def _raise_refusal(run: Run, seconds: float) -> None:
-    with contextlib.suppress(TimeoutError):
-        await run.result(seconds)
 
 
 def _newest_first(request: web.Request, saga: str) -> list[dict[str, Any]]:

@@ -11,6 +11,7 @@ from functools import partial
 from typing import Final
 
 from sagabus.engine.turn import LocalCommand
+from sagabus.log.base import Record
 from sagabus.participant.answering import Answering
 from sagabus.participant.backlog import MOST_BYTES, MOST_JOBS
 from sagabus.participant.call import Emitted
@@ -112,6 +113,9 @@ class LocalTracker(Processor):
 
     def loopback(self) -> Envelope | None:
         return self._loopback.popleft() if self._loopback else None
+
+    def passes_over(self, topic: str, record: Record) -> bool:
+        return self._tracker.passes_over(topic, record)
 
     def receive(self, envelope: Envelope) -> None:
         if not isinstance(envelope, _Looped):

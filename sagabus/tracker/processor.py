@@ -6,12 +6,14 @@ from functools import partial
 from itertools import islice
 from typing import Final
 
+from sagabus.engine import view
 from sagabus.engine.engine import Engine
 from sagabus.engine.run import RunState
 from sagabus.engine.strays import STRAY, is_stray
 from sagabus.engine.timers import is_over, timeout_time, wake_time
 from sagabus.engine.turn import Effects
 from sagabus.errors import BadInput, Conflict
+from sagabus.log.base import Record
 from sagabus.plan.nodes import Plan
 from sagabus.plan.versions import Versions
 from sagabus.tally import Series
@@ -55,12 +57,24 @@ class TrackerProcessor(Processor):
             for node in plan.nodes.values()
             for type_name, cls in (node.triggers or (node.answers if node.kind == "wait" else {})).items()
         }
+        hears_events = awaited or not all(plan.starts_with_command for plan in versions.lines.values())
+        self._answers_only = {
+            name for name in batch.topics.known if address_of(name)[1] == "events" and not hears_events
+        }
         self._barrier = Barrier(batch)
         # Runs whose timeouts wait for the barrier, and those that it has let go and that are yet to be woken.
         self._held: dict[str, None] = {}
         self._let_go: list[str] = []
         # A new deploy may be the fix that stuck runs wait for. These are the indexes still to go through.
         self._to_recheck = dict.fromkeys(TAGS["stuck"], b"")
+
+    def passes_over(self, topic: str, record: Record) -> bool:
+        """Sagas that share a participant all read its events, and most of those are answers to the others."""
+        if topic in self._answers_only:
+            for name, value in reversed(record.headers):
+                if name == h.TRANSACTION_ID:
+                    return value is not None and value.startswith(_TRACKED) and not value.startswith(self._own)
+        return False
 
     def receive(self, envelope: Envelope) -> None:
         sender, channel = address_of(envelope.topic)
@@ -194,7 +208,10 @@ class TrackerProcessor(Processor):
             try:
                 if run.token and not run.parent:
                     check_same(run, plan, envelope)
-                self.engine.start(run, plan, envelope, batch.now(), parent, reply_to)
+                wants_status = envelope.headers.get(h.REPLY_WITH) == b"status"
+                self.engine.start(run, plan, envelope, batch.now(), parent, None if wants_status else reply_to)
+                if reply_to and wants_status and run.token:
+                    batch.reply_with(reply_to, view.status(batch.service, run, 0))
             except Conflict as conflict:
                 batch.dead_letter(envelope, str(conflict))
                 if reply_to:

@@ -119,14 +119,16 @@ class Intake:
     def _deliver_some(self, partition: TopicPartition, records: Sequence[Record], stop_at: int) -> Sequence[Record]:
         topic, number = partition
         suspect_before = self._checkpoint.suspect_offsets.get(offset_key(partition), 0)
-        forwarded, deliver, is_enough = topic == self._forwarded, self._deliver, self._is_enough
+        forwarded, passes_over = topic == self._forwarded, self._processor.passes_over
         for count, record in enumerate(records, 1):
+            if passes_over(topic, record):
+                continue
             envelope = Envelope.of(topic, number, record)
             if envelope.offset < suspect_before:
                 envelope.suspect = True
             self._unflushed, self._latest = self._unflushed + 1, envelope
-            deliver(envelope, forwarded)
-            if is_enough(stop_at):
+            self._deliver(envelope, forwarded)
+            if self._is_enough(stop_at):
                 return records[count:]
         return ()
 

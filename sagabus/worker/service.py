@@ -4,6 +4,7 @@ import contextlib
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Collection, Iterable
 
+from sagabus.log.base import Record
 from sagabus.log.meta import Meta
 from sagabus.tally import Series
 from sagabus.wire.envelope import Envelope
@@ -27,6 +28,10 @@ class Processor(ABC):
 
         All input written before `until` has been received, so only a silence that ended by then is real.
         """
+
+    def passes_over(self, topic: str, record: Record) -> bool:
+        """Whether a glance shows that the record is of no interest. It is then not received."""
+        return False
 
     def loopback(self) -> Envelope | None:
         """The next record that it has made for itself, which it is then given like any other, before any timer."""
