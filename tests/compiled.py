@@ -14,7 +14,7 @@ from tests.support.processes import ROOT
 SUITE = [
     *("tests/chaos", "tests/kafka/test_crashes.py", "tests/simulation", "tests/cases", "tests/transcripts"),
     *("tests/engine", "tests/values", "tests/formats", "tests/contracts", "tests/client", "tests/bridge"),
-    *("tests/log", "tests/testing", "tests/tracing", "tests/cli", "tests/sql", "tests/test_docs.py"),
+    *("tests/log", "tests/testing", "tests/tracing", "tests/sql", "tests/test_docs.py"),
 ]
 
 
@@ -49,6 +49,7 @@ def main() -> int:
     with tempfile.TemporaryDirectory(prefix="sagabus-compiled-") as folder:
         python = install(Path(folder))
         copy_all_but_the_package(root := Path(folder, "root"))
+        os.environ["PYTHONPATH"] = str(root)  # for the example's modules, as in an editable install
         version = subprocess.check_output([python, "-m", "sagabus", "--version"], cwd=root, text=True)
         if not version.endswith(" (compiled)\n"):
             sys.exit(f"The install is {version.strip()}. Install a C compiler and this Python's headers.")

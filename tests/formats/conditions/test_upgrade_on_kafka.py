@@ -8,10 +8,12 @@ import subprocess
 import sys
 import time
 from collections import Counter
+from pathlib import Path
 from shutil import copytree, ignore_patterns
 
 import pytest
 
+import sagabus
 from sagabus import Client
 from tests.formats.conditions import plots, verdict
 from tests.formats.conditions import services as s
@@ -20,6 +22,7 @@ from tests.monitor.stage import Stage, run_path
 from tests.support import until_async
 from tests.support.processes import PATIENCE, ROOT
 
+THIS_BUILD = Path(sagabus.__file__).parents[1]
 RELEASE = "d28b661966c9f81e31783b66a4bfb38df1078506"
 PACKAGE = "tests/formats/conditions"
 HOST = "tests.formats.conditions.host"
@@ -108,7 +111,7 @@ async def test_this_build_ends_every_run_that_the_release_left(broker, namespace
                 assert any(process.state_dir.iterdir())
                 process.cwd = ROOT
                 process.start()
-            await serving(ROOT, *workers)
+            await serving(THIS_BUILD, *workers)
             after = await plots.show_all(client)
             assert after | dict.fromkeys(FREED) == before | dict.fromkeys(FREED)
             assert monitor.read(run_path("tale", "stuck-undo"))["stuck"] == before["stuck-undo"]["stuck"]
@@ -118,7 +121,7 @@ async def test_this_build_ends_every_run_that_the_release_left(broker, namespace
             assert await heard(old) == {name: outcomes[name].status for name in plots.ALL if name != "early-event"}
             # A participant times its own retry on the event loop, which sees the moved clock only after a restart.
             assert mill.stop() == 0
-            await serving(ROOT, mill.start())
+            await serving(THIS_BUILD, mill.start())
             # These queue behind whatever is left in each lane.
             for name in plots.SENT_BY_CLIENTS:
                 await client.call(s.Work(plot="settling", step="two", lane=name), timeout=PATIENCE)
