@@ -34,9 +34,8 @@ def send(turn: Turn, operation: Operation, item: Item) -> None:
         headers.append(h.number(h.DEPTH, run.parent.depth))
     if undoing and (item.command.type or item.event_identity):
         headers += _original(turn, operation, item)
-    if (node := turn.node(operation.step, item)).kind == "local" and _takes_start(
-        node.compensate if undoing else node.send
-    ):
+    node = turn.node(operation.step, item)
+    if node.kind == "local" and _takes_start(node.compensate if undoing else node.send):
         headers.append((h.START, run.item(START, 0).command.text.encode()))
     service, effects = recipient(command.type, item), turn.effects
     operation.is_local = item.is_local

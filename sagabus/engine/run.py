@@ -107,58 +107,58 @@ class Spill(Protocol):
     def drop(self, key: str) -> None: ...
 
 
-@dataclass(eq=False, slots=True)
 class RunState:
-    process_id: str
-    phase: Phase = "early"
-    token: str = ""
-    """Unique to this run, and part of each of its TransactionIds."""
-    version: str = ""
-    started: int = 0
-    deadline: int = 0
-    ended: int = 0
-    expires: int = 0
-    """When it is deleted."""
-    headers: dict[str, str] | None = None
-    trace_parent: str = ""
-    """The start's `traceparent`, where the run is a span of its own and has put that in its headers instead."""
-    waiters: tuple[ReplyTo, ...] = ()
-    parent: Parent | None = None
+    def __init__(self, process_id: str) -> None:
+        self.process_id = process_id
+        self.phase: Phase = "early"
+        self.token = ""
+        """Unique to this run, and part of each of its TransactionIds."""
+        self.version = ""
+        self.started = 0
+        self.deadline = 0
+        self.ended = 0
+        self.expires = 0
+        """When it is deleted."""
+        self.headers: dict[str, str] | None = None
+        self.trace_parent = ""
+        """The start's `traceparent`, where the run is a span of its own and has put that in its headers instead."""
+        self.waiters: tuple[ReplyTo, ...] = ()
+        self.parent: Parent | None = None
 
-    todo: list[Task] = field(default_factory=list)
-    active: list[str] = field(default_factory=list)
-    """The steps that are going forward or being undone."""
-    operations: dict[str, Operation] = field(default_factory=dict)
-    unhandled: tuple[str, ...] = ()
-    """Failed steps on whose edges no step has run yet."""
-    children: tuple[str, ...] = ()
-    """The steps that have started any."""
-    cause: Cause | None = None
-    pending_cause: Cause | None = None
-    result: Stored | None = None
-    skips_result: bool = False
-    """Its `result` function raised, and a person has resolved that."""
-    expects_late_events: bool = False
-    """Something was given up, and is to be compensated if it happens after all."""
+        self.todo: list[Task] = []
+        self.active: list[str] = []
+        """The steps that are going forward or being undone."""
+        self.operations: dict[str, Operation] = {}
+        self.unhandled: tuple[str, ...] = ()
+        """Failed steps on whose edges no step has run yet."""
+        self.children: tuple[str, ...] = ()
+        """The steps that have started any."""
+        self.cause: Cause | None = None
+        self.pending_cause: Cause | None = None
+        self.result: Stored | None = None
+        self.skips_result = False
+        """Its `result` function raised, and a person has resolved that."""
+        self.expects_late_events = False
+        """Something was given up, and is to be compensated if it happens after all."""
 
-    # A run can be held up in any phase.
-    fault: Fault | None = None
-    blocked: dict[str, str] = field(default_factory=dict)
-    """Steps whose compensation lacks an event that may still come, with the reason."""
-    stuck: str = ""
-    """The reason, from a fault, a blocked step or an operation, as `drive` last found it."""
-    paused: bool = False
-    repairs: int = 0
-    last_repair: str = ""
+        # A run can be held up in any phase.
+        self.fault: Fault | None = None
+        self.blocked: dict[str, str] = {}
+        """Steps whose compensation lacks an event that may still come, with the reason."""
+        self.stuck = ""
+        """The reason, from a fault, a blocked step or an operation, as `drive` last found it."""
+        self.paused = False
+        self.repairs = 0
+        self.last_repair = ""
 
-    parts: dict[str, Any] = field(default_factory=dict)
-    spill: Spill | None = None
-    mailbox: Mailbox = NO_MAIL
-    timeline: list[Sequence[Any]] = field(default_factory=list)
-    """The entries after the last of its full `pages`."""
-    pages: int = 0
-    is_receipt: bool = False
-    """Only its start, its timeline and its outcome are left."""
+        self.parts: dict[str, Any] = {}
+        self.spill: Spill | None = None
+        self.mailbox = NO_MAIL
+        self.timeline: list[Sequence[Any]] = []
+        """The entries after the last of its full `pages`."""
+        self.pages = 0
+        self.is_receipt = False
+        """Only its start, its timeline and its outcome are left."""
 
     def start(self, token: str, version: str, now: int) -> None:
         self._enter("running")

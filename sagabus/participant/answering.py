@@ -7,10 +7,11 @@ from time import perf_counter
 from typing import Final
 
 from sagabus.errors import is_interrupt
-from sagabus.participant.call import Call, Emitted, Original
+from sagabus.participant.call import Call, Emitted
 from sagabus.participant.inbox import Inbox
 from sagabus.participant.invocation import invoke
 from sagabus.participant.jobs import FORGOTTEN, STATE, Job, Recorded, Verdict
+from sagabus.participant.original import Original
 from sagabus.participant.quarantine import ProcessDied
 from sagabus.participant.runtime import Runtime
 from sagabus.participant.undoing import shared_id

@@ -1,17 +1,16 @@
 """One call of a handler. Whatever it changes or sends is gathered here, and reaches the batch only if it answers."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 from sagabus.errors import BadInput, DefinitionError, Refused
 from sagabus.participant.blocks import Blocks, Results
 from sagabus.participant.jobs import STATE, Job, Recorded, Verdict
+from sagabus.participant.original import Original
 from sagabus.participant.runtime import Runtime
 from sagabus.participant.state import KeyedState
 from sagabus.plan.durations import remaining
 from sagabus.wire import headers as h
-from sagabus.wire.builtin import Payload
 from sagabus.wire.codec import decode, encode
 from sagabus.wire.messages import Event, Message, spec_of
 from sagabus.wire.routing import digest, home_of, routing_key
@@ -20,15 +19,6 @@ from sagabus.worker.rows import row_key
 
 Emitted = tuple[str, bytes, bytes, h.Headers]
 """Topic, key, value and headers."""
-
-
-@dataclass(frozen=True)
-class Original:
-    """The transaction that a compensation undoes."""
-
-    transaction_id: str
-    answer: Payload | None
-    """Its answer, if it is known to have succeeded."""
 
 
 class Call:

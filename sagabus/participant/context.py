@@ -4,7 +4,8 @@ from collections.abc import Awaitable, Callable, Coroutine, Mapping
 from typing import Any, TypeVar, overload
 
 from sagabus.errors import DefinitionError
-from sagabus.participant.call import Call, Original
+from sagabus.participant.call import Call
+from sagabus.participant.original import Original
 from sagabus.plan.durations import Duration
 from sagabus.plan.nodes import Injected
 from sagabus.wire import headers as h

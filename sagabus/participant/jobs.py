@@ -1,6 +1,5 @@
 """A message that has been read and has yet to be answered, and the record of what became of it."""
 
-from dataclasses import dataclass
 from typing import Any, Final, Literal, Self
 
 from sagabus.participant.handler import Handler
@@ -89,17 +88,23 @@ class Job:
             self.trials += 1
 
 
-@dataclass(slots=True)
 class Recorded:
-    verdict: Verdict = ""
-    attempt: int = 0
-    type: str = ""
-    text: str = ""
-    undone: bool = False
-    """Its compensation has been seen, so it must never run."""
-    blocks: dict[str, list[str]] | None = None
-    trials: int = 0
-    """It has killed a process, so the attempts that a tracker sends next run alone as well."""
+    def __init__(
+        self,
+        verdict: Verdict = "",
+        attempt: int = 0,
+        type: str = "",
+        text: str = "",
+        undone: bool = False,
+        blocks: dict[str, list[str]] | None = None,
+        trials: int = 0,
+    ) -> None:
+        self.verdict: Verdict = verdict
+        self.attempt, self.type, self.text, self.blocks = attempt, type, text, blocks
+        self.undone = undone
+        """Its compensation has been seen, so it must never run."""
+        self.trials = trials
+        """It has killed a process, so the attempts that a tracker sends next run alone as well."""
 
     @classmethod
     def load(cls, table: Table, key: str, id: str) -> Self | None:

@@ -13,10 +13,11 @@ from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine, AsyncSession
 from sqlalchemy.orm import Session
 
 from sagabus.errors import Refused
-from sagabus.participant.call import Call, Original
+from sagabus.participant.call import Call
 from sagabus.participant.inbox import Inbox
 from sagabus.participant.invocation import invoke
 from sagabus.participant.jobs import FORGOTTEN, Recorded
+from sagabus.participant.original import Original
 from sagabus.plan.signatures import Problem, Wanted
 from sagabus.sql.database import Database, Transaction
 from sagabus.sql.results import SWEPT_AT_ONCE, Result, Rows, sweep, written
