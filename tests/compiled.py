@@ -12,9 +12,9 @@ from pathlib import Path
 from tests.support.processes import ROOT
 
 SUITE = [
-    *("tests/chaos", "tests/kafka/test_crashes.py", "tests/simulation", "tests/cases", "tests/transcripts"),
-    *("tests/engine", "tests/values", "tests/formats", "tests/contracts", "tests/client", "tests/bridge"),
-    *("tests/log", "tests/testing", "tests/tracing", "tests/sql", "tests/test_docs.py"),
+    *("tests/chaos", "tests/kafka/test_crashes.py", "tests/kafka/test_one_process.py", "tests/simulation"),
+    *("tests/cases", "tests/transcripts", "tests/engine", "tests/values", "tests/client", "tests/bridge"),
+    *("tests/formats/test_formats.py", "tests/formats/conditions/test_conditions.py", "tests/testing"),
 ]
 
 

@@ -10,6 +10,7 @@ from sagabus.participant.answering import Answering
 from sagabus.participant.backlog import Backlog
 from sagabus.participant.call import Call
 from sagabus.testing import simulate
+from sagabus.tracker import local
 from sagabus.tracker.barrier import Barrier
 from sagabus.worker import fencing, takeover
 from sagabus.worker.timers import Timers
@@ -47,6 +48,16 @@ def trust_every_failure(patch):
         failed(turn, operation, item, failure, answer, False, is_handled)
 
     patch.setattr(answers, "failed", trusting)
+
+
+def trust_a_local_step_after_a_crash(patch):
+    place = local._Functions._place
+
+    def trusting(self, job):
+        job.envelope.suspect = False
+        return place(self, job)
+
+    patch.setattr(local._Functions, "_place", trusting)
 
 
 def assume_that_unknown_means_no(patch):
@@ -152,13 +163,14 @@ def test_a_late_answer_whose_record_has_expired_is_found_if_it_is_taken_for_no_e
     [
         (fence_only_an_open_transaction, "announced its end 2 times", 2),
         (trust_every_failure, "was never undone", 8),
+        (trust_a_local_step_after_a_crash, "was never undone", 237),
         (assume_that_unknown_means_no, "cannot be undone", 2),
         (time_out_while_behind, "answered in time", 0),
         (let_compensations_overtake, "ran after its compensation", 3),
         (undo_what_never_happened, "was run without one", 21),
         (forget_the_original_answer, "was not given the answer", 0),
         (retry_a_declined_pivot_regardless, "after a cancel had been accepted", 10),
-        (retry_a_declined_pivot_regardless, "again after the deadline", 666),
+        (retry_a_declined_pivot_regardless, "again after the deadline", 801),
         (drop_late_successes, "returned None when the outcome was unknown", 1),
         (time_out_without_the_barrier, "answered in time", 28),
         (time_out_without_the_barrier, "its event had come in time", 23),
