@@ -80,12 +80,10 @@ class Judge:
             run, counts = self._world.runs[name], [endings[*name, ending] for ending in _ENDINGS]
             # A child that has ended is rolled back if its parent is, and so ends a second time.
             unannounced = run.ending and not sum(counts) and run.find_item(START, 0)
-            # A parent that has forgotten its child starts it again, and by then the first may have expired.
-            if self._world.tears.lost_record_of_sending(status.process_id) and self._has_outlived_a_retention(
-                1000 * EPOCH
-            ):
+            repeated = max(counts) > 1 or sum(counts) > 1 + bool(run.parent)
+            if repeated and self._may_have_run_twice(status):
                 self.beyond_guarantees = True
-            elif (max(counts) > 1 or sum(counts) > 1 + bool(run.parent) or unannounced) and name not in miscounted:
+            elif (repeated or unannounced) and name not in miscounted:
                 yield f"{status.process_id} announced its end {sum(counts)} times."
             # A wait that is stuck, or a child that cannot be undone, rightly needs a person.
             if status.stuck and (run.fault or any(each.stuck and each.kind != "wait" for each in status.pending)):
@@ -93,6 +91,11 @@ class Judge:
                     yield f"{status.process_id} stays stuck after all trouble has stopped. {status.stuck}"
             elif not is_over(run) and not anyone_stuck:
                 yield f"{status.process_id} never ends: it is {status.status} at {status.steps}."
+
+    def _may_have_run_twice(self, status: RunStatus) -> bool:
+        """A parent that has forgotten its child starts it again, and by then the first may have expired."""
+        is_forgotten = self._world.tears.lost_record_of_sending(status.process_id)
+        return is_forgotten and self._has_outlived_a_retention(1000 * EPOCH)
 
     def _waits_for_what_is_lost(self, status: RunStatus) -> bool:
         """A tracker asks again for its answers, but nobody repeats an event that a tear has lost."""
