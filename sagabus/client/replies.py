@@ -117,7 +117,7 @@ class Replies:
 
     def _deliver(self, slot: Slot, record: Record) -> None:
         if not slot.is_settled():
-            slot.type = _type_of(record)
+            slot.type = h.last(record.headers, h.TYPE).decode(errors="replace")
             slot.body = record.value or b""
             slot.arrived.set()
             # Not before: until then its start may yet be refused, and the outcome be that of somebody else's run.
@@ -129,10 +129,3 @@ class Replies:
             if slot.reply_to.startswith(address) and not slot.is_settled():
                 slot.error = error
                 slot.arrived.set()
-
-
-def _type_of(record: Record) -> str:
-    for name, value in reversed(record.headers):
-        if name == h.TYPE:
-            return (value or b"").decode(errors="replace")
-    return ""

@@ -70,11 +70,10 @@ class TrackerProcessor(Processor):
 
     def passes_over(self, topic: str, record: Record) -> bool:
         """Sagas that share a participant all read its events, and most of those are answers to the others."""
-        if topic in self._answers_only:
-            for name, value in reversed(record.headers):
-                if name == h.TRANSACTION_ID:
-                    return value is not None and value.startswith(_TRACKED) and not value.startswith(self._own)
-        return False
+        if topic not in self._answers_only:
+            return False
+        id = h.last(record.headers, h.TRANSACTION_ID)
+        return id.startswith(_TRACKED) and not id.startswith(self._own)
 
     def receive(self, envelope: Envelope) -> None:
         sender, channel = address_of(envelope.topic)

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import lru_cache
 from typing import Any, Final, Literal
 
@@ -84,6 +84,14 @@ def _template(source: bytes, type: str) -> Headers:
         (PROCESS_ID, None),
         (TRANSACTION_ID, None),
     ]
+
+
+def last(headers: Sequence[tuple[str, bytes | None]], wanted: str) -> bytes:
+    """One header's value, without a dictionary of them all. It is empty if there is none."""
+    for name, value in reversed(headers):
+        if name == wanted:
+            return value or b""
+    return b""
 
 
 def number(name: str, value: int) -> tuple[str, bytes]:

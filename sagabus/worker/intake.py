@@ -47,7 +47,7 @@ class Intake:
     def records(self, stop_at: int) -> None:
         """Deliver what the reader has, until that time. One small record can cause a great deal of work."""
         self._backlog = self._backlog or self._reader.take()
-        while self._backlog and not (self._poison.singly and self._unflushed):
+        while self._backlog and not self._must_flush():
             partition, records = self._backlog.pop(0)
             if rest := self._deliver_some(partition, records, stop_at):
                 self._backlog.insert(0, (partition, rest))
@@ -58,7 +58,7 @@ class Intake:
 
     def loopback(self) -> bool:
         """Deliver what the processor has made for itself, which it bounds. Returns whether that was all."""
-        while not (self._poison.singly and self._unflushed):
+        while not self._must_flush():
             if (envelope := self._processor.loopback()) is None:
                 return True
             self._unflushed, self._latest = self._unflushed + 1, envelope
@@ -75,7 +75,7 @@ class Intake:
     def timers(self, keys: list[bytes], until: int, stop_at: int) -> None:
         table = self._batch.table
         for key in keys:
-            if self._poison.singly and self._unflushed:
+            if self._must_flush():
                 break
             if table.changed.get(key, True) is None:
                 continue
@@ -112,6 +112,10 @@ class Intake:
             raise Unavailable(f"{describe(error)} Its input is now taken one by one, to find the cause.") from None
         if poison.singly:
             poison.singly = max(0, poison.singly - delivered)
+
+    def _must_flush(self) -> bool:
+        """Input is being taken one by one, and one has been."""
+        return self._poison.singly > 0 and self._unflushed > 0
 
     def _is_enough(self, stop_at: int) -> bool:
         return self._batch.now() > stop_at or len(self._batch.table.changed) > _MOST_ROWS or self._poison.singly > 0

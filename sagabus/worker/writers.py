@@ -53,21 +53,24 @@ class Writers:
     def _are_apart(self) -> bool:
         return len(self._services) > 1 and self.topics.log.now() < self._apart_until
 
+    def _key(self, service: str) -> str:
+        return service if self._are_apart() else _ALL
+
     def _usable(self, service: str, term: int) -> SharedWriter | None:
         """A writer that may have been fenced is never started again: its successors count on that."""
-        writer = self._current.get(service if self._are_apart() else _ALL)
+        writer = self._current.get(self._key(service))
         if writer is None or writer.error or writer not in self._terms:
             return None
         if self._terms[writer].setdefault(service, term) == term:
             return writer
         # Otherwise the other services would learn of it from a commit, whose handlers have run by then.
         writer.retire(f'It shared its writer with "{service}", whose group dropped this process.')
-        del self._current[service if self._are_apart() else _ALL]
+        del self._current[self._key(service)]
         return None
 
     async def _start(self, service: str, term: int) -> SharedWriter:
         """Its id is under the name of one of its services, so that it needs no ACL of its own."""
-        key, name = service if self._are_apart() else _ALL, self.topics.log.unique()
+        key, name = self._key(service), self.topics.log.unique()
         if key == _ALL and len(self._services) > 1:
             name = f"{min(self._services)}.{SHARED}{name}"
         started = await self.topics.log.writer(transactional_id(self.topics.name(service, "state"), name))

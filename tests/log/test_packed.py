@@ -12,8 +12,7 @@ from aiokafka.protocol.transaction import (
     EndTxnResponse_v0,
 )
 
-from sagabus.log.kafka.cluster import by_topic
-from sagabus.log.kafka.packed import AddPartitions, Commit, Fetch, Produce, identity
+from sagabus.log.kafka.packed import AddPartitions, Commit, Fetch, Produce, by_topic, identity
 
 HEADER = b"whatever"
 OWNER = "shop.naïve.0", 2**40 + 5, 32_000

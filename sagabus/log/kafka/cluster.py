@@ -2,8 +2,7 @@
 
 import asyncio
 import time
-from collections import defaultdict
-from collections.abc import Awaitable, Callable, Collection, Iterable
+from collections.abc import Awaitable, Callable, Collection
 from typing import Any, Final, TypeVar
 
 from aiokafka.protocol.coordination import FindCoordinatorRequest
@@ -20,13 +19,6 @@ T = TypeVar("T")
 REQUEST_TIMEOUT: Final = 10.0
 GROUP: Final = 0
 TRANSACTION: Final = 1
-
-
-def by_topic(entries: Iterable[tuple[str, T]]) -> list[tuple[str, list[T]]]:
-    topics = defaultdict(list)
-    for topic, entry in entries:
-        topics[topic].append(entry)
-    return list(topics.items())
 
 
 class Cluster:

@@ -15,8 +15,9 @@ from aiokafka.protocol.group import HeartbeatRequest, JoinGroupRequest, LeaveGro
 from sagabus.errors import Refused, Unavailable
 from sagabus.log.assignment import assign
 from sagabus.log.base import TopicPartition
-from sagabus.log.kafka.cluster import GROUP, Cluster, by_topic
+from sagabus.log.kafka.cluster import GROUP, Cluster
 from sagabus.log.kafka.codes import check
+from sagabus.log.kafka.packed import by_topic
 from sagabus.settings import Settings
 
 logger = logging.getLogger("sagabus")

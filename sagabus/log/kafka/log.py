@@ -15,7 +15,8 @@ from sagabus.log.kafka.codes import Retriable, check
 from sagabus.log.kafka.creation import create_topics
 from sagabus.log.kafka.fetcher import Fetcher
 from sagabus.log.kafka.group import KafkaMembership
-from sagabus.log.kafka.offsets import EARLIEST, LATEST, READ_COMMITTED, READ_UNCOMMITTED, list_offsets
+from sagabus.log.kafka.offsets import EARLIEST, LATEST, list_offsets
+from sagabus.log.kafka.packed import READ_COMMITTED, READ_UNCOMMITTED
 from sagabus.log.kafka.reader import KafkaReader
 from sagabus.log.kafka.writer import KafkaWriter, RequestLimit
 from sagabus.log.safety import MIN_IN_SYNC, UNCLEAN_ELECTION

@@ -16,13 +16,13 @@ from aiokafka.protocol.types import Array, Int8, Int32, Int64, Schema, String
 
 from sagabus.errors import SagabusError
 from sagabus.log.base import TopicPartition
-from sagabus.log.kafka.cluster import Cluster, by_topic
+from sagabus.log.kafka.cluster import Cluster
 from sagabus.log.kafka.codes import OLD_LEADER_EPOCH, Retriable, check
 from sagabus.log.kafka.connections import outcome
 from sagabus.log.kafka.directory import FRESH_FOR, Leadership
+from sagabus.log.kafka.packed import by_topic
 
 LATEST, EARLIEST = -1, -2
-READ_UNCOMMITTED, READ_COMMITTED = 0, 1
 _CLIENT = -1
 
 

@@ -5,22 +5,25 @@ tests/log/test_packed.py holds these to those classes.
 """
 
 import struct
-from collections.abc import Mapping
-from typing import Final
+from collections.abc import Iterable, Mapping
+from typing import Final, TypeVar
 
 from sagabus.log.base import TopicPartition
+
+T = TypeVar("T")
 
 PRODUCE: Final = 0
 FETCH: Final = 1
 ADD_PARTITIONS: Final = 24
 END_TRANSACTION: Final = 26
 VERSIONS: Final = {PRODUCE: 7, FETCH: 11, ADD_PARTITIONS: 0, END_TRANSACTION: 0}
+READ_UNCOMMITTED: Final = 0
+READ_COMMITTED: Final = 1
 
 _NULL_TEXT: Final = b"\xff\xff"
 _EMPTY_TEXT: Final = b"\x00\x00"
 _NONE: Final = -1
 _ALL_REPLICAS: Final = -1
-_READ_COMMITTED: Final = 1
 _COMMIT: Final = b"\x01"
 
 _SHORT: Final = struct.Struct(">h")
@@ -108,9 +111,9 @@ class Produced(Response):
 
 class Produce(Packed):
     def __init__(self, transactional_id: str | None, timeout_ms: int, batches: dict[TopicPartition, bytes]) -> None:
-        topics = _by_topic(list(batches))
+        topics = by_topic((each[0], each) for each in batches)
         parts = [text(transactional_id), _PRODUCE.pack(_ALL_REPLICAS, timeout_ms), _INT.pack(len(topics))]
-        for topic, partitions in topics.items():
+        for topic, partitions in topics:
             parts.append(text(topic) + _INT.pack(len(partitions)))
             for partition in partitions:
                 batch = batches[partition]
@@ -156,10 +159,10 @@ class Fetch(Packed):
         forgotten: list[TopicPartition],
     ) -> None:
         """`session` is its id and epoch. `most_bytes` is for the whole response, and for each partition."""
-        topics = _by_topic(list(offsets))
-        parts = [_FETCH.pack(_NONE, wait_ms, 1, most_bytes[0], _READ_COMMITTED, session[0], session[1])]
+        topics = by_topic((each[0], each) for each in offsets)
+        parts = [_FETCH.pack(_NONE, wait_ms, 1, most_bytes[0], READ_COMMITTED, session[0], session[1])]
         parts.append(_INT.pack(len(topics)))
-        for topic, partitions in topics.items():
+        for topic, partitions in topics:
             parts.append(text(topic) + _INT.pack(len(partitions)))
             for each in partitions:
                 parts.append(_FETCH_FROM.pack(each[1], leader_epochs[each], offsets[each], _NONE, most_bytes[1]))
@@ -185,20 +188,20 @@ class Fetch(Packed):
         return Fetched(pause, error_code, session, results)
 
 
-def _by_topic(partitions: list[TopicPartition]) -> dict[str, list[TopicPartition]]:
-    topics: dict[str, list[TopicPartition]] = {}
-    for partition in partitions:
-        topics.setdefault(partition[0], []).append(partition)
-    return topics
+def by_topic(entries: Iterable[tuple[str, T]]) -> list[tuple[str, list[T]]]:
+    topics: dict[str, list[T]] = {}
+    for topic, entry in entries:
+        topics.setdefault(topic, []).append(entry)
+    return list(topics.items())
 
 
 def _numbers(parts: list[bytes], partitions: list[TopicPartition]) -> list[bytes]:
-    topics = _by_topic(partitions)
+    topics = by_topic(partitions)
     parts.append(_INT.pack(len(topics)))
-    for topic, each in topics.items():
+    for topic, each in topics:
         parts.append(text(topic) + _INT.pack(len(each)))
-        for partition in each:
-            parts.append(_INT.pack(partition[1]))
+        for number in each:
+            parts.append(_INT.pack(number))
     return parts
 
 
