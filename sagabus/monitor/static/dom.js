@@ -1,32 +1,35 @@
-// Building elements. Strings only ever become text nodes, so nothing from a run can be markup.
+// Describing elements, which Preact then changes in place. Strings only ever become text, so nothing from a run is markup.
+import { createElement, render } from "./preact.js";
 
-function fill(element, attributes, children) {
-  for (const [name, value] of Object.entries(attributes)) {
-    if (typeof value === "function") element.addEventListener(name, value);
-    else if (value !== false && value != null) element.setAttribute(name, value === true ? "" : value);
-  }
-  element.append(...nodes(children));
-  return element;
+// A function listens to the event that it is named for, and an attribute that is false is left out.
+function property([name, value]) {
+  if (typeof value === "function" && name !== "ref") return [`on${name}`, value];
+  return [name, value === false ? undefined : value];
 }
 
-const nodes = (children) => [children].flat(Infinity).filter((child) => child || child === 0);
+// Give a `key` to each of a list that changes, and a `defaultValue` to an input: a `value` would undo the typing.
+export const h = (tag, attributes = {}, ...children) =>
+  createElement(tag, Object.fromEntries(Object.entries(attributes).map(property)), ...children);
 
-export const h = (tag, attributes = {}, ...children) => fill(document.createElement(tag), attributes, children);
+export { h as svg };
 
-export const svg = (tag, attributes = {}, ...children) =>
-  fill(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
+export const put = (element, ...children) => render(children, element);
 
-export const put = (element, ...children) => element.replaceChildren(...nodes(children));
-
-// An element whose `show(data)` draws again only when the data has changed, so that selections and clicks survive.
-export function region(draw, element = h("div", { class: "region" })) {
-  let shown;
-  element.show = (...data) => {
+// A part of a page, which its `show(...data)` draws. It goes among the children of another, or fills an `element`.
+export function region(draw, element) {
+  let [shown, drawn, placed] = [];
+  function Region() {
+    placed = this;
+    return drawn;
+  }
+  function show(...data) {
     const key = JSON.stringify(data);
-    if (key !== shown) put(element, draw(...data));
-    shown = key;
-  };
-  return element;
+    if (key === shown) return;
+    [shown, drawn] = [key, draw(...data)];
+    if (element) put(element, drawn);
+    else placed?.forceUpdate();
+  }
+  return Object.assign(createElement(Region), { show });
 }
 
 export const card = (title, extra, ...children) =>
@@ -41,11 +44,11 @@ export const wrapped = (text) => h("span", { class: "wrap", title: text }, text)
 export const callout = (tone, title, ...children) =>
   h("section", { class: `card callout ${tone}` }, h("h2", {}, title), children);
 
-// `columns` maps each heading to a function of a row.
-export function table(columns, rows) {
-  const cells = (row) => Object.values(columns).map((cell) => h("td", {}, cell(row)));
+// `columns` maps each heading to a function of a row, and `keyOf` tells the rows apart.
+export function table(columns, rows, keyOf = JSON.stringify) {
+  const line = (row) => h("tr", { key: keyOf(row) }, Object.values(columns).map((cell) => h("td", {}, cell(row))));
   const head = h("thead", {}, h("tr", {}, Object.keys(columns).map((name) => h("th", {}, name))));
-  return h("div", { class: "scroll" }, h("table", {}, head, h("tbody", {}, rows.map((row) => h("tr", {}, cells(row))))));
+  return h("div", { class: "scroll" }, h("table", {}, head, h("tbody", {}, rows.map(line))));
 }
 
 export const facts = (pairs) =>
@@ -56,4 +59,4 @@ export const checkbox = (name, label) => h("label", { class: "check" }, h("input
 
 // `options` holds pairs of value and label.
 export const select = (name, options, chosen) =>
-  h("select", { name }, options.map(([value, label]) => h("option", { value, selected: value === chosen }, label)));
+  h("select", { name }, options.map(([value, label]) => h("option", { key: value, value, selected: value === chosen }, label)));

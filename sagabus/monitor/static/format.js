@@ -34,7 +34,8 @@ export const ago = (at) => h("time", { datetime: instant(at), title: instant(at)
 export function refreshTimes() {
   for (const element of document.querySelectorAll("time")) {
     const text = relative(Date.parse(element.dateTime));
-    if (element.textContent !== text) element.textContent = text;
+    // The text node is Preact's, so it is changed and not replaced.
+    if (element.firstChild.data !== text) element.firstChild.data = text;
   }
 }
 

@@ -10,13 +10,13 @@ export function graph({ start, steps }, about) {
   const origin = { x: ORIGIN - WIDTH, y: (height - HEIGHT) / 2 };
   const edges = steps.flatMap((step) => step.kind === "reaction" ? [] :
     step.edges.map(({ from, outcome }) => edge(places.get(from) ?? origin, places.get(step.name), outcome)));
-  const drawing = svg("svg", { class: "graph", width, viewBox: `0 0 ${width} ${height}`, role: "group", "aria-label": "The saga's steps" },
+  // It shrinks to fit while it stays legible, and then scrolls.
+  const style = { minWidth: `${0.75 * width}px` };
+  const drawing = svg("svg", { class: "graph", style, width, viewBox: `0 0 ${width} ${height}`, role: "group", "aria-label": "The saga's steps" },
     edges,
     svg("circle", { class: "origin", cx: ORIGIN - 8, cy: height / 2, r: 6 }, svg("title", {}, start)),
     svg("text", { class: "note", x: ORIGIN - 8, y: height / 2 + 22, "text-anchor": "middle" }, "start"),
     steps.map((step) => node(step, places.get(step.name), about(step))));
-  // It shrinks to fit while it stays legible, and then scrolls.
-  drawing.style.minWidth = `${0.75 * width}px`;
   return h("div", { class: "body scroll" }, drawing);
 }
 
@@ -58,7 +58,7 @@ function node(step, { x, y }, { marks, href }) {
   const note = [step.after.startsWith("any_of") && "any", step.fan_out && "each", step.pivot ? "pivot" : KINDS[step.kind]].filter(Boolean).join(" · ");
   const text = (kind, top, content) => svg("text", { class: kind, x: 12, y: top }, content);
   const lines = marks.length > 1 ? [marks.slice(0, -1), marks.slice(-1)] : [[], marks];
-  return svg(href ? "a" : "g", { href, class: `node ${marks[0][0]}`, transform: `translate(${x},${y})`, "data-step": step.name },
+  return svg(href ? "a" : "g", { key: step.name, href, class: `node ${marks[0][0]}`, transform: `translate(${x},${y})`, "data-step": step.name },
     svg("title", {}, [step.name, `after ${step.after}`, types, undo, ...marks.map(([, said]) => said)].filter(Boolean).join("\n")),
     svg("rect", { class: "box", width: WIDTH, height: HEIGHT, rx: 9 }),
     text("name", 23, cut(step.name, 23 - Math.ceil(note.length * 0.7))),

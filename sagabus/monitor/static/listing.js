@@ -19,7 +19,8 @@ const COLUMNS = {
   Why: (run) => run.stuck && wrapped(run.stuck),
 };
 
-export const runTable = (runs, ...names) => table(Object.fromEntries(names.map((name) => [name, COLUMNS[name]])), runs);
+export const runTable = (runs, ...names) =>
+  table(Object.fromEntries(names.map((name) => [name, COLUMNS[name]])), runs, (run) => `${run.saga} ${run.process_id}`);
 
 // A count that is missing is one that the trackers have not given.
 export const tiles = (saga, counts, statuses) =>

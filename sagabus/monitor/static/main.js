@@ -24,7 +24,7 @@ function address() {
 
 function navigation(sagas, stuck, [name, { saga }]) {
   const here = name === "saga" ? link(name, { saga }) : link(SECTIONS.get(name) ?? name);
-  const item = (label, href, count) => h("a", { href, "aria-current": href === here && "page" },
+  const item = (label, href, count) => h("a", { key: href, href, "aria-current": href === here && "page" },
     h("span", {}, label), count > 0 && h("span", { class: "count", title: "stuck runs" }, number(count)));
   return [
     item("Overview", link("")), item("Runs", link("runs")), item("Dead letters", link("dead")),
@@ -59,7 +59,8 @@ function show() {
   let loaded = false;
   const problem = region((message) => message && h("div", { role: "alert" }, callout("bad", loaded ? "This page is out of date" : "Nothing to show", message)));
   document.title = `${page.title} · sagabus`;
-  put(document.querySelector("main"), problem, page.parts);
+  // The key makes each page anew, so that nothing typed on the last is left in it.
+  put(document.querySelector("main"), h("div", { key: location.hash, class: "stack" }, problem, page.parts));
   nav.show(status.sagas, status.stuck, address());
   scrollTo(0, 0);
   async function refresh() {

@@ -29,7 +29,7 @@ function letterCard(letters) {
     ProcessId: (letter) => h("code", { class: "clip" }, letter.process_id),
     When: (letter) => soft(ago(letter.at)),
     Why: (letter) => wrapped(letter.reason),
-  }, letters));
+  }, letters, ({ service, id }) => `${service} ${id}`));
 }
 
 export function letter({ service, id }) {

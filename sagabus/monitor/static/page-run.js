@@ -78,7 +78,7 @@ const pendingCard = (pending) => pending.length > 0 && card("Waiting for", null,
   Since: (each) => soft(ago(each.since)),
   "Next timer": (each) => soft(each.due ? ago(each.due) : "–"),
   TransactionId: (each) => h("code", {}, each.transaction_id),
-}, pending));
+}, pending, (each) => `${each.kind} ${each.step} ${each.item} ${each.transaction_id}`));
 
 // A fan-out's timeline can be very long. Its two ends say the most.
 function timelineCard(entries, started) {

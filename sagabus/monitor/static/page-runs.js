@@ -11,10 +11,10 @@ const PAGE = 50;
 
 export function runs(given, status) {
   const asked = { saga: status.sagas[0], ...given };
-  const [results, actions] = [region((page) => resultCard(asked, page)), region((offered) => offered && bulkButtons(asked))];
+  const [results, actions] = [region((page) => page ? resultCard(asked, page) : empty("Asking the trackers…")), region((offered) => offered && bulkButtons(asked))];
   // Without one of these filters, "all" would be mostly runs that have ended.
   const repairable = [...UNFINISHED, "overdue"].includes(asked.status) || !!asked.step;
-  results.append(empty("Asking the trackers…"));
+  results.show(null);
   return {
     title: "Runs",
     every: 3,
@@ -37,7 +37,7 @@ function form(asked, sagas) {
     event.preventDefault();
     location.hash = link("runs", Object.fromEntries(new FormData(event.currentTarget)));
   }
-  const input = (name) => h("input", { name, value: asked[name], autocomplete: "off", spellcheck: "false" });
+  const input = (name) => h("input", { name, defaultValue: asked[name], autocomplete: "off", spellCheck: "false" });
   const statuses = [["", "any"], ...[...UNFINISHED, "overdue", ...ENDINGS].map((name) => [name, name])];
   return h("form", { class: "card row filters", role: "search", submit: search, change: (event) => event.target.matches("select") && search(event) },
     field("Saga", select("saga", sagas.map((name) => [name, name]), asked.saga)),

@@ -1,7 +1,7 @@
 // The dialogs that repair one run, or all that a search finds.
 import { get, path, post } from "./api.js";
 import { ask, tell } from "./dialog.js";
-import { badge, checkbox, field, h, select, soft, wrapped } from "./dom.js";
+import { badge, checkbox, field, h, region, select, soft, wrapped } from "./dom.js";
 import { number, plural } from "./format.js";
 
 const ACTIONS = {
@@ -50,7 +50,7 @@ export async function repairAll(filters, action) {
   const ids = [...revisions.keys()];
   const sample = ids.slice(0, SAMPLE).join("\n") + (ids.length > SAMPLE ? `\n… and ${number(ids.length - SAMPLE)} more` : "");
   const report = { repaired: [], refused: [], unanswered: [] };
-  const progress = h("p", { role: "status" });
+  const progress = region((text) => h("p", { role: "status" }, text));
   let left = ids;
   await ask({
     title: `${verb} ${plural(ids.length, "run")} of ${filters.saga}`, confirm: `${verb} ${plural(ids.length, "run")}`,
@@ -70,7 +70,7 @@ export async function repairAll(filters, action) {
         report.refused.push(...Object.values(part.refused));
         report.unanswered.push(...Object.entries(part.unanswered).map(([id, why]) => `${id}: ${why}`));
         left = [...part.unsent, ...left.slice(SENT_AT_ONCE)];
-        progress.textContent = `${number(ids.length - left.length)} of ${number(ids.length)} sent.`;
+        progress.show(`${number(ids.length - left.length)} of ${number(ids.length)} sent.`);
       }
     },
   });
@@ -113,13 +113,13 @@ function showReport({ repaired, refused, unanswered }, unsent) {
 
 const verdictFields = () => [
   field("As", select("verdict", [["done", "done: it happened"], ["failed", "failed: it did not, and changed nothing"]])),
-  field("The answer as JSON, if later steps need one", h("textarea", { name: "answer", rows: 2, spellcheck: "false" })),
+  field("The answer as JSON, if later steps need one", h("textarea", { name: "answer", rows: 2, spellCheck: "false" })),
   field("The answer's type, if the step has several", h("input", { name: "type" })),
 ];
 
 const reasonFields = () => [
   field("Why (kept in the timeline)", h("input", { name: "why", required: true, maxlength: 1000, autocomplete: "off", autofocus: true })),
-  field("Your name", h("input", { name: "who", maxlength: 200, value: localStorage.getItem("who") })),
+  field("Your name", h("input", { name: "who", maxlength: 200, defaultValue: localStorage.getItem("who") })),
 ];
 
 function repairOf(action, { why, who, verdict, answer, type }) {
