@@ -37,15 +37,17 @@ def monitor(
     """Serve the dashboard and the HTTP API. Writes need SAGABUS_MONITOR_TOKEN; on loopback one is made up if unset."""
     if not importlib.util.find_spec("faust"):
         raise Refused("The monitor needs Faust. In your checkout of sagabus, run: pip install '.[monitor]'")
-    from sagabus.monitor.guard import check_token, is_loopback
+    from sagabus.monitor.credentials import MAIN_TOKEN, Credentials
+    from sagabus.monitor.guard import is_loopback
 
     name = name or re.sub(r"[^A-Za-z0-9]+", "-", socket.gethostname()).strip("-")[:80]
     if malformed := [each for each in (*sagas, name) if not NAME.fullmatch(each)]:
         raise BadInput(f"{malformed[0][:100]!r} cannot name a saga or a monitor. Use letters, digits, - and _.")
-    given = os.environ.get("SAGABUS_MONITOR_TOKEN", "").strip()
-    if not given and not is_loopback(host):
-        raise Refused(f"Others can reach {host!r}. Set SAGABUS_MONITOR_TOKEN, such as to: openssl rand -hex 24")
-    token = check_token(given or secrets.token_urlsafe(24))
+    credentials, made_up = Credentials(os.environ), None
+    if not credentials:
+        if not is_loopback(host):
+            raise Refused(f"Others can reach {host!r}. Set {MAIN_TOKEN}, such as to: openssl rand -hex 24")
+        credentials = Credentials({MAIN_TOKEN: (made_up := secrets.token_urlsafe(24))})
 
     async def serve() -> None:
         from sagabus.monitor.monitor import Monitor
@@ -53,8 +55,8 @@ def monitor(
 
         async with Client(settings) as bus:
             app = Monitor(bus, sagas, name, keep)
-            async with serving(app, host, port, token) as bound:
-                _announce(host, bound, None if given else token, json)
+            async with serving(app, host, port, credentials) as bound:
+                _announce(host, bound, made_up, json)
                 await _until_signal(asyncio.create_task(app.run()))
 
     logs.configure()

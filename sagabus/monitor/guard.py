@@ -1,7 +1,6 @@
 """What stands before every request: who may ask, from which page, and how a refusal is worded."""
 
 import functools
-import hmac
 import ipaddress
 from typing import Any
 
@@ -9,9 +8,11 @@ from aiohttp import web
 from aiohttp.typedefs import Handler, Middleware
 
 from sagabus.errors import BadInput, Conflict, NotFound, Refused, SagabusError, TooLarge, Unavailable
+from sagabus.monitor import access
+from sagabus.monitor.credentials import Credentials
 from sagabus.wire.builtin import clip
 
-_SHORTEST_TOKEN = 16
+_LOCAL_READER = access.Caller(access.GRANTS["payloads"], "none")
 _PUBLIC = ("/", "/healthz", "/readyz")
 _STATUSES = {TooLarge: 413, BadInput: 400, NotFound: 404, Conflict: 409, Refused: 409, Unavailable: 503}
 _HEADERS = {
@@ -35,27 +36,29 @@ def is_loopback(host: str) -> bool:
         return False
 
 
-def check_token(token: str) -> str:
-    if len(token) < _SHORTEST_TOKEN or not all("!" <= character <= "~" for character in token):
-        raise BadInput(
-            f"SAGABUS_MONITOR_TOKEN must be at least {_SHORTEST_TOKEN} ASCII characters, with no space. "
-            "Make one with: openssl rand -hex 24"
-        )
-    return token
-
-
-def guard(token: str, loopback: bool) -> Middleware:
-    """The token travels in a header, never in a cookie, so a browser cannot be made to add it for another site."""
+def guard(credentials: Credentials, loopback: bool) -> Middleware:
+    # Roles would mean nothing if whoever comes through a proxy on this machine could read without one.
+    reads_are_open = loopback and not credentials.has_roles
 
     @web.middleware
     async def check(request: web.Request, handler: Handler) -> web.StreamResponse:
         # A site can point its own name at 127.0.0.1, and its pages are then of the monitor's origin.
-        if loopback and not is_loopback(_host_name(request.host)):
-            raise web.HTTPForbidden(text="The Host header must name a loopback address, such as 127.0.0.1.")
+        if reads_are_open and not is_loopback(_host_name(request.host)):
+            raise web.HTTPForbidden(
+                text="The Host header must name a loopback address, such as 127.0.0.1, while reads need no token. "
+                "Behind a proxy, set SAGABUS_MONITOR_VIEW_TOKEN."
+            )
         if request.path not in _PUBLIC and not request.path.startswith("/static/"):
             _check_origin(request)
-            if request.method != "GET" or not loopback:
-                _check_bearer(request, token)
+            caller = await credentials.identify(request)
+            if not caller and not (reads_are_open and request.method == "GET"):
+                raise web.HTTPUnauthorized(
+                    text="The token is missing or wrong. Send it as `Authorization: Bearer TOKEN`.",
+                    headers={"WWW-Authenticate": "Bearer"},
+                )
+            request[access.CALLER] = caller or _LOCAL_READER
+            if role := access.needed(request):
+                access.require(request, role)
         return await handler(request)
 
     return check
@@ -91,12 +94,3 @@ def _check_origin(request: web.Request) -> None:
     foreign = origin is not None and origin not in (f"http://{request.host}", f"https://{request.host}")
     if foreign or request.headers.get("Sec-Fetch-Site", "none") not in ("same-origin", "none"):
         raise web.HTTPForbidden(text="The request comes from a page of another origin. Call the API from a server.")
-
-
-def _check_bearer(request: web.Request, token: str) -> None:
-    scheme, _, given = request.headers.get("Authorization", "").partition(" ")
-    if scheme.lower() != "bearer" or not hmac.compare_digest(given.encode(errors="replace"), token.encode()):
-        raise web.HTTPUnauthorized(
-            text="The token is missing or wrong. Send it as `Authorization: Bearer TOKEN`.",
-            headers={"WWW-Authenticate": "Bearer"},
-        )

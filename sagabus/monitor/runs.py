@@ -10,7 +10,7 @@ from sagabus.client.bulk import repair_all
 from sagabus.client.records import draft
 from sagabus.client.runs import PATIENCE
 from sagabus.errors import BadInput, Refused
-from sagabus.monitor import inputs
+from sagabus.monitor import access, inputs
 from sagabus.monitor.inputs import MONITOR, Strict
 from sagabus.wire import headers as h
 from sagabus.wire.builtin import Payload
@@ -65,6 +65,7 @@ async def show(request: web.Request) -> web.Response:
 
 
 @routes.post(_RUN)
+@access.needs("send")
 async def start(request: web.Request) -> web.Response:
     named, bus = await inputs.run_named(request), request.app[MONITOR].bus
     payload = Payload(type=_newest_first(request, named.saga)[0]["start"], text=await inputs.text(request))
@@ -73,11 +74,15 @@ async def start(request: web.Request) -> web.Response:
     record = draft(bus.connection.source, bus.connection.next_id(), payload, named.process_id)
     record.headers.append((h.REPLY_WITH, b"status"))
     status = await bus.connection.ask(record, RunStatus, PATIENCE)
+    if "view" not in access.caller(request).may:
+        # Repeating a start must not be a way to read its run.
+        return web.json_response({"saga": status.saga, "process_id": status.process_id}, status=202)
     # A repeated start may find a timeline that takes more than one reply.
     return _reply(status if len(status.timeline) == status.entries else await named.status(), 202)
 
 
 @routes.post(_RUN + "/signal/{type}")
+@access.needs("send")
 async def signal(request: web.Request) -> web.Response:
     run, type_name = await inputs.run_named(request), request.match_info["type"]
     known = {name for graph in _newest_first(request, run.saga) for step in graph["steps"] for name in step["awaits"]}
@@ -110,7 +115,7 @@ def _newest_first(request: web.Request, saga: str) -> list[dict[str, Any]]:
 
 
 def _signed(asked: Asked, request: web.Request) -> Repair:
-    return Repair(**{**dict(asked), "who": asked.who or f"monitor, for {request.remote}"})
+    return Repair(**{**dict(asked), "who": access.signature(request, asked.who)})
 
 
 def _reply(model: BaseModel, status: int = 200) -> web.Response:

@@ -8,7 +8,8 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from sagabus.errors import Refused
-from sagabus.monitor import guard, letters, overview, runs, streams
+from sagabus.monitor import access, guard, letters, overview, runs, streams
+from sagabus.monitor.credentials import Credentials
 from sagabus.monitor.inputs import MONITOR
 from sagabus.monitor.monitor import Monitor
 
@@ -18,13 +19,13 @@ _CONTENT_TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript
 
 
 @contextlib.asynccontextmanager
-async def serving(monitor: Monitor, host: str, port: int, token: str) -> AsyncIterator[int]:
+async def serving(monitor: Monitor, host: str, port: int, credentials: Credentials) -> AsyncIterator[int]:
     """Yields the port."""
     app = web.Application(
-        middlewares=[guard.explain, guard.guard(token, guard.is_loopback(host))], client_max_size=BODY_LIMIT
+        middlewares=[guard.explain, guard.guard(credentials, guard.is_loopback(host))], client_max_size=BODY_LIMIT
     )
     app[MONITOR], app[streams.OPEN] = monitor, set()
-    app.add_routes([*_files(), *overview.routes, *runs.routes, *letters.routes, *streams.routes])
+    app.add_routes([*_files(), *access.routes, *overview.routes, *runs.routes, *letters.routes, *streams.routes])
     app.on_response_prepare.append(guard.add_headers)
     app.on_shutdown.append(streams.close_all)
     # No body is inflated: that would happen before the token is checked.

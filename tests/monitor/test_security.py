@@ -11,6 +11,7 @@ from aiohttp import web
 from aiohttp.test_utils import TestClient, TestServer
 
 from sagabus.monitor import guard
+from sagabus.monitor.credentials import MAIN_TOKEN, Credentials
 from tests.monitor.stage import AUTHORIZED, MARKUP, TOKEN, run_path
 from tests.support import until
 
@@ -65,7 +66,8 @@ async def test_off_loopback_reads_need_the_token_too():
         return web.Response()
 
     # Guarded as for a public address, but listening on loopback like every test.
-    app = web.Application(middlewares=[guard.explain, guard.guard(TOKEN, guard.is_loopback("0.0.0.0"))])
+    check = guard.guard(Credentials({MAIN_TOKEN: TOKEN}), guard.is_loopback("0.0.0.0"))
+    app = web.Application(middlewares=[guard.explain, check])
     app.router.add_get("/{path:.*}", answer)
     async with TestClient(TestServer(app), headers={"Host": "monitor.example"}) as client:
         for path, status in {"/api/sagas": 401, "/%61pi/sagas": 401, "/metrics": 401, "/": 200, "/readyz": 200}.items():
