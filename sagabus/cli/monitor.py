@@ -11,6 +11,7 @@ import secrets
 import signal
 import socket
 from typing import Annotated
+from urllib.parse import quote
 
 import typer
 import uvloop
@@ -74,7 +75,7 @@ def _announce(host: str, port: int, token: str | None, json: bool) -> None:
         say_json({"url": url, "token": token})
     else:
         # A browser sends no server the part after "#".
-        say(f"Dashboard: {url}" + (f"#token={token}" if token else ""))
+        say(f"Dashboard: {url}" + (f"#token={quote(token, safe='')}" if token else ""))
 
 
 async def _until_signal(running: asyncio.Task[None]) -> None:

@@ -1,10 +1,10 @@
 // Calling the monitor, and the addresses of the dashboard's pages.
-import { ask } from "./dialog.js";
-import { field, h } from "./dom.js";
+import { askForToken, token, tryNextReading } from "./token.js";
 
-let asking;
-
-export const setToken = (token) => sessionStorage.setItem("token", token.replace(/[^!-~]/g, ""));
+// In seconds. What the monitor has in memory comes at once. For the rest it waits up to 15 s for a tracker or Kafka
+// and then says which was silent, and that is the better message.
+const PATIENCE = { memory: 4, read: 20, write: 45 };
+const FROM_MEMORY = /^(status|sagas|services|me|dead\/counts)($|\/)/;
 
 export function query(parameters = {}) {
   const text = new URLSearchParams(Object.entries(parameters).filter(([, value]) => value)).toString();
@@ -13,27 +13,35 @@ export function query(parameters = {}) {
 
 export const path = (...segments) => segments.map(encodeURIComponent).join("/");
 export const link = (page, parameters) => `#/${page}${query(parameters)}`;
-export const get = (route, parameters) => call(route + query(parameters), {});
-export const post = (route, data) => call(route, { method: "POST", body: JSON.stringify(data) });
 
-async function call(route, options) {
-  const token = sessionStorage.getItem("token");
-  const headers = token ? { Authorization: `Bearer ${token}` } : {};
-  const response = await fetch(`api/${route}`, { ...options, headers }).catch(() => {
-    throw new Error("The monitor does not answer. Check that it is running.");
-  });
-  if (response.status === 401 && (await (asking ??= askForToken(token)))) return call(route, options);
-  const answer = await response.json().catch(() => ({ error: `The answer was ${response.status}, and not JSON.` }));
-  if (!response.ok) throw new Error(answer.error);
-  return answer;
+// An error that these throw has the `status` of the answer, or 0 if none came.
+export const get = (route, parameters) => call(route + query(parameters), FROM_MEMORY.test(route) ? PATIENCE.memory : PATIENCE.read);
+export const post = (route, data) => call(route, PATIENCE.write, { method: "POST", body: JSON.stringify(data) });
+
+const failure = (status, message) => Object.assign(new Error(message), { status });
+
+async function call(route, seconds, write) {
+  const sent = token();
+  const { ok, status, answer } = await exchange(route, seconds, write, sent);
+  if (ok) return answer;
+  if (status === 401 && (token() !== sent || tryNextReading())) return call(route, seconds, write);
+  if (status === 401 || (status === 403 && write)) {
+    const title = status === 403 ? "This is not allowed" : sent ? "That token is not the monitor's" : "This needs the monitor's token";
+    if (await askForToken(title, status === 403 && answer.error, !write)) return call(route, seconds, write);
+  }
+  throw failure(status, answer.error + (status === 401 || status === 403 ? " To give another token, press “Enter a token”." : ""));
 }
 
-function askForToken(refused) {
-  return ask({
-    title: refused ? "That token is not the monitor's" : "This needs the monitor's token",
-    text: "It is SAGABUS_MONITOR_TOKEN, or the end of the address that the monitor printed. Only this tab keeps it.",
-    fields: field("Token", h("input", { name: "token", type: "password", required: true, autocomplete: "off" })),
-    confirm: "Continue",
-    submit: ({ token }) => setToken(token),
-  }).finally(() => (asking = undefined));
+async function exchange(route, seconds, write, bearer) {
+  const [signal, headers] = [AbortSignal.timeout(1000 * seconds), bearer ? { Authorization: `Bearer ${bearer}` } : {}];
+  try {
+    const response = await fetch(`api/${route}`, { ...write, headers, signal });
+    const { ok, status } = response;
+    // A proxy's own refusal is a page of HTML.
+    if (!response.headers.get("Content-Type")?.includes("json")) return { status, answer: { error: `The answer was ${status}, and not JSON.` } };
+    return { ok, status, answer: await response.json() };
+  } catch {
+    const what = signal.aborted ? `The monitor did not answer within ${seconds} s.` : "The monitor does not answer.";
+    throw failure(0, `${what} ${write ? "The request may still be carried out, so look before you send it again." : "Check that it is running."}`);
+  }
 }

@@ -10,8 +10,8 @@ function open(content) {
 }
 
 // Resolves to whether it was confirmed, and not before `submit` is over, even if the dialog is closed meanwhile.
-// If `submit` throws, the dialog stays, with the reason and what was typed.
-export function ask({ title, text, fields, confirm, submit }) {
+// If `submit` throws, the dialog stays, with the reason and what was typed. A `signal` withdraws the question.
+export function ask({ title, text, fields, confirm, submit, signal }) {
   let sending = null;
   const form = (problem) => h("form", { class: "stack", submit: send },
     h("h2", {}, title), h("p", { class: "soft" }, text), fields, h("p", { role: "alert" }, problem),
@@ -37,6 +37,7 @@ export function ask({ title, text, fields, confirm, submit }) {
     return false;
   }
   const dialog = open(form(""));
+  signal?.addEventListener("abort", () => dialog.close());
   // What has been sent cannot be called back, so Escape must not hide what becomes of it. Browsers let a second one through.
   dialog.addEventListener("cancel", (event) => sending && event.preventDefault());
   return new Promise((resolve) => dialog.addEventListener("close", () => resolve(sending ?? false)));

@@ -1,5 +1,5 @@
 // Choosing the page from the address, and keeping it and the frame fresh.
-import { get, link, setToken } from "./api.js";
+import { get, link } from "./api.js";
 import { callout, h, put, region } from "./dom.js";
 import { number, refreshTimes, setClock } from "./format.js";
 import { dead, letter } from "./page-dead.js";
@@ -45,10 +45,6 @@ async function repeat(job, seconds, signal) {
 }
 
 function show() {
-  if (location.hash.startsWith("#token=")) {
-    setToken(location.hash.slice("#token=".length));
-    history.replaceState(null, "", link(""));
-  }
   if (!status) return;
   leaving.abort();
   // A repair must not be confirmed over the page of another run.
