@@ -1,4 +1,4 @@
-"""Choosing runs by their status, step, version and age."""
+"""Choosing runs by their status, step, version, age and indexed values."""
 
 import re
 import time
@@ -24,6 +24,10 @@ class Filter:
     older_than: Annotated[str | None, typer.Option(metavar="AGE", help="Such as 90s, 15m, 2h or 7d.")] = None
     prefix: Annotated[str | None, typer.Option(metavar="TEXT", help="Only ProcessIds that begin so.")] = None
     overdue: Annotated[bool, typer.Option("--overdue", help="Only runs with an overdue step.")] = False
+    paused: Annotated[bool, typer.Option("--paused", help="Only runs that are paused.")] = False
+    where: Annotated[
+        list[str] | None, typer.Option(metavar="FIELD=VALUE", help="Only runs with this indexed value. Repeatable.")
+    ] = None
 
     def __post_init__(self) -> None:
         # An unset shell variable must not widen a repair to every run.
@@ -36,6 +40,8 @@ class Filter:
             "started_before": self.older_than and _time_before(self.older_than),
             "prefix": self.prefix,
             "overdue": self.overdue,
+            "paused": self.paused,
+            "where": _values(self.where or []),
         }
         self.fields: dict[str, Any] = {name: value for name, value in given.items() if value}
         """Those of `ListRuns` that it sets."""
@@ -49,6 +55,17 @@ async def live_runs(client: Client, saga: str, timeout: float, **fields: Any) ->
         async for run in client.runs(saga, timeout, **{**fields, "status": status})
     }
     return [found[process_id] for process_id in sorted(found)]
+
+
+def _values(pairs: list[str]) -> dict[str, str]:
+    values: dict[str, str] = {}
+    for pair in pairs:
+        field, _, value = (part.strip() for part in pair.partition("="))
+        if not field or not value:
+            raise BadInput(f"--where {pair[:100]!r} lacks a field or a value. Write it as customer_id=c7.")
+        if values.setdefault(field, value) != value:
+            raise BadInput(f"--where gives {field[:100]!r} two values, and no run has both. Ask for one at a time.")
+    return values
 
 
 def _time_before(age: str) -> int:

@@ -96,6 +96,7 @@ def _request(action: Action, order: Order, **fields: Any) -> Repair:
 
 
 def _carry_out(settings: Settings, order: Order, chosen: Filter, request: Repair) -> None:
+    order.include_paused |= chosen.paused
     if order.id is None:
         if not chosen.fields and not order.every:
             raise BadInput("Name a run, give a filter such as --status stuck, or say --all.")

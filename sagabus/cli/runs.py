@@ -1,4 +1,4 @@
-"""`sagabus show` and `sagabus list`."""
+"""`sagabus show`, `list` and `search`."""
 
 from typing import Annotated
 
@@ -8,10 +8,12 @@ from sagabus.cli.connect import require_saga, with_client
 from sagabus.cli.filters import Filter
 from sagabus.cli.options import Json, SagaName, Timeout, with_group, with_settings
 from sagabus.cli.output import say, say_json, warn
-from sagabus.cli.views import say_run, say_runs
+from sagabus.cli.views import say_matches, say_run, say_runs
 from sagabus.client import Client
 from sagabus.client.runs import PATIENCE
-from sagabus.errors import NotFound
+from sagabus.client.search import Findings, deployed_sagas
+from sagabus.client.search import search as search_sagas
+from sagabus.errors import NotFound, Unavailable
 from sagabus.settings import Settings
 from sagabus.wire.requests import RunStatus, RunSummary
 
@@ -70,3 +72,31 @@ def list_runs(
         say_runs(runs) if runs else say(f'No run of "{saga}" matches.')
     if more:
         warn(f"There may be more. Raise --limit, or go on with --after {runs[-1].process_id!r}.")
+
+
+@with_settings
+def search(
+    settings: Settings,
+    text: Annotated[str, typer.Argument(metavar="TEXT", help="The beginning of a ProcessId, or an indexed value.")],
+    limit: Annotated[int, typer.Option(min=1, max=_PAGE, metavar="N", help="The most runs of each saga.")] = 100,
+    timeout: Timeout = PATIENCE,
+    json: Json = False,
+) -> None:
+    """Find runs in all the sagas of the namespace."""
+
+    async def ask(client: Client) -> Findings:
+        return await search_sagas(client, await deployed_sagas(client), text, limit, timeout)
+
+    found = with_client(settings, ask)
+    runs = [run for each in found.sagas for run in each.runs]
+    if json:
+        for run in runs:
+            say_json(run)
+    elif runs:
+        say_matches(runs)
+    if more := [each.saga for each in found.sagas if each.more]:
+        warn(f"There may be more in {', '.join(more)}. Raise --limit, or use `sagabus list --where`.")
+    if errors := [each.error for each in found.sagas if each.error]:
+        raise Unavailable("\n".join(filter(None, [found.note, *errors])))
+    if not runs:
+        raise NotFound(found.note)

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import TextIO
 
 from sagabus.cli.output import counted, moment, say, say_table
+from sagabus.client.search import Match
 from sagabus.wire.builtin import Cause, Payload
 from sagabus.wire.requests import Entry, Outcome, Pending, RunStatus, RunSummary
 
@@ -26,6 +27,11 @@ def say_runs(runs: Sequence[RunSummary], file: TextIO | None = None) -> None:
     say_table([("ID", "STATUS", "VERSION", "STARTED", "AT", why), *rows], file)
 
 
+def say_matches(runs: Sequence[Match]) -> None:
+    rows = [(r.saga, r.process_id, state_of(r), moment(r.started), ", ".join(r.matched)) for r in runs]
+    say_table([("SAGA", "ID", "STATUS", "STARTED", "MATCHED"), *rows])
+
+
 def say_outcome(process_id: str, outcome: Outcome) -> None:
     say(f"{process_id}: {outcome.status}")
     say_table(_ending(outcome.cause, outcome.payload))
@@ -36,8 +42,7 @@ def say_run(run: RunStatus) -> None:
     say_table(_facts(run))
     if run.timeline:
         say()
-        fanned_out = {entry.step for entry in run.timeline if entry.item}
-        say_table(_entry(run, entry, entry.step in fanned_out) for entry in run.timeline)
+        say_table(_entry(run, entry) for entry in run.timeline)
 
 
 def _facts(run: RunStatus) -> Iterator[tuple[str, str]]:
@@ -46,7 +51,10 @@ def _facts(run: RunStatus) -> Iterator[tuple[str, str]]:
         yield "Ended", moment(run.ended)
     if run.revision:
         yield "Revision", run.revision
+    yield from (("Indexed", f"{field}={value}") for field, value in run.indexed.items())
     yield from _ending(run.cause, run.result)
+    if run.pending_cause:
+        yield "Pending", f'A rollback, if the pivot "{run.pivot}" fails. {run.pending_cause.message}'
     if run.stuck:
         yield "Stuck", run.stuck
     yield from (("Open", _pending(each)) for each in run.pending)
@@ -62,8 +70,9 @@ def _ending(cause: Cause | None, result: Payload | None) -> Iterator[tuple[str, 
 
 
 def _pending(open: Pending) -> str:
+    item = f" item {open.item}" if open.item or open.fan_out else ""
     parts = [
-        f"{open.kind} {open.step}{f' item {open.item}' if open.item else ''} since {moment(open.since)}",
+        f"{open.kind} {open.step}{item} since {moment(open.since)}",
         f"attempt {open.attempt}" if open.attempt else "",
         f"due {moment(open.due)}" if open.due else "",
         "stuck" if open.stuck else "overdue" if open.overdue else "",
@@ -72,8 +81,8 @@ def _pending(open: Pending) -> str:
     return ", ".join(filter(None, parts))
 
 
-def _entry(run: RunStatus, entry: Entry, numbered: bool) -> tuple[str, ...]:
+def _entry(run: RunStatus, entry: Entry) -> tuple[str, ...]:
     text = one_line(entry.payload.text) if entry.payload else ""
     said = " ".join(part for part in (entry.detail, "" if text in entry.detail or text == "{}" else text) if part)
-    step = f"{entry.step}[{entry.item}]" if numbered else entry.step
+    step = f"{entry.step}[{entry.item}]" if entry.fan_out else entry.step
     return f"{(entry.at - run.started) / 1000:+8.3f} s", entry.kind, step, entry.type, said

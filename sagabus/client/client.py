@@ -8,7 +8,7 @@ from pydantic import BaseModel
 
 from sagabus.client import listing
 from sagabus.client.connection import Connection
-from sagabus.client.records import Draft, as_command, check_name, checked, delayed, draft
+from sagabus.client.records import Draft, as_command, check_name, delayed, draft
 from sagabus.client.runs import PATIENCE, Run
 from sagabus.client.subscriptions import Received, subscription
 from sagabus.client.watch import Watch, starting
@@ -18,7 +18,7 @@ from sagabus.settings import Settings
 from sagabus.wire import headers as h
 from sagabus.wire.builtin import Done, Fail, Failed, Payload
 from sagabus.wire.messages import Command, Event, Message, spec_of
-from sagabus.wire.requests import ListRuns, Outcome, ReadState, RunPage, RunStatus, RunSummary, State
+from sagabus.wire.requests import Outcome, ReadState, RunPage, RunStatus, RunSummary, State
 from sagabus.wire.routing import Channel, check_key, digest, key_of
 
 Answer = TypeVar("Answer")
@@ -121,10 +121,11 @@ class Client:
     async def page(self, /, saga: str, timeout: float = PATIENCE, **filters: Any) -> RunPage:
         """One page of runs, in the order of their ProcessIds.
 
-        The filters are `status`, `step`, `version`, `overdue`, `prefix` and `started_before` (milliseconds since 1970).
+        The filters are `status`, `step`, `version`, `overdue`, `paused`, `prefix`, `started_before` (milliseconds since
+        1970), `where` (a dict of values by indexed field) and `search` (the beginning of a ProcessId, or any of those).
         `limit` is the size of the page, and `after` takes the `after` of the page before.
         """
-        return await listing.page(self.connection, saga, checked(ListRuns, **filters), timeout)
+        return await listing.page(self.connection, saga, listing.request_for(filters), timeout)
 
     async def runs(self, /, saga: str, timeout: float = PATIENCE, **filters: Any) -> AsyncIterator[RunSummary]:
         """Every run that passes the filters of `page`, in the order of their ProcessIds."""

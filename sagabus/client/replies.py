@@ -18,7 +18,13 @@ from sagabus.wire.messages import Message
 from sagabus.wire.requests import Rejected
 from sagabus.wire.routing import key_hash
 
-_REJECTIONS: Final = {"not-found": NotFound, "conflict": Conflict, "refused": Refused, "bad-input": BadInput}
+_REJECTIONS: Final = {
+    "not-found": NotFound,
+    "conflict": Conflict,
+    "refused": Refused,
+    "bad-input": BadInput,
+    "unavailable": Unavailable,
+}
 
 
 class Slot:

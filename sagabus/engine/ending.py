@@ -90,9 +90,9 @@ def let_go(turn: Turn) -> None:
         for index in range(run.begun(name).items):
             if (item := run.item(name, index)).is_child and item.outcome == "succeeded":
                 records.release_child(turn, name, index, item)
-    # Any other run keeps its payloads: people will want to see them, and a late event may need undoing.
+    # Any other run is kept whole, since a late event may need undoing.
     if run.phase == "completed" and not run.expects_late_events:
-        run.reduce_to_receipt()
+        run.reduce_to_receipt(turn.plan.keep_payloads)
 
 
 def _result(turn: Turn, bound: Bound) -> Stored | None:

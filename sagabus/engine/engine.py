@@ -33,6 +33,8 @@ class Engine:
         if parent and (refusal := _refusal(envelope, depth, now, plan)):
             return records.answer_parent(turn, parent, run.process_id, *refusal)
         run.start(digest(plan.name, envelope.origin(), envelope.text(h.ID)), plan.version, now)
+        if self._versions.index.fields:
+            run.indexed = self._versions.index.values_in(message)
         item = Item(Stored(envelope.type, stored.decode(), message))
         if stored is not body:
             item.as_sent = body.decode()
@@ -135,7 +137,8 @@ class Engine:
         if run.parent:
             run.parent.hold = "released"
         if was_kept:
-            ending.let_go(Turn(self._versions.newest, run, now, self.effects))
+            plan = self._versions.plan_for(run.version) or self._versions.newest
+            ending.let_go(Turn(plan, run, now, self.effects))
 
     def _start_again(self, run: RunState, now: int, reply_to: ReplyTo | None) -> None:
         turn = Turn(self._versions.plan_for(run.version) or self._versions.newest, run, now, self.effects)

@@ -31,6 +31,8 @@ class Operation:
     stuck: str = ""
     awaits_deploy: bool = False
     """It is stuck only because its command or its answer is not understood."""
+    reaction: str = ""
+    """The name of the reaction whose command or compensation it is."""
     backoff: int = 0
     """While it is undoing before a retry: the pause that is to follow."""
     suspended: "Operation | None" = None

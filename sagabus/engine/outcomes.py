@@ -3,11 +3,11 @@
 An answer, an event, a timer, a rollback and a person can each end one. All of them call `end`.
 """
 
-from typing import Literal
+from typing import Final, Literal
 
 from sagabus.engine import sending
 from sagabus.engine.operation import Operation
-from sagabus.engine.parts import Item, ItemOutcome, StepState, Stored
+from sagabus.engine.parts import NOTHING, Item, ItemOutcome, StepState, Stored
 from sagabus.engine.run import AT_PIVOT
 from sagabus.engine.turn import SLOW_RETRY, Turn, cause_of
 from sagabus.plan.nodes import Node
@@ -15,6 +15,9 @@ from sagabus.wire.builtin import Cause, clip
 
 End = Literal["succeeded", "failed", "unknown", "overruled", "handled", "dropped"]
 """"handled": a reaction's command failed, and another reaction has taken that up. "dropped": nobody needs the wait."""
+
+# Leaves room in a reason for the advice.
+_LONGEST_WHY: Final = 600
 
 
 def end(
@@ -39,7 +42,7 @@ def end(
     if how == "dropped":
         return
     if item and operation.kind == "compensation":
-        return _undone(turn, operation, step, item, answer.type if answer else "")
+        return _undone(turn, operation, step, item, answer or NOTHING)
 
     if item:
         record(node, item, "failed" if how == "handled" else how, answer, may_have_acted)
@@ -99,14 +102,22 @@ def wind_down(turn: Turn, name: str) -> None:
             node = turn.node_of(operation)
             is_cancellable = turn.run.item(name, operation.index).is_child and not node.compensate
             if is_cancellable or (operation.is_between_attempts and is_moot(turn, operation)):
-                give_up(turn, operation, cause_of("cancelled", node.name, "Given up, because of another's trouble."))
+                give_up(
+                    turn,
+                    operation,
+                    cause_of(
+                        "cancelled",
+                        node.name,
+                        "Not sent again: the run is rolling back, or another item of this step has failed.",
+                    ),
+                )
 
 
 def back_off(turn: Turn, operation: Operation, delay: int | None, type_name: str, why: str) -> None:
     """The operation does not end, and is tried again after `delay`. With none left it is stuck, and tried slowly."""
     operation.back_off(turn.now + (SLOW_RETRY if delay is None else delay))
     if delay is None:
-        get_stuck(turn, operation, why)
+        get_stuck(turn, operation, _sentence(why[:_LONGEST_WHY]) + _advice(turn, operation))
     turn.note("retrying", operation.step, operation.index, "", type_name, why)
 
 
@@ -117,9 +128,23 @@ def get_stuck(turn: Turn, operation: Operation, why: str) -> None:
         operation.due = 0
 
 
-def _undone(turn: Turn, compensation: Operation, step: StepState, item: Item, type_name: str) -> None:
-    item.undo = "not needed"
-    turn.note("undone", compensation.step, compensation.index, f"u{item.compensation_round}", type_name)
+def _sentence(text: str) -> str:
+    return f"{text} " if text.endswith((".", "!", "?")) else f"{text}. "
+
+
+def _advice(turn: Turn, operation: Operation) -> str:
+    """For an operator, who can repair the run and cannot change its code."""
+    again = f"It is tried again every {SLOW_RETRY // 60_000} minutes. Mend the cause and retry it, or "
+    if operation.kind == "compensation":
+        return f"{again}undo the step by hand and resolve it."
+    if turn.goes_only_forward(turn.node_of(operation)):
+        return f"The run can no longer roll back. {again}carry the step out by hand and resolve it as done."
+    return f"Nobody knows whether it happened. {again}find out, and resolve it as done or failed."
+
+
+def _undone(turn: Turn, compensation: Operation, step: StepState, item: Item, answer: Stored) -> None:
+    item.undo, item.compensation_answer = "not needed", answer
+    turn.note("undone", compensation.step, compensation.index, f"u{item.compensation_round}", answer.type)
     if command := compensation.suspended:
         item.outcome = "open"
         step.open += 1

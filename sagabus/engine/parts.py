@@ -69,6 +69,7 @@ class Item:
     """If its outcome is unknown: the earliest that its participant can have recorded one."""
     late_success: Stored = NOTHING
     """It came after the command was given up, and the compensation is given it."""
+    compensation_answer: Stored = NOTHING
     as_sent: str = ""
     """Of a start to which defaults have been added."""
 

@@ -124,6 +124,8 @@ class RunState:
         """The start's `traceparent`, where the run is a span of its own and has put that in its headers instead."""
         self.waiters: tuple[ReplyTo, ...] = ()
         self.parent: Parent | None = None
+        self.indexed: dict[str, str] | None = None
+        """The value of each indexed field of its start; "" where it has none."""
 
         self.todo: list[Task] = []
         self.active: list[str] = []
@@ -158,7 +160,9 @@ class RunState:
         """The entries after the last of its full `pages`."""
         self.pages = 0
         self.is_receipt = False
-        """Only its start, its timeline and its outcome are left."""
+        """No event can change it any more. Only its start, its timeline and its outcome are left."""
+        self.keeps_payloads = True
+        """A receipt may keep its items as well, for people to read."""
 
     def start(self, token: str, version: str, now: int) -> None:
         self._enter("running")
@@ -168,7 +172,7 @@ class RunState:
         self._enter("compensated")
         self.token, self.version, self.cause = token, version, cause
         self.started, self.ended, self.expires = now, now, expires
-        self.reduce_to_receipt()
+        self.reduce_to_receipt(keep_payloads=False)
 
     def reach_pivot(self) -> None:
         self._enter("at pivot")
@@ -198,11 +202,14 @@ class RunState:
         self._enter(ending)
         self.ended, self.expires, self.deadline = now, expires, 0
 
-    def reduce_to_receipt(self) -> None:
-        self.is_receipt, self.stuck = True, ""
+    def reduce_to_receipt(self, keep_payloads: bool) -> None:
+        self.is_receipt, self.keeps_payloads, self.stuck = True, keep_payloads, ""
         self.clear_fault()
         self.mailbox = NO_MAIL
-        self.parts = {key: part for key, part in self.parts.items() if is_in_receipt(key)}
+        self.parts = {key: part for key, part in self.parts.items() if self.is_in_receipt(key)}
+
+    def is_in_receipt(self, key: str) -> bool:
+        return (key[0] == ITEM and (self.keeps_payloads or key == _START_ITEM)) or key[0] == PAGE
 
     def clear_fault(self) -> None:
         """What faulted is still to do, so `drive` tries it again."""
@@ -278,7 +285,3 @@ class RunState:
 
 def _item_key(step: str, index: int) -> str:
     return f"{ITEM}{index}:{step}" if index else _FIRST_ITEM + step
-
-
-def is_in_receipt(key: str) -> bool:
-    return key == _START_ITEM or key[0] == PAGE

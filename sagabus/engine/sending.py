@@ -29,6 +29,7 @@ def open_command(turn: Turn, name: str, step: StepState, index: int) -> None:
     item = run.item(name, index)
     id, expires = records.command_id(turn, name, index, item), time_limit(turn, name, step, item, turn.now)
     operation = run.operations[id] = Operation(id, "command", "sent", name, index, turn.now, expires)
+    operation.reaction = item.reaction
     step.open += 1
     turn.note("began", name, index, 1, item.command.type)
     transmit(turn, operation, item)
@@ -62,6 +63,7 @@ def open_compensation(turn: Turn, name: str, index: int, item: Item, compensatio
     item.compensation_round += 1
     id = records.compensation_id(turn, name, index, item)
     operation = turn.run.operations[id] = Operation(id, "compensation", "sent", name, index, turn.now)
+    operation.reaction = item.reaction
     turn.run.begun(name).open += 1
     turn.note("compensating", name, index, f"u{item.compensation_round}", item.compensation.type)
     turn.effects.tally.counts["compensations", turn.plan.name, item.reaction or name] += 1

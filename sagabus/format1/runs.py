@@ -51,6 +51,10 @@ def read_head(run: RunState, old: Fields) -> bool:
     run.mailbox = Mailbox(get("queue", 0), get("queue_end", 0), held, -get("held_count", 0))
     run.timeline, run.pages, run.is_receipt = _entries(old["timeline"]), get("pages", 0), get("receipt", False)
     run.parts = {key: read_part(key, part) for key, part in old["parts"].items()}
+    run.keeps_payloads = not run.is_receipt
+    for operation in run.operations.values():
+        if operation.step == REACTIONS and (item := run.find_item(REACTIONS, operation.index)):
+            operation.reaction = item.reaction
     return bool(get("spilled"))
 
 

@@ -26,9 +26,9 @@ class Strict(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
 
-def query(request: web.Request, cls: type[Model]) -> Model:
-    """A parameter that is left empty is taken as not given."""
-    given = {name: value for name, value in request.query.items() if value}
+def query(request: web.Request, cls: type[Model], apart: str = "") -> Model:
+    """A parameter that is left empty is taken as not given. Those that begin with `apart` are the caller's to read."""
+    given = {name: value for name, value in request.query.items() if value and not (apart and name.startswith(apart))}
     if twice := [name for name in given if len(request.query.getall(name)) > 1]:
         raise BadInput(f"Query parameter {twice[0][:100]!r} is given twice. Give it once.")
     try:

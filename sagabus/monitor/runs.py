@@ -15,21 +15,11 @@ from sagabus.monitor.inputs import MONITOR, Strict
 from sagabus.wire import headers as h
 from sagabus.wire.builtin import Payload
 from sagabus.wire.messages import service_of
-from sagabus.wire.requests import ListRuns, Repair, RunStatus
-from sagabus.wire.routing import KEY_LIMIT
+from sagabus.wire.requests import Repair, RunStatus
 
 routes = web.RouteTableDef()
 
 _RUN = "/api/runs/{saga}/{id:[^/]+}"
-
-
-class Search(ListRuns):
-    saga: str
-    step: str | None = Field(None, max_length=KEY_LIMIT)
-    version: str | None = Field(None, max_length=KEY_LIMIT)
-    prefix: str = Field("", max_length=KEY_LIMIT)
-    after: str = Field("", max_length=KEY_LIMIT)
-    started_before: int | None = Field(None, ge=0, lt=2**53)
 
 
 class Asked(Repair, Strict):
@@ -44,13 +34,6 @@ class Bulk(Strict):
     seen: dict[str, Annotated[str, Field(max_length=64)]] | None = None
     """Each run's revision, by ProcessId."""
     include_paused: bool = False
-
-
-@routes.get("/api/runs")
-async def search(request: web.Request) -> web.Response:
-    filters = inputs.query(request, Search).model_dump()
-    saga = await inputs.deployed_saga(request, filters.pop("saga"))
-    return _reply(await request.app[MONITOR].bus.page(saga, **filters))
 
 
 @routes.get("/api/counts/{saga}")

@@ -14,6 +14,7 @@ from sagabus.plan.declaration import Declaration, DeclaredStep
 from sagabus.plan.durations import milliseconds
 from sagabus.plan.edges import START, edges
 from sagabus.plan.flow import Flow
+from sagabus.plan.index import checked_fields
 from sagabus.plan.nodes import Node, Plan, Version
 from sagabus.plan.signatures import Problem, name_of
 from sagabus.plan.steps import StepCompiler, duration
@@ -156,6 +157,9 @@ def _plan(saga: Declaration, nodes: dict[str, Node], binder: Binder, problems: _
     go_ahead = bool(saga.go_ahead)
     plan = Plan(saga.name, str(saga.version), number, saga.start, partial, go_ahead, 0, 0, saga.propagate, nodes)
     plan.until = "" if saga.until is None else UNTIL
+    plan.keep_payloads = saga.keep_payloads
+    with problems.about():
+        plan.index = checked_fields(saga.start, saga.index)
     for option in "overdue_after", "retention":
         with problems.about():
             setattr(plan, option, milliseconds(getattr(saga, option), f"sets `{option}`, which"))

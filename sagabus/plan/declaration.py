@@ -94,5 +94,7 @@ class Declaration:
     overdue_after: Duration
     retention: Duration
     propagate: Propagate
+    index: object = ()
+    keep_payloads: bool = True
     steps: list[DeclaredStep] = field(default_factory=list)
     results: list[Function] = field(default_factory=list)

@@ -13,3 +13,4 @@ HELD_EVENTS = 1000
 QUEUED_EVENTS = 250_000
 """Events that wait for a repair: more than the widest fan-out can cause."""
 TIMELINE = 1_000_000
+INDEXED = 16

@@ -139,6 +139,8 @@ class Plan:
     deadline: int | Bound | None = None
     result: Bound | None = None
     until: str = ""
+    index: tuple[str, ...] = ()
+    keep_payloads: bool = True
     locals: list[Local] = field(default_factory=list)
 
     def __post_init__(self) -> None:

@@ -1,6 +1,6 @@
 """The builder that users write a saga with."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from datetime import timedelta
 from typing import Any, Literal, TypeVar, Unpack
 
@@ -39,6 +39,9 @@ class Saga:
             needless duplicates; too high hides a lost command.
         retention: How long an ended run is remembered. A second start after that is a new run.
         propagate: The start's headers that go on to every command: a list of names, or "all".
+        index: Fields of the start by which runs can be found, such as ["customer_id", "address.country"].
+        keep_payloads: Whether a completed run shows its start, commands and answers until `retention` ends. Turn it
+            off to save room in Kafka and on disk.
     """
 
     def __init__(
@@ -55,12 +58,15 @@ class Saga:
         overdue_after: Duration = 30,
         retention: Duration = timedelta(days=7),
         propagate: Propagate = (),
+        index: Collection[str] = (),
+        keep_payloads: bool = True,
     ) -> None:
         name = plain(name)
         self.name, self.version = name, version
         self.declaration = Declaration(
             name, version, start, until, on_failure, go_ahead, deadline, retry, overdue_after, retention, propagate
         )
+        self.declaration.index, self.declaration.keep_payloads = index, bool(keep_payloads)
         self._plan: Plan | None = None
         if is_message(start, Command) and spec_of(start).service == name and not spec_of(start).key:
             setattr(start, STARTS_SAGA, True)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from sagabus.errors import DefinitionError
+from sagabus.plan.index import Index
 from sagabus.plan.nodes import Plan, line_of
 
 
@@ -18,6 +19,8 @@ class Versions:
         self.by_version = {plan.version: plan for plan in self.lines.values()}
         self.by_start = {plan.start_type: plan for plan in ordered}
         """The highest version that each type starts."""
+        plans = list(reversed(self.lines.values()))
+        self.index = Index((field for plan in plans for field in plan.index), {plan.start for plan in plans})
         problems = [
             f'Saga "{self.name}" {version} is declared {count} times. Give each its own version.'
             for version, count in Counter(plan.version for plan in ordered).items()

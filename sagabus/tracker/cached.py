@@ -12,6 +12,10 @@ class CachedRun(RunState):
         """As its row has it."""
         self.is_marked = False
         """It has a row that says that it awaits a local function."""
+        self.is_shed = False
+        """It is a receipt, and the rows of the parts that it no longer needs have been deleted."""
+        self.terms: bytes | None = None
+        """Of its row, once it has been written."""
         self.held_until = 0
         """Its timeout waits for the barrier, and is looked at again by then."""
         self.start_digests: tuple[str, str] | None = None

@@ -17,6 +17,7 @@ from sagabus.log.base import Record
 from sagabus.plan.nodes import Plan
 from sagabus.plan.versions import Versions
 from sagabus.tally import Series
+from sagabus.tracker.backfill import Backfill
 from sagabus.tracker.barrier import ASK, ASK_AGAIN_MS, PASSED, Barrier
 from sagabus.tracker.requests import Requests
 from sagabus.tracker.runs import HEAD, TAGS, Runs
@@ -48,8 +49,9 @@ class TrackerProcessor(Processor):
         self._batch, self._versions, self._awaited = batch, versions, awaited
         self._trace, self._after_input = trace, after_input
         self.engine = Engine(versions, Effects(batch.topics.namespace, versions.name, batch.tally, trace is not None))
-        self.runs = Runs(batch.table, batch.topics.partitions)
-        self._requests = Requests(batch, self.engine, self.runs)
+        self.runs = Runs(batch.table, batch.topics.partitions, versions)
+        self._backfill = Backfill(batch, self.runs, versions.index.fields)
+        self._requests = Requests(batch, self.engine, self.runs, versions, self._backfill)
         self._own = versions.newest.id_prefix.encode()
         self._classes = {
             type_name: cls
@@ -110,6 +112,7 @@ class TrackerProcessor(Processor):
             self._recheck_stuck()
         if self._let_go:
             self._wake_let_go()
+        self._backfill.advance()
         self.runs.flush()
         batch, effects = self._batch, self.engine.effects
         for (service, channel, own_key), records in effects.messages.items():
@@ -210,7 +213,7 @@ class TrackerProcessor(Processor):
                 wants_status = envelope.headers.get(h.REPLY_WITH) == b"status"
                 self.engine.start(run, plan, envelope, batch.now(), parent, None if wants_status else reply_to)
                 if reply_to and wants_status and run.token:
-                    batch.reply_with(reply_to, view.status(batch.service, run, 0))
+                    batch.reply_with(reply_to, view.status(self._versions, run, 0))
             except Conflict as conflict:
                 batch.dead_letter(envelope, str(conflict))
                 if reply_to:

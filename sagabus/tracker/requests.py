@@ -1,12 +1,16 @@
 """Answering clients: outcomes, one run's status, lists, counts and repairs."""
 
-import heapq
-from itertools import islice
+from collections import Counter
+from datetime import UTC, datetime
 
-from sagabus.engine import view
+from sagabus.engine import mailbox, view
 from sagabus.engine.engine import Engine
+from sagabus.engine.run import RunState
 from sagabus.errors import BadInput, Refused
-from sagabus.tracker.runs import HEAD, TAGS, Runs
+from sagabus.plan.versions import Versions
+from sagabus.tracker.backfill import Backfill
+from sagabus.tracker.listing import Listing
+from sagabus.tracker.runs import TAGS, Runs
 from sagabus.wire.codec import decode
 from sagabus.wire.envelope import Envelope
 from sagabus.wire.messages import Message, spec_of
@@ -18,24 +22,21 @@ from sagabus.wire.requests import (
     Repair,
     ReplyTo,
     RunCounts,
-    RunPage,
-    RunSummary,
     Show,
     Waiting,
     ending_key,
 )
 from sagabus.worker.batch import Batch
-from sagabus.worker.rows import row_key
 
 _QUERIES: dict[str, type[Message]] = {spec_of(cls).type: cls for cls in (AwaitEnd, Show, ListRuns, CountRuns)}
 _REPAIRS: dict[str, type[Message]] = {spec_of(Repair).type: Repair}
-# A filter that few runs pass must not hold up the partition: the client asks again from where this one stopped.
-_SCANNED_AT_ONCE = 2000
+# Enough for a small table to get a field that was just added.
+_BACKFILL_WAIT = 1000
 
 
 class Requests:
-    def __init__(self, batch: Batch, engine: Engine, runs: Runs) -> None:
-        self._batch, self._engine, self._runs = batch, engine, runs
+    def __init__(self, batch: Batch, engine: Engine, runs: Runs, versions: Versions, backfill: Backfill) -> None:
+        self._batch, self._engine, self._runs, self._versions, self._backfill = batch, engine, runs, versions, backfill
 
     def receive(self, envelope: Envelope, channel: str) -> None:
         body = envelope.payload()
@@ -45,7 +46,7 @@ class Requests:
             raise BadInput(f"{envelope.type[:200]!r} is not a request that {envelope.topic} takes.")
         request, to = decode(cls, body), self._batch.reply_to(envelope)
         if isinstance(request, ListRuns):
-            reply: Message | None = self._page(request)
+            reply: Message | None = self._page(envelope, request)
         elif isinstance(request, CountRuns):
             reply = self._counts()
         else:
@@ -62,53 +63,47 @@ class Requests:
             return None
         run = self._runs.read(process_id) if isinstance(request, Show) else self._runs.edit(process_id)
         if run is None or run.phase == "early":
-            return self._not_found(envelope, process_id)
+            return self._not_found(envelope, process_id, run)
         if isinstance(request, Show):
-            return view.status(batch.service, run, request.since)
+            return view.status(self._versions, run, request.since)
         if isinstance(request, Repair):
             try:
                 self._engine.repair(run, request, batch.now())
             except Refused as refusal:
                 return Rejected(kind="refused", message=f'Run {process_id!r} of "{batch.service}": {refusal}')
-            return view.status(batch.service, run, None)
+            return view.status(self._versions, run, None)
         if to and isinstance(request, AwaitEnd) and request.shared and not run.ending:
             to = ReplyTo(to.service, to.partition % batch.topics.partitions, ending_key(batch.service, process_id))
         if to:
             self._engine.await_end(run, to, batch.now())
         return None if run.ending else Waiting()
 
-    def _not_found(self, envelope: Envelope, process_id: str) -> Rejected | None:
+    def _not_found(self, envelope: Envelope, process_id: str, early: RunState | None) -> Rejected | None:
         if self._deferred(envelope, process_id):
             return None
         said = f'Saga "{self._batch.service}" has no run {process_id!r}: it never started, or has expired.'
-        return Rejected(kind="not-found", message=said)
+        return Rejected(kind="not-found", message=f"{said} {_held(early)}" if early and early.mailbox.end else said)
 
     def _deferred(self, envelope: Envelope, process_id: str) -> bool:
         """A start may be further back in another topic, so look again, once, when all sent before has been read."""
         return self._batch.defer_once(envelope, process_id, self._batch.now() + 1)
 
-    def _page(self, request: ListRuns) -> RunPage:
-        statuses = [request.status] if request.status else list(TAGS)
-        tags = [tag for status in statuses for tag in TAGS[status][request.overdue :]]
-        prefix, after = row_key(HEAD, request.prefix), row_key(HEAD, request.after)
-        copy = self._batch.table.committed
-        keys = list(
-            islice(
-                heapq.merge(*(copy.tagged(tag, prefix, after) for tag in tags if copy.counts.get(tag))),
-                _SCANNED_AT_ONCE,
-            )
-        )
-        found: list[RunSummary] = []
-        for key in keys:
-            run = self._runs.read(key[1:].decode())
-            if run and _passes(summary := view.summary(self._batch.service, run), request):
-                found.append(summary)
-                if len(found) == request.limit:
-                    return RunPage(
-                        runs=found,
-                        after=None if key is keys[-1] and len(keys) < _SCANNED_AT_ONCE else summary.process_id,
-                    )
-        return RunPage(runs=found, after=keys[-1][1:].decode() if len(keys) == _SCANNED_AT_ONCE else None)
+    def _page(self, envelope: Envelope, request: ListRuns) -> Message | None:
+        batch, index = self._batch, self._versions.index
+        if unknown := [field for field in request.where if field not in index.fields]:
+            known = f"It indexes: {', '.join(index.fields)}." if index.fields else "It indexes none."
+            said = f'Saga "{batch.service}" does not index the field {unknown[0][:100]!r}. {known}'
+            return Rejected(kind="bad-input", message=f"{said} To add one, name it in the saga's `index`.")
+        for field in index.fields if request.search else request.where:
+            if missing := self._backfill.missing(field):
+                if batch.defer_once(envelope, envelope.process_id(), batch.now() + _BACKFILL_WAIT):
+                    return None
+                return Rejected(
+                    kind="unavailable",
+                    message=f'Saga "{batch.service}" is still adding "{field}" to its index, with {missing:,} stored '
+                    f"runs to go in partition {batch.partition}. Ask again later.",
+                )
+        return Listing(batch, self._runs, index, request).page()
 
     def _counts(self) -> RunCounts:
         counts = self._batch.table.committed.counts
@@ -116,10 +111,8 @@ class Requests:
         return RunCounts(counts=by_status | {"overdue": sum(counts.get(overdue, 0) for _, overdue in TAGS.values())})
 
 
-def _passes(run: RunSummary, request: ListRuns) -> bool:
-    return (
-        request.status in (None, run.status)
-        and (request.step is None or request.step in run.steps)
-        and (request.version is None or f"{run.version}.".startswith(f"{request.version}."))
-        and (request.started_before is None or run.started < request.started_before)
-    )
+def _held(run: RunState) -> str:
+    types = Counter(mailbox.read(run, number).envelope.type for number in range(run.mailbox.first, run.mailbox.end))
+    events = ", ".join(name if count == 1 else f"{name} ({count:,} times)" for name, count in types.most_common(10))
+    until = datetime.fromtimestamp(run.expires // 1000, UTC)
+    return f"These events came for it, and are held until {until:%Y-%m-%d %H:%M} UTC in case it starts: {events}."

@@ -7,10 +7,11 @@ from typing import Any, Final
 
 import orjson
 
-from sagabus.engine.run import is_in_receipt
 from sagabus.engine.timers import wake_time
+from sagabus.plan.versions import Versions
 from sagabus.tracker import stored
 from sagabus.tracker.cached import CachedRun
+from sagabus.tracker.terms import terms_of
 from sagabus.wire.requests import Status
 from sagabus.worker import rows
 from sagabus.worker.table import Table
@@ -69,7 +70,7 @@ class _Spill:
 
     def purge(self, keep: Callable[[str], bool] = lambda _: False) -> None:
         """Parts are only written just before a commit, so the state store has them all."""
-        self._loaded = {}
+        self._loaded = {key: loaded for key, loaded in self._loaded.items() if keep(key)}
         prefix = self.row("")
         for key, _ in self._table.committed.scan(prefix):
             if not keep(key.removeprefix(prefix).decode()):
@@ -77,8 +78,8 @@ class _Spill:
 
 
 class Runs:
-    def __init__(self, table: Table, partitions: int) -> None:
-        self._table = table
+    def __init__(self, table: Table, partitions: int, versions: Versions) -> None:
+        self._table, self._versions = table, versions
         self._cache: dict[str, CachedRun] = {}
         self._changed: dict[str, CachedRun] = {}
         self._room = _CACHED // partitions
@@ -112,8 +113,9 @@ class Runs:
 
     def shed(self, run: CachedRun) -> None:
         """Delete the parts of a long run that has just completed, so that they count towards the size of the batch."""
-        if run.is_receipt and isinstance(run.spill, _Spill):
-            run.spill.purge(keep=is_in_receipt)
+        if run.is_receipt and not run.is_shed and isinstance(run.spill, _Spill):
+            run.spill.purge(keep=run.is_in_receipt)
+            run.is_shed = True
 
     def flush(self) -> None:
         cache = self._cache
@@ -131,7 +133,9 @@ class Runs:
         return None if value is None else stored.read_head(process_id, value, partial(_Spill, self._table, process_id))
 
     def _write(self, process_id: str, run: CachedRun) -> None:
-        if isinstance(run.spill, _Spill) and not run.is_receipt:
+        if run.terms is None and run.token:
+            run.terms = terms_of(run, self._versions)
+        if isinstance(run.spill, _Spill):
             run.spill.save()
         body = stored.write_head(run)
         if len(body) > _HEAD_BYTES and run.parts:
@@ -149,4 +153,4 @@ class Runs:
             run.is_marked = not run.is_marked
             self._table.changed[rows.row_key(MARK, process_id)] = _MARKED if run.is_marked else None
         tag = TAGS[run.status][run.is_overdue] if run.token else EARLY
-        self._table.changed[rows.row_key(HEAD, process_id)] = rows.pack(body, run.wake, tag)
+        self._table.changed[rows.row_key(HEAD, process_id)] = rows.pack(body, run.wake, tag, run.terms or b"")

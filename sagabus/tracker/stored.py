@@ -22,14 +22,15 @@ Array = tuple[Any, ...]
 
 def read_head(process_id: str, value: bytes, spill: Callable[[], Spill] | None = None) -> CachedRun:
     """From its row. `spill` is called if its parts are in rows of their own."""
-    format, _, wake, body = orjson.loads(value)
+    row = orjson.loads(value)
+    format, wake, body = row[0], row[2], row[-1]
     run = CachedRun(process_id)
     if format == 1:
         is_spilled, run.start_digests = format1.read_head(run, body), format1.start_digests(body)
     else:
         is_spilled = _read_head(run, body)
     run.wake, run.spill = wake, spill() if spill and is_spilled else None
-    run.is_marked = run.awaits_function
+    run.is_marked, run.is_shed = run.awaits_function, run.is_receipt
     return run
 
 
@@ -43,7 +44,7 @@ def write_head(run: CachedRun) -> bytes:
     mailbox, fault, parent, result = run.mailbox, run.fault, run.parent, run.result
     head = (
         (run.phase, run.token, run.version, run.started, run.deadline, run.ended, run.expires),
-        (run.headers, run.trace_parent, list(map(tuple, run.waiters)), run.start_digests),
+        (run.headers, run.trace_parent, list(map(tuple, run.waiters)), run.start_digests, run.indexed),
         parent and (parent.process_id, parent.depth, parent.hold, parent.cancels),
         (list(map(_write_task, run.todo)) if run.todo else (), run.active, run.unhandled, run.children),
         list(map(_write_operation, run.operations.values())),
@@ -52,7 +53,7 @@ def write_head(run: CachedRun) -> bytes:
         fault and (fault.during, fault.step, fault.reason, fault.mail, fault.due),
         (run.blocked, run.stuck, run.paused, run.repairs, run.last_repair),
         (mailbox.first, mailbox.end, list(mailbox.held.items()) if mailbox.held else (), mailbox.last_held),
-        (run.timeline, run.pages, run.is_receipt, run.spill is not None),
+        (run.timeline, run.pages, run.is_receipt, run.keeps_payloads, run.spill is not None),
         {key: _write_item(part) if type(part) is Item else write_part(part) for key, part in run.parts.items()},
     )
     return orjson.dumps(head)
@@ -61,7 +62,7 @@ def write_head(run: CachedRun) -> bytes:
 def _read_head(run: CachedRun, head: list[Any]) -> bool:
     life, callers, parent, work, operations, causes, outcome, fault, trouble, mail, history, parts = head
     run.phase, run.token, run.version, run.started, run.deadline, run.ended, run.expires = life
-    run.headers, run.trace_parent, waiters, digests = callers
+    run.headers, run.trace_parent, waiters, digests, run.indexed = callers
     run.start_digests = (digests[0], digests[1]) if digests else None
     run.waiters = tuple(ReplyTo(*each) for each in waiters)
     run.parent = parent and Parent(process_id=parent[0], depth=parent[1], hold=parent[2], cancels=parent[3])
@@ -74,7 +75,7 @@ def _read_head(run: CachedRun, head: list[Any]) -> bool:
     run.fault = fault and Fault(during=fault[0], step=fault[1], reason=fault[2], mail=fault[3], due=fault[4])
     run.blocked, run.stuck, run.paused, run.repairs, run.last_repair = trouble
     run.mailbox = Mailbox(first=mail[0], end=mail[1], held=dict(mail[2]), last_held=mail[3])
-    run.timeline, run.pages, run.is_receipt, is_spilled = history
+    run.timeline, run.pages, run.is_receipt, run.keeps_payloads, is_spilled = history
     run.parts = {key: _read_part(key, part) for key, part in parts.items()}
     return bool(is_spilled)
 
@@ -102,15 +103,20 @@ def _read_part(key: str, data: Any) -> Any:
 
 def _write_item(item: Item) -> Array:
     """What few items have is in groups, each of which is null unless it is used."""
-    command, answer, late, undo, trigger = item.command, item.answer, item.late_success, item.compensation, item.trigger
+    command, answer, late, trigger = item.command, item.answer, item.late_success, item.trigger
     return (
         (command.type, command.text, item.key, item.is_child, item.is_local, item.round, item.as_sent),
         (item.outcome, answer.type, answer.text, item.sent, item.undo),
-        (undo.type, undo.text, item.compensation_key, item.compensation_round) if item.compensation_round else None,
+        _write_compensation(item) if item.compensation_round else None,
         (late.type, late.text) if item.was_answered_late else None,
         (item.reaction, trigger.type, trigger.text, item.timeout) if item.reaction else None,
         (item.event_identity, item.event_transaction_id) if item.event_identity else None,
     )
+
+
+def _write_compensation(item: Item) -> Array:
+    command, answer = item.compensation, item.compensation_answer
+    return command.type, command.text, answer.type, answer.text, item.compensation_key, item.compensation_round
 
 
 def _read_item(data: list[Any]) -> Item:
@@ -119,7 +125,8 @@ def _read_item(data: list[Any]) -> Item:
     item.key, item.is_child, item.is_local, item.round, item.as_sent = command[2:]
     item.outcome, item.answer, (item.sent, item.undo) = outcome[0], _stored(*outcome[1:3]), outcome[3:]
     if undo:
-        item.compensation, (item.compensation_key, item.compensation_round) = _stored(*undo[:2]), undo[2:]
+        item.compensation, item.compensation_answer = _stored(*undo[:2]), _stored(*undo[2:4])
+        item.compensation_key, item.compensation_round = undo[4:]
     if late:
         item.late_success, item.was_answered_late = _stored(*late), True
     if reaction:
@@ -136,7 +143,7 @@ def _stored(type: str, text: str) -> Stored:
 def _write_operation(each: Operation) -> Array:
     return (
         each.id,
-        (each.kind, each.state, each.step, each.index, each.is_local),
+        (each.kind, each.state, each.step, each.index, each.is_local, each.reaction),
         (each.since, each.expires, each.due, each.sent, each.first_sent, each.backoff),
         (each.attempt, each.retries, each.silences, each.has_erred, each.stuck, each.awaits_deploy),
         each.suspended and _write_operation(each.suspended),
@@ -144,11 +151,11 @@ def _write_operation(each: Operation) -> Array:
 
 
 def _read_operation(data: list[Any]) -> Operation:
-    id, (kind, state, step, index, is_local), times, attempts, suspended = data
+    id, (kind, state, step, index, is_local, reaction), times, attempts, suspended = data
     each = Operation(id=id, kind=kind, state=state, step=step, index=index, since=0, is_local=is_local)
     each.since, each.expires, each.due, each.sent, each.first_sent, each.backoff = times
     each.attempt, each.retries, each.silences, each.has_erred, each.stuck, each.awaits_deploy = attempts
-    each.suspended = suspended and _read_operation(suspended)
+    each.reaction, each.suspended = reaction, suspended and _read_operation(suspended)
     return each
 
 

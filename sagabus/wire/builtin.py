@@ -144,7 +144,7 @@ def kinds_of(error: BaseException) -> list[str]:
 
 
 def describe(error: BaseException) -> str:
-    return clip(f"{type(error).__name__}: {text_of(error)}")
+    return clip(f"{type(error).__name__}: {text_of(error)}".removesuffix(": "))
 
 
 def text_of(error: BaseException) -> str:

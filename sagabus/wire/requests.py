@@ -15,6 +15,8 @@ Status = Literal["running", "compensating", "stuck", "completed", "compensated",
 Ending = Literal["completed", "compensated", "partial"]
 Action = Literal["cancel", "pause", "retry", "resolve"]
 
+BY_PROCESS_ID = "ProcessId"
+
 
 class ReplyTo(NamedTuple):
     """The `ce_replyto` header: who should reply, on which partition of its `replies`, under which key."""
@@ -55,7 +57,12 @@ class ListRuns(Command, type="sagabus.list"):
     version: str | None = None
     """A whole version, or a line such as "1.2"."""
     overdue: bool = False
+    paused: bool = False
     prefix: str = ""
+    where: dict[str, str] = {}
+    """Values of indexed fields, each spelt as a routing key."""
+    search: str = ""
+    """The beginning of a ProcessId, or the value of any indexed field."""
     started_before: int | None = None
     after: str = ""
     limit: int = Field(100, ge=1, le=1000)
@@ -107,7 +114,7 @@ class Waiting(Event, type="sagabus.waiting"):
 
 
 class Rejected(Event, type="sagabus.rejected"):
-    kind: Literal["not-found", "conflict", "refused", "bad-input"]
+    kind: Literal["not-found", "conflict", "refused", "bad-input", "unavailable"]
     message: str
 
 
@@ -119,6 +126,8 @@ class Entry(BaseModel):
     kind: str
     step: str = ""
     item: int = 0
+    fan_out: bool = False
+    """Whether `item` is its index in a fan-out."""
     type: str = ""
     detail: str = ""
     transaction_id: str = ""
@@ -130,6 +139,7 @@ class Pending(BaseModel):
 
     step: str
     item: int = 0
+    fan_out: bool = False
     kind: Literal["command", "compensation", "wait", "sleep"]
     transaction_id: str = ""
     attempt: int = 0
@@ -154,6 +164,8 @@ class RunSummary(BaseModel):
     paused: bool = False
     stuck: str = ""
     """Why it is stuck."""
+    indexed: dict[str, str] = {}
+    """The values of its indexed fields."""
     revision: str = ""
     """Changes when the run moves on or is repaired, but not when it merely tries again. A repair takes it as `seen`."""
 
@@ -162,6 +174,10 @@ class RunStatus(RunSummary, Event, type="sagabus.status"):
     """A run in full, from `Run.status`: the fields of `RunSummary`, what the run waits for, and its timeline."""
 
     cause: Cause | None = None
+    pending_cause: Cause | None = None
+    """A cancel or the deadline, which rolls the run back only if the open `pivot` fails."""
+    pivot: str = ""
+    """The pivot step, while it is open."""
     result: Payload | None = None
     pending: list[Pending] = []
     kept_events: int = 0
@@ -177,6 +193,10 @@ class RunPage(Event, type="sagabus.page"):
     runs: list[RunSummary]
     after: str | None = None
     """Where the next page begins; None after the last."""
+    index: list[str] = []
+    """The saga's indexed fields."""
+    matched: dict[str, list[str]] = {}
+    """For a `search`, by ProcessId: where the text was found, as names of fields or "ProcessId"."""
 
 
 class RunCounts(Event, type="sagabus.counts"):

@@ -2,6 +2,9 @@
 
 Its key is a letter for its kind, the routing key that placed it in its partition, and optionally NUL and more.
 Its value is the JSON array `[format, tag, wake time, body]`, padded so that the first three have fixed places.
+
+A row that can be looked up by its **terms** has a space, and them in one string, before its body. A term is a group
+and a value, each in eight hexadecimal digits.
 """
 
 from typing import Any, Final
@@ -20,9 +23,14 @@ TAG: Final = slice(4, 5)
 WAKE: Final = slice(7, 20)
 WAKE_TEXT: Final = b"%13d"
 NEVER_TEXT: Final = WAKE_TEXT % NEVER
+GROUP: Final = 8
+TERM: Final = 16
 
+_SPACE: Final = 32
+_TERMS_AT: Final = HEAD + 2
 _STARTS: Final = tuple(b'[%d,"' % each for each in range(1, FORMAT + 1))
 _ROW: Final = _STARTS[-1] + b'%b",' + WAKE_TEXT + b",%b]"
+_ROW_WITH_TERMS: Final = _STARTS[-1] + b'%b",' + WAKE_TEXT + b', "%b",%b]'
 
 
 def row_key(kind: str, routing_key: str, rest: str | None = None) -> bytes:
@@ -33,8 +41,19 @@ def routing_key_of(key: bytes) -> bytes:
     return key[1:].partition(b"\0")[0]
 
 
-def pack(body: bytes, wake: int = NEVER, tag: bytes = NO_TAG) -> bytes:
-    return _ROW % (tag, wake, body)
+def pack(body: bytes, wake: int = NEVER, tag: bytes = NO_TAG, terms: bytes = b"") -> bytes:
+    return _ROW_WITH_TERMS % (tag, wake, terms, body) if terms else _ROW % (tag, wake, body)
+
+
+def head_of(value: bytes | None) -> bytes:
+    """All that says where the row is indexed. Empty for a row that is not there."""
+    if not value:
+        return b""
+    return value[: value.index(b'"', _TERMS_AT)] if value[HEAD] == _SPACE else value[:HEAD]
+
+
+def terms_in(head: bytes) -> list[bytes]:
+    return [head[at : at + TERM] for at in range(_TERMS_AT, len(head), TERM)]
 
 
 def with_wake(value: bytes, wake: int) -> bytes:
@@ -42,7 +61,7 @@ def with_wake(value: bytes, wake: int) -> bytes:
 
 
 def unpack(value: bytes) -> Any:
-    return orjson.loads(value)[3]
+    return orjson.loads(value)[-1]
 
 
 def check_format(key: bytes | None, value: bytes | None, topic: str) -> bytes:

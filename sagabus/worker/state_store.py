@@ -1,4 +1,4 @@
-"""The state store of one partition of a state topic: its committed rows, indexed by wake time and by tag.
+"""The state store of one partition of a state topic: its committed rows, indexed by wake time, tag and terms.
 
 The latest rows wait in memory, so that a run which lives for milliseconds is written once, and an index entry that
 comes and goes not at all. The state topic has them already, and is replayed after a crash.
@@ -12,18 +12,19 @@ from typing import Final
 import orjson
 
 from sagabus.errors import SagabusError
-from sagabus.worker.rows import HEAD, NEVER_TEXT, NO_TAG, TAG, WAKE, WAKE_TEXT
+from sagabus.worker.rows import GROUP, HEAD, NEVER_TEXT, NO_TAG, TAG, WAKE, WAKE_TEXT, head_of, terms_in
 from sagabus.worker.store import Change, Store, StoreFailed
 
 Rows = dict[bytes, bytes | None]
 Heads = dict[bytes, bytes]
-"""The tag and wake time of each row, which say where it is indexed. Empty for a row that is not there."""
+"""The tag, wake time and terms of each row, which say where it is indexed. Empty for a row that is not there."""
 
 _FORMAT: Final = 1
 # The store's keys begin with one of these.
 _ROW: Final = b"r"
 _TIMER: Final = b"t"
 _TAGGED: Final = b"x"
+_TERM: Final = b"w"
 _POSITION: Final = b"p"
 _LAST: Final = b"\xff"
 _HEADS_KEPT: Final = 8192
@@ -48,6 +49,8 @@ class StateStore:
         self.counts: dict[bytes, int] = {tag.encode(): count for tag, count in position.get("counts", {}).items()}
         """Rows by tag."""
         self._committed_counts = dict(self.counts)
+        self._groups: dict[str, int] = position.get("groups", {})
+        """Stored rows by the groups of their terms."""
         self._waiting: Rows = {}
         self._replaced: Heads = {}
         """Of the stored rows that those are to replace."""
@@ -62,7 +65,7 @@ class StateStore:
         if key in self._waiting:
             return self._waiting[key]
         value = self._store.get(_ROW + key)
-        self._heads[key] = _head(value)
+        self._heads[key] = head_of(value)
         return value
 
     def scan(self, prefix: bytes, after: bytes = b"") -> Iterator[tuple[bytes, bytes]]:
@@ -70,9 +73,15 @@ class StateStore:
             yield key[1:], value
 
     def tagged(self, tag: bytes, prefix: bytes = b"", after: bytes = b"") -> Iterator[bytes]:
-        index = _TAGGED + tag
-        for key, _ in self._scan(index + max(prefix, after + b"\0"), index + prefix + _LAST):
-            yield key[2:]
+        return self._indexed(_TAGGED + tag, prefix, after)
+
+    def with_term(self, term: bytes, prefix: bytes = b"", after: bytes = b"") -> Iterator[bytes]:
+        return self._indexed(_TERM + term, prefix, after)
+
+    def in_group(self, group: bytes) -> int:
+        """How many rows have a term of that group."""
+        self._flush()
+        return self._groups.get(group.decode(), 0)
 
     def next_wake(self, now: int) -> int:
         """A time before which no row is due. If it is not after `now`, one is."""
@@ -92,10 +101,10 @@ class StateStore:
         waiting, seen, counts = self._waiting, self._heads, self.counts
         if unknown := [key for key in rows if key not in seen and key not in waiting]:
             for key, value in zip(unknown, self._store.get_many([_ROW + key for key in unknown]), strict=True):
-                seen[key] = _head(value)
+                seen[key] = head_of(value)
         replaced: Heads = {}
         for key, value in rows.items():
-            old = replaced[key] = _head(waiting[key]) if key in waiting else seen[key]
+            old = replaced[key] = head_of(waiting[key]) if key in waiting else seen[key]
             old_tag, new_tag = old[TAG], value[TAG] if value else b""
             if old_tag != new_tag:
                 if old_tag:
@@ -135,19 +144,34 @@ class StateStore:
             return
         changes: list[Change] = []
         for key, value in self._waiting.items():
-            old, new = self._replaced[key], _head(value)
+            old, new = self._replaced[key], head_of(value)
             self._heads[key] = new
             if old or new:
                 changes.append((_ROW + key, value))
             if old != new:
                 _reindex(changes, key, old, new)
+                if old[HEAD:] != new[HEAD:]:
+                    self._move_terms(changes, key, terms_in(old), terms_in(new))
         counts = {tag.decode(): count for tag, count in self._committed_counts.items()}
         position = {"format": _FORMAT, "offset": self.offset, "lineage": self.lineage, "counts": counts}
+        position["groups"] = self._groups
         changes.append((_POSITION, orjson.dumps(position)))
         self._store.write(changes)
         self._waiting, self._replaced, self._waiting_bytes, self._waiting_commits = {}, {}, 0, 0
         if len(self._heads) > _HEADS_KEPT:
             self._heads = dict(islice(self._heads.items(), len(self._heads) - _HEADS_KEPT // 2, None))
+
+    def _move_terms(self, changes: list[Change], key: bytes, old: list[bytes], new: list[bytes]) -> None:
+        for terms, others, sign in (old, new, -1), (new, old, 1):
+            for term in terms:
+                if term not in others:
+                    changes.append((_TERM + term + key, b"" if sign > 0 else None))
+                    group = term[:GROUP].decode()
+                    self._groups[group] = self._groups.get(group, 0) + sign
+
+    def _indexed(self, index: bytes, prefix: bytes, after: bytes) -> Iterator[bytes]:
+        for key, _ in self._scan(index + max(prefix, after + b"\0"), index + prefix + _LAST):
+            yield key[len(index) :]
 
     def _scan(self, start: bytes, end: bytes) -> Iterator[tuple[bytes, bytes]]:
         self._flush()
@@ -157,10 +181,6 @@ class StateStore:
         width = 1 + len(NEVER_TEXT)
         for key, _ in self._scan(_TIMER + WAKE_TEXT % self._earliest, _TIMER + WAKE_TEXT % before):
             yield int(key[1:width]), key[width:]
-
-
-def _head(value: bytes | None) -> bytes:
-    return value[:HEAD] if value else b""
 
 
 def _reindex(changes: list[Change], key: bytes, old: bytes, new: bytes) -> None:

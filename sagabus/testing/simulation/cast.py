@@ -21,7 +21,8 @@ class Cast:
         self.examples = Examples(examples)
         given = [each for each in definitions if isinstance(each, Saga | Participant)]
         real = build_services(given)
-        self.plans = {each.name: each.versions.newest for each in real if isinstance(each, Tracker)}
+        self.versions = {each.name: each.versions for each in real if isinstance(each, Tracker)}
+        self.plans = {name: versions.newest for name, versions in self.versions.items()}
         if not self.plans:
             raise DefinitionError("There is no saga to simulate. Give one, beside any participants.")
         handlers = [handler for each in participants_in(real) for handler in each.handlers]

@@ -25,7 +25,7 @@ _LIFECYCLE = (*_ENDINGS, "sagabus.started", "sagabus.stuck")
 class Judge:
     def __init__(self, world: World) -> None:
         self._world = world
-        self.statuses = {name: view.whole_status(name[0], run) for name, run in world.runs.items()}
+        self.statuses = {name: view.whole_status(world.cast.versions[name[0]], run) for name, run in world.runs.items()}
         self._events = committed(world.cluster, "events")
         self._commands = committed(world.cluster, "commands")
         self._told: defaultdict[str, list[Envelope]] = defaultdict(list)

@@ -58,7 +58,7 @@ class Operator:
             self._meddle(name, run)
 
     def _meddle(self, name: Name, run: RunState) -> None:
-        world, status = self._world, view.status(name[0], run, None)
+        world, status = self._world, view.status(self._world.cast.versions[name[0]], run, None)
         repairs = [Repair(action="pause"), *self._verdicts(name, status.pending)]
         repairs += [Repair(action="retry")] * self._may_vouch(status) + [Repair(action="cancel")] * (not run.parent)
         repair, hesitation = world.choices.pick(repairs), world.choices.pick(_HESITATIONS)
@@ -75,7 +75,7 @@ class Operator:
     async def _visit(self, name: Name) -> None:
         """End a pause, or tell a run what its participant has forgotten."""
         run = self._world.runs[name]
-        status = view.status(name[0], run, None)
+        status = view.status(self._world.cast.versions[name[0]], run, None)
         forgotten = [each for each in status.pending if is_forgotten(each.stuck) or self._is_forgotten_success(each)]
         repairs = [each for each in self._verdicts(name, forgotten) if each.verdict == "done"]
         if self._may_vouch(status) and (run.paused or any(map(self._would_run, forgotten))):
@@ -104,7 +104,8 @@ class Operator:
         unnamed = {"step": None, "item": None} if len(status.pending) == 1 else {}
         await asyncio.sleep(hesitation)
         await self._send(name, repair.model_copy(update={"who": who, "seen": status.revision, **unnamed}))
-        if held and not any(map(decision.is_recorded_by, view.whole_status(name[0], world.runs[name]).timeline)):
+        versions = world.cast.versions[name[0]]
+        if held and not any(map(decision.is_recorded_by, view.whole_status(versions, world.runs[name]).timeline)):
             world.held_off.remove(held[0])
 
     async def _send(self, name: Name, repair: Repair) -> None:
