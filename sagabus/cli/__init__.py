@@ -27,7 +27,7 @@ COMMANDS = {
     "pause": ("repair:pause", "Hold runs still until they are retried or resolved."),
     "retry": ("repair:retry", "Try stuck, paused or overdue runs again now."),
     "resolve": ("repair:resolve", "Declare an open step or compensation done or failed."),
-    "dead": ("dead:dead", "List, show and replay dead letters."),
+    "dead": ("dead:dead", "List, show, replay and dismiss dead letters."),
     "adopt": ("adopt:adopt", "Accept a topic that was deleted and created again."),
     "check": ("check:check", "Report every problem in some modules."),
     "graph": ("graph:graph", "Print sagas as Mermaid flowcharts."),

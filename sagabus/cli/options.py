@@ -1,15 +1,17 @@
 """The options that commands share."""
 
 import functools
+import getpass
 import inspect
 import sys
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
 import typer
+from pydantic import BaseModel, ValidationError
 
-from sagabus.errors import Refused
+from sagabus.errors import BadInput, Refused
 from sagabus.settings import Settings
 
 Json = Annotated[bool, typer.Option("--json", help="Print JSON, one value to a line.")]
@@ -41,6 +43,7 @@ _WORKER_FLAGS = {
 }
 
 Command = Callable[..., None]
+Model = TypeVar("Model", bound=BaseModel)
 
 
 def with_settings(command: Command) -> Command:
@@ -64,6 +67,16 @@ def confirm(question: str, yes: bool) -> None:
     if not sys.stdin.isatty():
         raise Refused("Nothing was done: there is no terminal to ask on. Add --yes to go ahead.")
     typer.confirm(question, abort=True, err=True)
+
+
+def signed(cls: type[Model], who: str | None, **fields: Any) -> Model:
+    """From options of the same names. `who` is the user's login by default."""
+    try:
+        return cls(who=who or getpass.getuser(), **fields)
+    except (KeyError, OSError):
+        raise BadInput("This user has no login name to record. Give one with --who.") from None
+    except ValidationError as error:
+        raise BadInput("; ".join(f"--{each['loc'][0]}: {each['msg']}" for each in error.errors()) + ".") from None
 
 
 def _splice(command: Command, name: str, added: list[inspect.Parameter], build: Callable[..., Any]) -> Command:

@@ -1,16 +1,25 @@
 """`sagabus cancel`, `pause`, `retry` and `resolve`, for one run or for all that pass a filter."""
 
-import getpass
 import sys
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
 import typer
-from pydantic import ValidationError
 
 from sagabus.cli.connect import require_saga, with_client
 from sagabus.cli.filters import Filter, live_runs
-from sagabus.cli.options import Command, DryRun, Json, SagaName, Timeout, Yes, confirm, with_group, with_settings
+from sagabus.cli.options import (
+    Command,
+    DryRun,
+    Json,
+    SagaName,
+    Timeout,
+    Yes,
+    confirm,
+    signed,
+    with_group,
+    with_settings,
+)
 from sagabus.cli.output import counted, say, say_json, warn
 from sagabus.cli.payload import read_json
 from sagabus.cli.views import say_run, say_runs
@@ -87,12 +96,7 @@ def resolve(
 
 
 def _request(action: Action, order: Order, **fields: Any) -> Repair:
-    try:
-        return Repair(action=action, who=order.who or getpass.getuser(), why=order.why, seen=order.seen, **fields)
-    except (KeyError, OSError):
-        raise BadInput("This user has no login name for the timeline. Give one with --who.") from None
-    except ValidationError as error:
-        raise BadInput("; ".join(f"--{each['loc'][0]}: {each['msg']}" for each in error.errors()) + ".") from None
+    return signed(Repair, order.who, action=action, why=order.why, seen=order.seen, **fields)
 
 
 def _carry_out(settings: Settings, order: Order, chosen: Filter, request: Repair) -> None:

@@ -14,7 +14,7 @@ from sagabus.contracts.access import Acl, acls_of, topics_of
 from sagabus.discovery import discover
 from sagabus.log.kafka import KafkaLog
 from sagabus.log.safety import REPLICAS, safe_config
-from sagabus.log.topics import CONFIGS, DEFAULT_PARTITIONS, Topics, channel_of
+from sagabus.log.topics import CONFIGS, DEFAULT_PARTITIONS, SINGLE, Topics, channel_of
 from sagabus.settings import Settings
 
 
@@ -40,7 +40,7 @@ def topics(
         rows = uvloop.run(_create(names, settings))
     else:
         count = settings.partitions or DEFAULT_PARTITIONS
-        rows = [(name, 1 if channel_of(name) == "meta" else count, REPLICAS) for name in names]
+        rows = [(name, 1 if channel_of(name) in SINGLE else count, REPLICAS) for name in names]
     _print_topics(rows, json)
     if create and not json:
         say(f"All {counted(len(names), 'topic')} exist.")

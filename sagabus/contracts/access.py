@@ -7,7 +7,7 @@ from sagabus.tracker import Tracker
 from sagabus.wire.routing import Channel, topic_name
 from sagabus.worker.service import Address, Service
 
-_OWN_OUTPUTS: tuple[Channel, ...] = ("events", "replies", "dead", "state", "meta")
+_OWN_OUTPUTS: tuple[Channel, ...] = ("events", "replies", "dead", "marks", "state", "meta")
 
 # Reading and writing each imply Describe. DescribeConfigs is for the check of a topic's size limit and cleanup policy.
 _READ, _WRITE = ("Read", "DescribeConfigs"), ("Write", "DescribeConfigs")
@@ -56,7 +56,7 @@ def _of_clients(saga: str, namespace: str) -> Iterator[Acl]:
     asking: dict[Channel, tuple[str, ...]] = {"queries": _WRITE, "replies": _READ, "meta": _READ}
     roles: dict[str, dict[Channel, tuple[str, ...]]] = {
         "starter": {"commands": _WRITE, **asking},
-        "operator": {"repairs": _WRITE, **asking, "dead": _READ},
+        "operator": {"repairs": _WRITE, **asking, "dead": _READ, "marks": ("Read", *_WRITE)},
     }
     for role, channels in roles.items():
         for channel, operations in channels.items():

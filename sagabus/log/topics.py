@@ -30,9 +30,14 @@ CONFIGS: dict[str, dict[str, str]] = {
     "replies": _config(8, 1) | {"segment.ms": str(_HOUR)},
     "dead": _config(3, 30 * 24),
     "meta": _config(2, 0) | {"retention.bytes": "-1"},
+    # A mark must outlast its letter, whose 30 days a repartition can begin anew.
+    "marks": _config(2, 0) | {"retention.bytes": "-1"},
     # Kafka never compacts the open segment, so its size bounds the stale rows that a restore must replay.
     "state": {"cleanup.policy": "compact", "max.message.bytes": str(8 * _MIB), "segment.bytes": str(64 * _MIB)},
 }
+
+SINGLE = ("meta", "marks")
+"""These have one partition whatever the namespace's count, so that all readers see their records in one order."""
 
 
 class Topics:
@@ -102,16 +107,16 @@ class Topics:
             for name, count in counts.items()
             if name.count(".") == 2
             and name.startswith(f"{self.namespace}.")
-            and channel_of(name) in CONFIGS.keys() - {"meta"}
+            and channel_of(name) in CONFIGS.keys() - SINGLE
         )
         return min(ours, key=lambda count: (-ours[count], count), default=0)
 
     def _count_for(self, name: str) -> int:
-        return 1 if channel_of(name) == "meta" else self.partitions
+        return 1 if channel_of(name) in SINGLE else self.partitions
 
     def _check_partitions(self, topics: dict[str, TopicInfo]) -> None:
         for name, topic in topics.items():
-            if channel_of(name) != "meta" and topic.partitions != self.partitions:
+            if channel_of(name) not in SINGLE and topic.partitions != self.partitions:
                 raise self._wrong_count(f"Topic {name}", topic.partitions)
 
     def _wrong_count(self, what: str, count: int) -> Refused:

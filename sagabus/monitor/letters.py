@@ -1,43 +1,109 @@
 """The routes for dead letters."""
 
 import asyncio
-import heapq
+from typing import Any, get_args
 
 from aiohttp import web
 from pydantic import Field
 
 from sagabus.client import dead
-from sagabus.monitor.inputs import MONITOR, Strict, query
+from sagabus.monitor.access import caller, signature
+from sagabus.monitor.inputs import Strict, body, query, text
+from sagabus.monitor.letters_indexes import INDEXES, notes
+from sagabus.wire.marks import Signature
 
 routes = web.RouteTableDef()
 
 
-class Latest(Strict):
+class Search(Strict):
     service: str | None = None
+    state: dead.State | None = None
+    type: str | None = None
+    q: str = Field("", max_length=2000)
+    marks: str = ""
+    after: str | None = None
     limit: int = Field(100, ge=1, le=1000)
 
 
+class Order(Signature, Strict):
+    pass
+
+
+class Replay(Order):
+    again: bool = False
+
+
+class Many(Order):
+    ids: list[str] = Field(min_length=1, max_length=1000)
+
+
 @routes.get("/api/dead")
-async def latest(request: web.Request) -> web.Response:
-    bus, asked = request.app[MONITOR].bus, query(request, Latest)
-    services = await dead.services(bus)
-    found = await asyncio.gather(
-        *(dead.latest(bus, service, asked.limit) for service in ([asked.service] if asked.service else services))
+async def search(request: web.Request) -> web.Response:
+    kept, asked, payloads = request.app[INDEXES], query(request, Search), _sees_payloads(request)
+    services = await kept.services()
+    indexes, denials = ([await kept.of(asked.service)], []) if asked.service else await kept.of_all(services)
+    wanted = dead.Query(asked.state, asked.type, asked.q, payloads, set(asked.marks.split(",")) - {""})
+    page = dead.page(indexes, wanted, asked.limit, asked.after)
+    return web.json_response(
+        {
+            "services": services,
+            "letters": [letter.summary(payloads) for letter in page.letters],
+            "total": page.total,
+            "states": {state: page.states[state] for state in get_args(dead.State)},
+            "after": page.after,
+            "notes": denials + notes(indexes),
+        }
     )
-    letters = heapq.nlargest(asked.limit, (each for some in found for each in some), lambda each: each.record.timestamp)
-    return web.json_response({"services": services, "letters": [letter.summary() for letter in letters]})
+
+
+@routes.get("/api/dead/counts")
+async def counts(request: web.Request) -> web.Response:
+    return web.json_response(await request.app[INDEXES].counts())
 
 
 @routes.get("/api/dead/{service}/{id}")
 async def show(request: web.Request) -> web.Response:
-    return web.json_response((await _named(request)).details())
+    index = await _index(request)
+    letter = index.letter(request.match_info["id"])
+    record = (await index.records([letter]))[letter] if _sees_payloads(request) else None
+    return web.json_response(dead.details(letter, record))
 
 
 @routes.post("/api/dead/{service}/{id}/replay")
 async def replay(request: web.Request) -> web.Response:
-    await dead.replay(request.app[MONITOR].bus, await _named(request))
-    return web.json_response({}, status=202)
+    order = await body(request, Replay) if (await text(request)).strip() else Replay()
+    index = await _index(request)
+    letters = [index.letter(request.match_info["id"])]
+    # A caller that hangs up must not leave a letter claimed and not sent.
+    report = await asyncio.shield(dead.replay_named(index, letters, _signed(request, order), order.again))
+    return web.json_response(_plain(report), status=202)
 
 
-async def _named(request: web.Request) -> dead.DeadLetter:
-    return await dead.letter(request.app[MONITOR].bus, request.match_info["service"], request.match_info["id"])
+@routes.post("/api/dead/{service}/{action:replay|dismiss}")
+async def many(request: web.Request) -> web.Response:
+    order, index = await body(request, Many), await _index(request)
+    letters, is_replay = [index.letter(id) for id in order.ids], request.match_info["action"] == "replay"
+    act = dead.replay if is_replay else dead.dismiss
+    report = await asyncio.shield(act(index, letters, _signed(request, order)))
+    return web.json_response(_plain(report), status=202 if is_replay else 200)
+
+
+async def _index(request: web.Request) -> dead.Index:
+    return await request.app[INDEXES].of(request.match_info["service"])
+
+
+def _sees_payloads(request: web.Request) -> bool:
+    return "payloads" in caller(request).may
+
+
+def _signed(request: web.Request, order: Order) -> Signature:
+    return Signature(who=signature(request, order.who), why=order.why)
+
+
+def _plain(report: dead.Report) -> dict[str, Any]:
+    return {
+        "mark": report.mark,
+        "done": [letter.id for letter in report.done],
+        "left": {letter.id: letter.standing() for letter in report.left},
+        "warning": report.warning,
+    }

@@ -31,6 +31,8 @@ Report = Callable[[str], None]
 
 # Only its own service reads or writes these, so a move can always make them anew.
 _PRIVATE: tuple[Channel, ...] = ("state", "forwarded")
+# Marks know their letters by a key that a move keeps, so they stay where they are.
+_MOVED = CONFIGS.keys() - {"marks"}
 # Room for the 78 bytes of a transaction's marker, and for no message.
 _SEALED = {"max.message.bytes": "80"}
 
@@ -199,7 +201,7 @@ class _Move:
         names = [
             name
             for name in await self._log.partition_counts()
-            if name.startswith(f"{self._namespace}.") and name.count(".") == 2 and channel_of(name) in CONFIGS
+            if name.startswith(f"{self._namespace}.") and name.count(".") == 2 and channel_of(name) in _MOVED
         ]
         self._topics.known = await self._log.describe(names) if names else {}
         return {name: topic.id for name, topic in self._topics.known.items()}

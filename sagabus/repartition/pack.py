@@ -10,6 +10,7 @@ from sagabus.repartition.scratch import Scratch
 from sagabus.repartition.unread import Span, by_time
 from sagabus.wire import headers as h
 from sagabus.wire.envelope import Envelope, record_size
+from sagabus.wire.marks import letter_key
 from sagabus.wire.routing import key_hash
 from sagabus.worker.batch import Batch
 from sagabus.worker.checkpoint import Checkpoint, offset_key
@@ -76,7 +77,9 @@ class Packer:
         starts, ends = await self._log.starts(partitions), await self._log.ends(partitions)
         async with aclosing(by_time(self._log, {each: (starts[each], ends[each]) for each in partitions})) as letters:
             async for number, letter in letters:
-                await self._scratch.stow((topic, number % self._count), (letter.key, letter.value, letter.headers))
+                headers = [header for header in letter.headers if header[0] != h.LETTER]
+                headers.append((h.LETTER, letter_key(Envelope.of(topic, number, letter)).encode()))
+                await self._scratch.stow((topic, number % self._count), (letter.key, letter.value, headers))
 
     def _partitions_of(self, topic: str) -> int:
         return self._topics.known[topic].partitions if topic in self._topics.known else 0

@@ -46,6 +46,10 @@ STREAM: Final = "ce_stream"
 ORIGIN: Final = "sagabus_origin"
 REASON: Final = "sagabus_reason"
 UNREADABLE: Final = "sagabus_unreadable"
+# Of a replayed dead letter: the letter's key and the id of the replay's mark.
+REPLAY: Final = "sagabus_replay"
+# Of a dead letter that a repartition has moved: the key by which its marks know it.
+LETTER: Final = "sagabus_letter"
 # Of a local step's command: the start of its run, if the function takes it.
 START: Final = "sagabus_start"
 

@@ -45,6 +45,8 @@ class Batch:
         self.suspect_time = 0
         """The same goes for an owner before that, and for what was due by this time."""
         self.records: defaultdict[TopicPartition, list[Outgoing]] = defaultdict(list)
+        self.replays: dict[bytes, None] = {}
+        """The `sagabus_replay` of each record that was taken here since the last flush."""
         self.tally = Tally()
         self.after_commit: list[Callable[[], object]] = []
         self.lost: asyncio.Future[None] = asyncio.get_running_loop().create_future()
@@ -74,6 +76,7 @@ class Batch:
         key = routing_key.encode()
         if key_hash(key) % self._partitions != self.partition:
             envelope.check_size()
+            self._not_taken(envelope)
             set_here = {h.ORIGIN: envelope.origin().encode(), h.PROCESS_ID: envelope.process_id().encode()}
             headers = [header for header in envelope.all_headers() if header[0] not in set_here]
             self.send(
@@ -106,7 +109,8 @@ class Batch:
         if size + 8192 > self.topics.known[topic].max_bytes:
             key, value, headers = key and key[:1024], value and value[:65536], []
             reason += f" Its {size:,} bytes do not fit here: this is its beginning, and the whole is at its origin."
-        headers = [header for header in headers if header[0] not in (h.ORIGIN, h.REASON)]
+        self._not_taken(envelope)
+        headers = [header for header in headers if header[0] not in (h.ORIGIN, h.REASON, h.REPLAY, h.LETTER)]
         headers += [(h.ORIGIN, envelope.origin().encode()), (h.REASON, clip(reason).encode())]
         self.records[topic, self.partition].append((key, value, headers))
         self.tally.counts["dead_letters", self.service] += 1
@@ -120,3 +124,6 @@ class Batch:
         await asyncio.wait([future, self.lost], return_when=asyncio.FIRST_COMPLETED)
         if not future.done():
             raise Unavailable("The partition was interrupted before this could commit.")
+
+    def _not_taken(self, envelope: Envelope) -> None:
+        self.replays.pop(envelope.headers.get(h.REPLAY) or b"", None)

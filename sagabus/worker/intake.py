@@ -8,11 +8,12 @@ from sagabus.errors import BadInput, SagabusError, Unavailable
 from sagabus.log.base import Reader, Record, TopicPartition
 from sagabus.wire.builtin import describe
 from sagabus.wire.envelope import Envelope
-from sagabus.wire.headers import UNREADABLE
+from sagabus.wire.headers import REPLAY, UNREADABLE
 from sagabus.wire.requests import Rejected
 from sagabus.worker import rows
 from sagabus.worker.batch import DELAYED, Batch
 from sagabus.worker.checkpoint import Checkpoint, offset_key
+from sagabus.worker.receipts import Receipts
 from sagabus.worker.service import Processor
 
 logger = logging.getLogger("sagabus")
@@ -43,6 +44,7 @@ class Intake:
         self._latest: bytes | Envelope = b""
         self._backlog: list[tuple[TopicPartition, Sequence[Record]]] = []
         self._forwarded = batch.topics.name(batch.service, "forwarded")
+        self.receipts = Receipts(batch)
 
     def records(self, stop_at: int) -> None:
         """Deliver what the reader has, until that time. One small record can cause a great deal of work."""
@@ -51,7 +53,7 @@ class Intake:
             partition, records = self._backlog.pop(0)
             if rest := self._deliver_some(partition, records, stop_at):
                 self._backlog.insert(0, (partition, rest))
-            if self._is_enough(stop_at):
+            if self._is_enough(stop_at) or self.is_waiting():
                 break
             if not self._backlog and self._processor.has_room():
                 self._backlog = self._reader.take()
@@ -67,6 +69,10 @@ class Intake:
 
     def has_backlog(self) -> bool:
         return bool(self._backlog)
+
+    def is_waiting(self) -> bool:
+        """The next record is a replay that cannot be delivered yet."""
+        return self.receipts.state == "looking"
 
     def positions(self) -> dict[TopicPartition, int]:
         """Every record before these has been delivered."""
@@ -110,6 +116,8 @@ class Intake:
                 raise
             poison.singly = 2 * delivered  # the topics may come in another order
             raise Unavailable(f"{describe(error)} Its input is now taken one by one, to find the cause.") from None
+        if self._batch.replays:
+            self.receipts.flush()
         if poison.singly:
             poison.singly = max(0, poison.singly - delivered)
 
@@ -128,6 +136,10 @@ class Intake:
             if passes_over(topic, record):
                 continue
             envelope = Envelope.of(topic, number, record)
+            if forwarded and (replay := envelope.headers.get(REPLAY)):
+                if not self.receipts.is_settled():
+                    return records[count - 1 :]
+                self._batch.replays[replay] = None
             if envelope.offset < suspect_before:
                 envelope.suspect = True
             self._unflushed, self._latest = self._unflushed + 1, envelope

@@ -165,7 +165,7 @@ class Session(Sharer):
             if not (processor.has_other_work() and processor.is_busy() and self._is_ours()):
                 return
         self._check_term()
-        if processor.has_room() and self._is_ours():
+        if processor.has_room() and self._is_ours() and not self._intake.is_waiting():
             self._take_input(milliseconds)
             self._took_input = True
 
@@ -231,6 +231,7 @@ class Session(Sharer):
         self._end(None)
         self._alarm.cancel()
         self._timers.close()
+        self._intake.receipts.close()
         self._batch.lost.set_result(None)
         task = asyncio.current_task()
         patience = 0 if task and task.cancelling() else min(DRAIN_MS, self._stop_by - self._log.now())
