@@ -53,7 +53,7 @@ class AtTheDashboard:
 
         def confirm():
             dialog.get_by_role("button", name=action).click()
-            return dialog.filter(has=page.get_by_role("heading", name="repaired")).inner_text()
+            return dialog.filter(has=page.get_by_role("heading", name=" took the ")).inner_text()
 
         return confirm
 

@@ -88,14 +88,15 @@ def test_a_step_leads_to_its_runs_which_are_repaired_together_once_the_token_is_
     expect(page.get_by_role("heading", name="3 runs", exact=True)).to_be_visible()
 
     press(page, "Cancel all")
-    expect(page.locator("dialog pre")).to_have_text("together-0 together-1 together-2")
+    expect(page.locator("dialog pre")).to_have_text(
+        " ".join(f"together-{number} at approval, identity" for number in range(3)))
     monitor.begin("loan", "together-late")
     page.get_by_label("Why").fill("the offer is withdrawn")
     press(page, "Cancel 3 runs")
     page.get_by_label("Token").fill(TOKEN)
     press(page, "Continue")
 
-    expect(page.get_by_role("heading", name="3 runs repaired")).to_be_visible()
+    expect(page.get_by_role("heading", name="3 runs took the cancel")).to_be_visible()
     monitor.reaches("loan", "together-2", "compensated")
     assert monitor.read(run_path("loan", "together-late"))["status"] == "running"
 

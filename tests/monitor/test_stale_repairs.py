@@ -202,7 +202,7 @@ def test_a_double_click_opens_one_dialog_and_sends_once(bank, dashboard):
     page.get_by_label("Why").fill("the bank is back")
     many.pause()
     page.get_by_role("button", name="Retry 1 run").dblclick()
-    expect(page.get_by_role("heading", name="0 runs repaired")).to_be_visible()
+    expect(page.get_by_role("heading", name="0 runs took the retry")).to_be_visible()
     expect(page.locator("dialog pre")).to_contain_text(MARKUP)
     assert (len(sent), page.locator("dialog").count(), page.evaluate("window.hacked")) == (2, 1, None)
 

@@ -6,6 +6,10 @@ import { askForToken, token, tryNextReading } from "./token.js";
 const PATIENCE = { memory: 4, read: 20, write: 45 };
 const FROM_MEMORY = /^(status|sagas|services|me|dead\/counts)($|\/)/;
 
+// A browser opens only six connections, and pages that were left must not fill them with reads of a silent tracker.
+let leaving = new AbortController();
+addEventListener("hashchange", () => (leaving.abort(), (leaving = new AbortController())));
+
 export function query(parameters = {}) {
   const text = new URLSearchParams(Object.entries(parameters).filter(([, value]) => value)).toString();
   return text && `?${text}`;
@@ -33,7 +37,8 @@ async function call(route, seconds, write) {
 }
 
 async function exchange(route, seconds, write, bearer) {
-  const [signal, headers] = [AbortSignal.timeout(1000 * seconds), bearer ? { Authorization: `Bearer ${bearer}` } : {}];
+  const [timeout, headers] = [AbortSignal.timeout(1000 * seconds), bearer ? { Authorization: `Bearer ${bearer}` } : {}];
+  const signal = seconds === PATIENCE.read ? AbortSignal.any([timeout, leaving.signal]) : timeout;
   try {
     const response = await fetch(`api/${route}`, { ...write, headers, signal });
     const { ok, status } = response;
@@ -41,6 +46,7 @@ async function exchange(route, seconds, write, bearer) {
     if (!response.headers.get("Content-Type")?.includes("json")) return { status, answer: { error: `The answer was ${status}, and not JSON.` } };
     return { ok, status, answer: await response.json() };
   } catch {
+    if (signal.aborted && !timeout.aborted) throw failure(0, "The page was left before the answer came.");
     const what = signal.aborted ? `The monitor did not answer within ${seconds} s.` : "The monitor does not answer.";
     throw failure(0, `${what} ${write ? "The request may still be carried out, so look before you send it again." : "Check that it is running."}`);
   }

@@ -1,5 +1,5 @@
 // Describing elements, which Preact then changes in place. Strings only ever become text, so nothing from a run is markup.
-import { createElement, render } from "./preact.js";
+import { Component, createElement, render } from "./preact.js";
 
 // A function listens to the event that it is named for, and an attribute that is false is left out.
 function property([name, value]) {
@@ -44,17 +44,38 @@ export const wrapped = (text) => h("span", { class: "wrap", title: text }, text)
 export const callout = (tone, title, ...children) =>
   h("section", { class: `card callout ${tone}` }, h("h2", {}, title), children);
 
-// `columns` maps each heading to a function of a row, and `keyOf` tells the rows apart.
-export function table(columns, rows, keyOf = JSON.stringify) {
-  const line = (row) => h("tr", { key: keyOf(row) }, Object.values(columns).map((cell) => h("td", {}, cell(row))));
-  const head = h("thead", {}, h("tr", {}, Object.keys(columns).map((name) => h("th", {}, name))));
-  return h("div", { class: "scroll" }, h("table", {}, head, h("tbody", {}, rows.map(line))));
+// While somebody aims at a row, by pointer or keyboard, no row moves or goes, though each is kept up to date.
+class Table extends Component {
+  shown = new Map();
+  point = () => (this.pointed = true);
+  // Not at once: a finger leaves before its click, and the focus leaves before it comes to the next row.
+  release = () => setTimeout(() => this.forceUpdate(), 300);
+  leave = () => ((this.pointed = false), this.release());
+
+  render({ columns, rows, keyOf }) {
+    const latest = new Map(rows.map((row) => [keyOf(row), row]));
+    const isHeld = this.pointed || this.element?.querySelector("a:focus-visible");
+    const room = Math.max(this.shown.size, latest.size);
+    this.shown = isHeld ? new Map([...new Map([...this.shown, ...latest])].slice(0, room)) : latest;
+    const line = ([key, row]) => h("tr", { key, class: !latest.has(key) && "gone" },
+      Object.entries(columns).map(([name, cell]) => h("td", { key: name, "data-label": name }, cell(row))));
+    const listeners = { pointermove: this.point, pointerdown: this.point, pointerleave: this.leave, focusout: this.release };
+    return h("div", { class: "scroll", ref: (element) => (this.element = element), ...listeners },
+      h("table", {},
+        h("thead", {}, h("tr", {}, Object.keys(columns).map((name) => h("th", { key: name }, name)))),
+        h("tbody", {}, [...this.shown].map(line))),
+      [...this.shown.keys()].some((key) => !latest.has(key)) &&
+        h("p", { class: "held" }, "The list is held still while you point at it. Faded rows have left it."));
+  }
 }
+
+// `columns` maps each heading to a function of a row, and `keyOf` tells the rows apart.
+export const table = (columns, rows, keyOf = JSON.stringify) => createElement(Table, { columns, rows, keyOf });
 
 export const facts = (pairs) =>
   h("dl", { class: "facts" }, Object.entries(pairs).map(([name, value]) => value && [h("dt", {}, name), h("dd", {}, value)]));
 
-export const field = (label, control) => h("label", {}, label, control);
+export const field = (label, control, key) => h("label", { key }, label, control);
 export const checkbox = (name, label) => h("label", { class: "check" }, h("input", { name, type: "checkbox" }), label);
 
 // `options` holds pairs of value and label.

@@ -15,6 +15,8 @@ export const now = () => Date.now() + skew;
 export const number = (value) => value.toLocaleString("en", { maximumFractionDigits: value < 1 ? 2 : value < 100 ? 1 : 0 });
 export const plural = (count, noun) => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
 export const clock = (at) => new Date(at).toLocaleTimeString("en-GB");
+export const day = (at) => new Date(at).toLocaleDateString("en-GB", { dateStyle: "medium" });
+export const dayAndClock = (at) => `${day(at)}, ${new Date(at).toLocaleTimeString("en-GB", { timeZoneName: "short" })}`;
 export const instant = (at) => new Date(at).toISOString();
 
 export function duration(ms) {
@@ -29,7 +31,7 @@ function relative(at) {
   return at > now() ? `in ${Math.round(distance / size)} ${unit}` : `${Math.floor(distance / size)} ${unit} ago`;
 }
 
-export const ago = (at) => h("time", { datetime: instant(at), title: instant(at) }, relative(at));
+export const ago = (at) => h("time", { datetime: instant(at), title: dayAndClock(at) }, relative(at));
 
 export function refreshTimes() {
   for (const element of document.querySelectorAll("time")) {
@@ -38,6 +40,9 @@ export function refreshTimes() {
     if (element.firstChild.data !== text) element.firstChild.data = text;
   }
 }
+
+export const payloadOf = ({ text, hidden }) =>
+  hidden ? h("p", { class: "soft hidden" }, "The payload is hidden: your role may not read payloads.") : payload(text);
 
 // Laid out token by token and never parsed: a JavaScript number would change big integers and decimals.
 export function payload(text) {

@@ -7,9 +7,10 @@ import { overview } from "./page-overview.js";
 import { run } from "./page-run.js";
 import { runs } from "./page-runs.js";
 import { saga } from "./page-saga.js";
+import { search } from "./page-search.js";
 
 // A page has a `title`, its `parts`, and a `refresh` that is called `every` so many seconds.
-const PAGES = new Map(Object.entries({ saga, runs, run, dead, letter }));
+const PAGES = new Map(Object.entries({ saga, runs, run, dead, letter, search }));
 const SECTIONS = new Map([["run", "runs"], ["letter", "dead"]]);
 
 const nav = region(navigation, document.querySelector("nav"));

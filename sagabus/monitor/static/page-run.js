@@ -1,13 +1,16 @@
 // One run: what is wrong, where it is, and all that has happened.
 import { get, link, path } from "./api.js";
+import { caller, mayRepair } from "./caller.js";
 import { badge, callout, card, h, region, soft, table } from "./dom.js";
-import { ago, duration, instant, number, payload, plural } from "./format.js";
+import { ago, clock, day, dayAndClock, duration, instant, number, payloadOf, plural } from "./format.js";
 import { graph } from "./graph.js";
-import { badges } from "./listing.js";
+import { badges, stepName } from "./listing.js";
 import { actionButtons, repairRun } from "./repairs.js";
+import { silence } from "./silence.js";
 
+const REPAIRS = ["retry", "resolve", "pause", "cancel"];
 const TONES = {
-  running: ["started", "began", "event", "retry", "resolve", "pause", "cancel"],
+  running: ["started", "began", "event", ...REPAIRS],
   good: ["succeeded", "completed"],
   warn: ["retrying", "overdue", "rolling back", "compensating", "late answer", "refused"],
   bad: ["failed", "unknown", "stuck"],
@@ -17,22 +20,25 @@ const SETTLING = ["began", "succeeded", "failed", "unknown", "undone", "skipped"
 const MOST_ROWS = 500;
 
 const toneOf = (kind) => Object.keys(TONES).find((tone) => TONES[tone].includes(kind)) ?? "idle";
-const stepName = ({ step, item }) => (item ? `${step} [${item}]` : step);
+// A repair's entry reads "by WHO: WHY".
+const detailOf = ({ kind, detail }) => (REPAIRS.includes(kind) && !/: \s*\S/.test(detail) ? `${detail} (no reason was given)`.trim() : detail);
+const wishOf = (cause) => (cause.kind === "cancelled" ? "cancel" : "rollback");
 
 export function run({ saga, id }) {
-  let latest, graphs;
-  const head = region((run) => heading(run, (action) => repairRun(latest, action)));
+  let latest, graphs, me;
+  const head = region((run, offered) => heading(run, offered && ((action) => repairRun(latest, action, me))));
   const [summary, drawn, open, story] = [region(callouts), region(graphCard), region(pendingCard), region(timelineCard)];
+  const [silent, during] = silence(saga);
   return {
     title: id,
-    parts: [head, summary, drawn, open, story],
+    parts: [head, silent, summary, drawn, open, story],
     async refresh() {
-      latest = await get(path("runs", saga, id));
+      [latest, me] = await Promise.all([during(get(path("runs", saga, id))), caller()]);
       const { timeline, pending, entries, ...rest } = latest;
       // A run can be read and repaired while the table, which has the graphs, is recovering.
       graphs ??= (await get(path("sagas", saga)).catch(() => ({}))).graphs;
-      head.show(rest);
-      summary.show(rest);
+      head.show(rest, mayRepair(me));
+      summary.show(latest);
       drawn.show(latest, graphs?.find(({ line }) => latest.version.startsWith(`${line}.`)));
       open.show(pending);
       story.show(timeline, latest.started);
@@ -42,20 +48,38 @@ export function run({ saga, id }) {
 
 function heading(run, repair) {
   const over = run.ended && !run.stuck && !run.steps.length;
+  const indexed = Object.entries(run.indexed ?? {}).map(([name, value]) =>
+    h("span", { key: name }, soft(name), " ", h("a", { class: "id", href: link("runs", { saga: run.saga, [`where.${name}`]: value }) }, value)));
   return h("div", { class: "row" },
-    h("div", {},
-      h("div", { class: "row" }, h("h1", {}, run.process_id), h("span", { id: "status" }, badges(run))),
-      soft(h("a", { href: link("saga", { saga: run.saga }) }, run.saga), ` ${run.version} · started `, ago(run.started),
-        run.ended ? ` · took ${duration(run.ended - run.started)}` : "",
-        run.kept_events ? ` · keeps ${plural(run.kept_events, "event")} for later` : "")),
-    !over && h("div", { class: "row push" }, actionButtons("", repair, run.stuck && "retry")));
+    h("div", { class: "about" },
+      h("div", { class: "row" }, h("h1", {}, run.process_id),
+        h("span", { id: "status" }, badges(run), run.pending_cause && badge(`${wishOf(run.pending_cause)} pending`, "warn"))),
+      soft(h("a", { href: link("saga", { saga: run.saga }) }, run.saga), ` ${run.version} · started ${dayAndClock(run.started)} (`, ago(run.started), ")",
+        run.ended ? ` · ended ${dayAndClock(run.ended)}, after ${duration(run.ended - run.started)}` : "",
+        run.kept_events ? ` · keeps ${plural(run.kept_events, "event")} for later` : ""),
+      indexed.length > 0 && h("div", { class: "row indexed" }, indexed)),
+    repair && !over && h("div", { class: "row push" }, actionButtons("", repair, run.stuck && "retry")));
 }
 
-const callouts = ({ stuck, cause, result }) => (stuck || cause || result) && h("div", { class: "columns" },
-  stuck && callout("stuck", "Why it is stuck", h("p", {}, stuck), soft("Mend the cause and retry, or do the work by hand and resolve.")),
-  cause && callout("warn", `What first went wrong: ${cause.kind}${cause.step && ` at ${cause.step}`}`,
-    h("p", {}, cause.message), cause.payload && payload(cause.payload.text)),
-  result && callout("good", "Result", payload(result.text)));
+function callouts({ stuck, paused, cause, pending_cause: wish, pivot, result, timeline, pending }) {
+  const tooLate = timeline.findLast(({ kind, detail }) => kind === "refused" && detail.includes("Too late:"));
+  const pause = paused && timeline.findLast(({ kind }) => kind === "pause");
+  const overdue = pending.filter((each) => each.overdue && !each.stuck);
+  const all = [
+    wish && callout("warn", `The ${wishOf(wish)} is pending on ${pivot}`,
+      h("p", {}, `The pivot ${pivot} was sent already, and cannot be undone. If it succeeds, the run goes on and the ${wishOf(wish)} comes too late. If it fails, the run rolls back.`),
+      soft(wish.message)),
+    tooLate && callout("bad", `The ${timeline.some(({ kind }) => kind === "cancel") ? "cancel" : "rollback"} came too late`, h("p", {}, tooLate.detail)),
+    stuck && callout("stuck", "Why it is stuck", h("p", {}, stuck), soft("Mend the cause and retry, or do the work by hand and resolve.")),
+    pause && callout("paused", "Why it is paused", h("p", {}, `Paused at ${dayAndClock(pause.at)} ${detailOf(pause)}`), soft("A retry ends the pause.")),
+    overdue.length > 0 && callout("overdue", "Why it is overdue",
+      h("p", {}, `${stepName(overdue[0])} has had no answer since ${dayAndClock(overdue[0].since)}.`, overdue.length > 1 && ` ${number(overdue.length - 1)} more are late too.`)),
+    cause && callout("warn", `What first went wrong: ${cause.kind}${cause.step && ` at ${cause.step}`}`,
+      h("p", {}, cause.message || "No reason was given."), cause.payload && payloadOf(cause.payload)),
+    result && callout("good", "Result", payloadOf(result)),
+  ];
+  return all.some(Boolean) && h("div", { class: "columns" }, all);
+}
 
 function graphCard(run, drawing) {
   const last = new Map(run.timeline.filter(({ kind }) => SETTLING.includes(kind)).map(({ step, kind }) => [step, kind]));
@@ -75,26 +99,28 @@ const pendingCard = (pending) => pending.length > 0 && card("Waiting for", null,
   Step: stepName,
   Kind: (each) => [each.kind, " ", each.stuck && badge("stuck"), each.overdue && badge("overdue")],
   Attempt: (each) => each.attempt || soft("–"),
-  Since: (each) => soft(ago(each.since)),
-  "Next timer": (each) => soft(each.due ? ago(each.due) : "–"),
+  Since: (each) => soft(clock(each.since), ", ", ago(each.since)),
+  "Next timer": (each) => soft(each.due ? [clock(each.due), ", ", ago(each.due)] : "–"),
   TransactionId: (each) => h("code", {}, each.transaction_id),
 }, pending, (each) => `${each.kind} ${each.step} ${each.item} ${each.transaction_id}`));
 
 // A fan-out's timeline can be very long. Its two ends say the most.
 function timelineCard(entries, started) {
   const hidden = entries.length - MOST_ROWS;
-  const items = (some) => some.map((entry) => timelineItem(entry, started));
-  const gap = h("li", {}, h("span"), h("div", { class: "soft" }, `${number(hidden)} more entries, which sagabus show prints`));
-  return card("Timeline", null, h("ol", { class: "timeline" },
-    hidden > 0 ? [items(entries.slice(0, MOST_ROWS / 2)), gap, items(entries.slice(-MOST_ROWS / 2))] : items(entries)));
+  const items = entries.map((entry, index) =>
+    (index < MOST_ROWS / 2 || index >= MOST_ROWS / 2 + hidden) && timelineItem(entry, index, entries[index - 1], started));
+  const gap = h("li", { key: "gap" }, h("span"), h("div", { class: "soft" }, `${number(hidden)} more entries, which sagabus show prints`));
+  return card("Timeline", null, h("ol", { class: "timeline" }, hidden > 0 ? items.toSpliced(MOST_ROWS / 2, hidden, gap) : items));
 }
 
-const timelineItem = (entry, started) =>
-  h("li", { class: toneOf(entry.kind) },
-    h("span", { title: instant(entry.at) }, `+${duration(Math.max(0, entry.at - started))}`),
+const timelineItem = (entry, key, previous, started) =>
+  h("li", { key, class: toneOf(entry.kind) },
+    h("span", { title: instant(entry.at) },
+      previous && day(previous.at) !== day(entry.at) && h("b", {}, day(entry.at)),
+      h("span", { class: "clock" }, clock(entry.at)), `+${duration(Math.max(0, entry.at - started))}`),
     h("div", {},
       h("div", { class: "row" },
         h("b", { class: "toned" }, entry.kind), entry.step && h("b", {}, stepName(entry)), entry.type && h("code", { class: "soft" }, entry.type),
         entry.transaction_id && h("span", { class: "id soft push", title: "TransactionId" }, entry.transaction_id)),
-      entry.detail && h("p", {}, entry.detail),
-      entry.payload && entry.payload.text !== "{}" && payload(entry.payload.text)));
+      detailOf(entry) && h("p", {}, detailOf(entry)),
+      entry.payload && entry.payload.text !== "{}" && payloadOf(entry.payload)));

@@ -1,70 +1,103 @@
 // Searching a saga's runs, and repairing all that are found.
 import { get, link } from "./api.js";
+import { caller, mayRepair } from "./caller.js";
 import { tell } from "./dialog.js";
 import { card, empty, field, h, region, select, soft } from "./dom.js";
 import { now, plural } from "./format.js";
-import { ENDINGS, runTable, UNFINISHED } from "./listing.js";
+import { ENDINGS, needsPerson, runTable, UNFINISHED } from "./listing.js";
 import { actionButtons, repairAll } from "./repairs.js";
+import { silence } from "./silence.js";
 
 const AGES = [["", "any age"], ["60", "a minute"], ["600", "10 minutes"], ["3600", "an hour"], ["86400", "a day"]];
+// The form offers these as statuses, but the API has a filter for each.
+const MARKS = ["overdue", "paused"];
+const LABELS = { prefix: "ProcessId begins with", status: "Status", step: "At step", version: "Version", age: "Older than" };
+const WHERE = "where.";
 const PAGE = 50;
 
+const indexedOf = (asked) => Object.entries(asked).filter(([name]) => name.startsWith(WHERE));
+const labelOf = (name) => LABELS[name] ?? name.slice(WHERE.length);
+const typedIn = (form) => Object.fromEntries([...new FormData(form)].map(([name, value]) => [name, value.trim()]));
+// Without one of these filters, "all" would be mostly runs that have ended.
+const isRepairable = ({ status, step }) => [...UNFINISHED, ...MARKS].includes(status) || !!step;
+
 export function runs(given, status) {
-  const asked = { saga: status.sagas[0], ...given };
-  const [results, actions] = [region((page) => page ? resultCard(asked, page) : empty("Asking the trackers…")), region((offered) => offered && bulkButtons(asked))];
-  // Without one of these filters, "all" would be mostly runs that have ended.
-  const repairable = [...UNFINISHED, "overdue"].includes(asked.status) || !!asked.step;
+  const asked = { saga: status.sagas[0], status: MARKS.find((mark) => given[mark] === "true"), ...given };
+  const [results, actions] = [region((page) => resultCard(asked, page)), region((offered) => offered && bulkButtons())];
+  const filters = region((index) => form(asked, status.sagas, index));
+  const [silent, during] = silence(asked.saga);
+  let index;
+  filters.show([]);
   results.show(null);
   return {
     title: "Runs",
     every: 3,
-    parts: [h("div", { class: "row" }, h("h1", {}, "Runs"), actions), form(asked, status.sagas), results],
+    parts: [h("div", { class: "row title" }, h("h1", {}, "Runs"), actions), filters, silent, results],
     async refresh() {
-      const page = await get("runs", { ...filtersOf(asked), after: asked.after, limit: PAGE });
+      // Runs can be listed while the table, which knows the indexed fields, is recovering.
+      index ??= get("index").then((all) => filters.show(all[asked.saga] ?? []), () => (index = null));
+      const [page, me] = await Promise.all([during(get("runs", { ...filtersOf(asked), after: asked.after, limit: PAGE })), caller()]);
       results.show(page);
-      actions.show(repairable && page.runs.length > 0);
+      actions.show(mayRepair(me) && isRepairable(asked) && page.runs.length > 0);
     },
   };
 }
 
-function filtersOf({ saga, prefix, status, step, version, age }) {
-  const overdue = status === "overdue";
-  return { saga, prefix, step, version, overdue, status: !overdue && status, started_before: age && now() - 1000 * age };
+function filtersOf(asked) {
+  const { saga, prefix, status, step, version, age } = asked;
+  return {
+    saga, prefix, step, version, started_before: age && now() - 1000 * age,
+    ...(MARKS.includes(status) ? { [status]: true } : { status }), ...Object.fromEntries(indexedOf(asked)),
+  };
 }
 
-function form(asked, sagas) {
+function form(asked, sagas, index) {
   function search(event) {
     event.preventDefault();
-    location.hash = link("runs", Object.fromEntries(new FormData(event.currentTarget)));
+    const typed = typedIn(event.currentTarget);
+    // Another saga indexes other fields.
+    if (typed.saga !== asked.saga) for (const [name] of indexedOf(typed)) delete typed[name];
+    location.hash = link("runs", typed);
   }
-  const input = (name) => h("input", { name, defaultValue: asked[name], autocomplete: "off", spellCheck: "false" });
-  const statuses = [["", "any"], ...[...UNFINISHED, "overdue", ...ENDINGS].map((name) => [name, name])];
-  return h("form", { class: "card row filters", role: "search", submit: search, change: (event) => event.target.matches("select") && search(event) },
+  const input = (name) => field(labelOf(name), h("input", { name, defaultValue: asked[name], autocomplete: "off", spellCheck: "false" }), name);
+  const statuses = [["", "any"], ...[...UNFINISHED, ...MARKS, ...ENDINGS].map((name) => [name, name])];
+  const indexed = new Set([...index.map((name) => WHERE + name), ...indexedOf(asked).map(([name]) => name)]);
+  return h("form", { id: "filters", class: "card row filters", submit: search, change: (event) => event.target.matches("select") && search(event) },
     field("Saga", select("saga", sagas.map((name) => [name, name]), asked.saga)),
-    field("ProcessId begins with", input("prefix")),
-    field("Status", select("status", statuses, asked.status)),
-    field("At step", input("step")),
-    field("Version", input("version")),
-    field("Older than", select("age", AGES, asked.age)),
+    input("prefix"),
+    [...indexed].map(input),
+    field(LABELS.status, select("status", statuses, asked.status)),
+    input("step"),
+    input("version"),
+    field(LABELS.age, select("age", AGES, asked.age)),
     h("button", { class: "primary" }, "Search"));
 }
 
-function bulkButtons(asked) {
+// What the form says counts, whether or not it has been searched for.
+async function repairTyped(action) {
+  const { saga, ...typed } = typedIn(document.querySelector("#filters"));
+  if (!isRepairable(typed)) throw new Error('This filter matches runs that have ended. Choose a status, or fill in "At step".');
+  const said = Object.entries({ ...typed, age: typed.age && new Map(AGES).get(typed.age) }).map(([name, value]) => [labelOf(name), value]);
+  await repairAll(filtersOf({ saga, ...typed }), Object.fromEntries(said), action);
+}
+
+function bulkButtons() {
   // The dialog opens only once the runs are listed. Until then a second click would open a second one behind it.
   let asking;
   const open = (action) =>
-    (asking ??= repairAll(filtersOf(asked), action)
-      .catch((error) => tell("Nothing was sent", h("p", { role: "alert" }, error.message)))
+    (asking ??= repairTyped(action)
+      .catch((error) => void tell("Nothing was sent", h("p", { role: "alert" }, error.message)))
       .finally(() => (asking = undefined)));
   return h("div", { class: "row push" }, actionButtons(" all", open));
 }
 
-function resultCard(asked, { runs, after }) {
+function resultCard(asked, page) {
+  if (!page) return h("p", { class: "empty waiting" }, "Asking the trackers…");
+  const { runs, after } = page;
   if (!runs.length) return h("section", { class: "card" }, empty("No run matches."));
-  const why = runs.some((run) => run.stuck) ? ["Why"] : ["Version"];
   return [
     card(plural(runs.length, "run"), soft(after === null ? "by ProcessId" : "by ProcessId, and more follow"),
-      runTable(runs, "ProcessId", "Status", "Step", "Started", "Took", ...why)),
+      runTable(runs, "ProcessId", "Status", "Step", "Started", ...(runs.some(needsPerson) ? ["Why"] : ["Took", "Version"]))),
     h("div", { class: "row" },
       asked.after && h("a", { class: "button", href: link("runs", { ...asked, after: "" }) }, "First page"),
       after !== null && h("a", { class: "button push", href: link("runs", { ...asked, after }) }, "Next page")),
