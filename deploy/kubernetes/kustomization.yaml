@@ -1,4 +1,5 @@
 # kubectl create secret generic sagabus-monitor --from-literal=token="$(openssl rand -hex 24)"
+# kubectl create secret generic sagabus-monitor-view --from-literal=token="$(openssl rand -hex 24)"
 # kubectl apply -k deploy/kubernetes
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization

@@ -33,6 +33,10 @@ spec:
             - name: SAGABUS_MONITOR_TOKEN
               valueFrom:
                 secretKeyRef: {name: sagabus-monitor, key: token}
+            # For Prometheus, and for people who may see runs but no payloads.
+            - name: SAGABUS_MONITOR_VIEW_TOKEN
+              valueFrom:
+                secretKeyRef: {name: sagabus-monitor-view, key: token, optional: true}
           ports:
             - {name: http, containerPort: 6066}
           startupProbe:
@@ -58,14 +62,18 @@ spec:
             capabilities: {drop: [ALL]}
           volumeMounts:
             - {name: state, mountPath: /var/lib/sagabus}
+            - {name: tmp, mountPath: /tmp}
       volumes:
         - {name: state, emptyDir: {}}
+        - {name: tmp, emptyDir: {sizeLimit: 1Gi}}
 ---
 apiVersion: v1
 kind: Service
 metadata:
   name: monitor
 spec:
+  # A monitor that is catching up is not ready, and that is when Prometheus must see how far behind it is.
+  publishNotReadyAddresses: true
   selector: {app.kubernetes.io/name: monitor}
   ports:
     - {name: http, port: 6066, targetPort: http}

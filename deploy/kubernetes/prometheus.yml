@@ -1,5 +1,5 @@
 # For a Prometheus inside the cluster, with sagabus in the namespace `default`. It needs alerts.yml beside this file,
-# and the Secret sagabus-monitor mounted at /etc/sagabus-monitor.
+# and the Secret sagabus-monitor-view mounted at /etc/sagabus-monitor.
 global:
   scrape_interval: 15s
   evaluation_interval: 15s

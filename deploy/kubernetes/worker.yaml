@@ -60,6 +60,9 @@ spec:
             capabilities: {drop: [ALL]}
           volumeMounts:
             - {name: state, mountPath: /var/lib/sagabus}
+            - {name: tmp, mountPath: /tmp}
+      volumes:
+        - {name: tmp, emptyDir: {sizeLimit: 1Gi}}
   # Only a copy: losing it costs a restore from Kafka.
   volumeClaimTemplates:
     - metadata:

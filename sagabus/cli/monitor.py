@@ -29,17 +29,17 @@ from sagabus.wire.messages import NAME
 def monitor(
     settings: Settings,
     sagas: Annotated[list[str], typer.Argument(metavar="SAGA", help="The names of the sagas to follow.")],
-    host: Annotated[str, typer.Option(help="On any address but loopback, reads need the token too.")] = "127.0.0.1",
+    host: Annotated[str, typer.Option(help="On any address but loopback, reads need a token too.")] = "127.0.0.1",
     port: Annotated[int, typer.Option(min=0, max=65535, help="0 is any free port.")] = 6066,
     keep: Annotated[int, typer.Option(min=1, max=1_000_000, help="Ended runs that the table keeps per saga.")] = 1000,
     name: Annotated[str, typer.Option(help="Of its group and changelog. Default: this machine's name.")] = "",
     json: Json = False,
 ) -> None:
-    """Serve the dashboard and the HTTP API. Writes need SAGABUS_MONITOR_TOKEN; on loopback one is made up if unset."""
-    if not importlib.util.find_spec("faust"):
-        raise Refused("The monitor needs Faust. In your checkout of sagabus, run: pip install '.[monitor]'")
+    """Serve the dashboard and the HTTP API. SAGABUS_MONITOR_TOKEN allows everything; docs/access.md has the roles."""
+    if not all(map(importlib.util.find_spec, ("faust", "jwt", "cryptography"))):
+        raise Refused("The monitor needs Faust and PyJWT. In your checkout of sagabus, run: pip install '.[monitor]'")
+    from sagabus.monitor.access import is_loopback
     from sagabus.monitor.credentials import MAIN_TOKEN, Credentials
-    from sagabus.monitor.guard import is_loopback
 
     name = name or re.sub(r"[^A-Za-z0-9]+", "-", socket.gethostname()).strip("-")[:80]
     if malformed := [each for each in (*sagas, name) if not NAME.fullmatch(each)]:

@@ -1,5 +1,7 @@
 """What a caller may do, and what a route asks of its caller."""
 
+import functools
+import ipaddress
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Literal, TypeVar
@@ -31,6 +33,8 @@ class Caller:
     """Verified, or empty."""
     expires: float | None = None
     """In seconds since 1970."""
+    caveat: str = ""
+    """Follows a name that the caller gives, where that could pass for a verified one."""
 
 
 CALLER = web.RequestKey("caller", Caller)
@@ -38,6 +42,14 @@ CALLER = web.RequestKey("caller", Caller)
 routes = web.RouteTableDef()
 
 _needs: dict[Handler, Role | None] = {}
+
+
+@functools.lru_cache(maxsize=16)  # asked of every request's Host, and parsing an address is slow
+def is_loopback(host: str) -> bool:
+    try:
+        return host.lower() == "localhost" or ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return False
 
 
 def granted(roles: Iterable[Role]) -> frozenset[Role]:
@@ -50,7 +62,10 @@ def caller(request: web.Request) -> Caller:
 
 def signature(request: web.Request, given: str) -> str:
     """The `who` to record for what this request does."""
-    return (caller(request).who or given or f"monitor, for {request.remote}")[:_WHO_LIMIT]
+    asking = caller(request)
+    if asking.who or not given:
+        return asking.who[:_WHO_LIMIT] or f"monitor, for {request.remote}"
+    return given[: _WHO_LIMIT - len(asking.caveat)] + asking.caveat
 
 
 def needs(role: Role | None) -> Callable[[Route], Route]:
@@ -71,6 +86,10 @@ def require(request: web.Request, role: Role) -> None:
     if role not in (may := caller(request).may):
         has = ", ".join(sorted(may)) or "none"
         raise web.HTTPForbidden(text=f'This needs the role "{role}", and you have: {has}. See docs/access.md.')
+
+
+def unauthorized(message: str) -> web.HTTPUnauthorized:
+    return web.HTTPUnauthorized(text=message, headers={"WWW-Authenticate": "Bearer"})
 
 
 @routes.get("/api/me")

@@ -1,7 +1,5 @@
 """What stands before every request: who may ask, from which page, and how a refusal is worded."""
 
-import functools
-import ipaddress
 from typing import Any
 
 from aiohttp import web
@@ -28,14 +26,6 @@ _HEADERS = {
 }
 
 
-@functools.lru_cache(maxsize=16)  # asked of every request's Host, and parsing an address is slow
-def is_loopback(host: str) -> bool:
-    try:
-        return host.lower() == "localhost" or ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return False
-
-
 def guard(credentials: Credentials, loopback: bool) -> Middleware:
     # Roles would mean nothing if whoever comes through a proxy on this machine could read without one.
     reads_are_open = loopback and not credentials.has_roles
@@ -43,7 +33,7 @@ def guard(credentials: Credentials, loopback: bool) -> Middleware:
     @web.middleware
     async def check(request: web.Request, handler: Handler) -> web.StreamResponse:
         # A site can point its own name at 127.0.0.1, and its pages are then of the monitor's origin.
-        if reads_are_open and not is_loopback(_host_name(request.host)):
+        if reads_are_open and not access.is_loopback(_host_name(request.host)):
             raise web.HTTPForbidden(
                 text="The Host header must name a loopback address, such as 127.0.0.1, while reads need no token. "
                 "Behind a proxy, set SAGABUS_MONITOR_VIEW_TOKEN."
@@ -52,10 +42,7 @@ def guard(credentials: Credentials, loopback: bool) -> Middleware:
             _check_origin(request)
             caller = await credentials.identify(request)
             if not caller and not (reads_are_open and request.method == "GET"):
-                raise web.HTTPUnauthorized(
-                    text="The token is missing or wrong. Send it as `Authorization: Bearer TOKEN`.",
-                    headers={"WWW-Authenticate": "Bearer"},
-                )
+                raise access.unauthorized(credentials.missing)
             request[access.CALLER] = caller or _LOCAL_READER
             if role := access.needed(request):
                 access.require(request, role)

@@ -9,7 +9,7 @@ from pydantic import BaseModel, Field
 from sagabus.client.bulk import repair_all
 from sagabus.client.records import draft
 from sagabus.client.runs import PATIENCE
-from sagabus.errors import BadInput, Refused
+from sagabus.errors import BadInput, Conflict, Refused
 from sagabus.monitor import access, inputs
 from sagabus.monitor.inputs import MONITOR, Strict
 from sagabus.wire import headers as h
@@ -56,9 +56,15 @@ async def start(request: web.Request) -> web.Response:
         raise Refused(f'Saga "{named.saga}" starts when another service publishes {payload.type}, and only then.')
     record = draft(bus.connection.source, bus.connection.next_id(), payload, named.process_id)
     record.headers.append((h.REPLY_WITH, b"status"))
-    status = await bus.connection.ask(record, RunStatus, PATIENCE)
-    if "view" not in access.caller(request).may:
-        # Repeating a start must not be a way to read its run.
+    # Repeating a start must not be a way to read its run.
+    may = access.caller(request).may
+    try:
+        status = await bus.connection.ask(record, RunStatus, PATIENCE)
+    except Conflict:
+        if "payloads" in may:
+            raise
+        raise Conflict("A run with this ProcessId began with other input. Nothing was started.") from None
+    if "view" not in may:
         return web.json_response({"saga": status.saga, "process_id": status.process_id}, status=202)
     # A repeated start may find a timeline that takes more than one reply.
     return _reply(status if len(status.timeline) == status.entries else await named.status(), 202)

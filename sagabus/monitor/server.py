@@ -12,8 +12,11 @@ from sagabus.monitor import access, guard, letters, letters_indexes, overview, r
 from sagabus.monitor.credentials import Credentials
 from sagabus.monitor.inputs import MONITOR
 from sagabus.monitor.monitor import Monitor
+from sagabus.monitor.redaction import redact_replies
 
 BODY_LIMIT = 1024 * 1024
+# A sign-in proxy's cookies, or a JWT that lists many groups, outgrow aiohttp's 8 KiB.
+HEADER_LIMIT = 32 * 1024
 
 _CONTENT_TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
 
@@ -21,17 +24,22 @@ _CONTENT_TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript
 @contextlib.asynccontextmanager
 async def serving(monitor: Monitor, host: str, port: int, credentials: Credentials) -> AsyncIterator[int]:
     """Yields the port."""
-    app = web.Application(
-        middlewares=[guard.explain, guard.guard(credentials, guard.is_loopback(host))], client_max_size=BODY_LIMIT
-    )
+    middlewares = [guard.explain, guard.guard(credentials, access.is_loopback(host)), redact_replies]
+    app = web.Application(middlewares=middlewares, client_max_size=BODY_LIMIT)
     app[MONITOR], app[streams.OPEN] = monitor, set()
     app.add_routes([*_files(), *access.routes, *overview.routes, *runs.routes, *letters.routes, *streams.routes])
     app.add_routes(search.routes)
     app.on_response_prepare.append(guard.add_headers)
     app.cleanup_ctx.append(letters_indexes.kept)
     app.on_shutdown.append(streams.close_all)
-    # No body is inflated: that would happen before the token is checked.
-    runner = web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=5, auto_decompress=False)
+    runner = web.AppRunner(
+        app,
+        access_log=None,
+        handler_cancellation=True,
+        shutdown_timeout=5,
+        auto_decompress=False,  # that would happen before the token is checked
+        max_field_size=HEADER_LIMIT,
+    )
     await runner.setup()
     try:
         try:

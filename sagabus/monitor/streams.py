@@ -2,7 +2,9 @@
 
 import asyncio
 import contextlib
+import time
 from collections.abc import AsyncGenerator
+from typing import Any
 
 import orjson
 from aiohttp import web
@@ -10,8 +12,10 @@ from pydantic import Field
 
 from sagabus.client.subscriptions import envelopes
 from sagabus.errors import BadInput, NotFound, Unavailable
+from sagabus.monitor.access import caller
 from sagabus.monitor.hub import Overflow
 from sagabus.monitor.inputs import MONITOR, Strict, query, saga_named
+from sagabus.monitor.redaction import visible
 from sagabus.wire import headers as h
 from sagabus.wire.envelope import Envelope
 from sagabus.wire.messages import BUILT_IN, TYPE, service_of
@@ -27,6 +31,8 @@ MOST_STREAMS = 100
 _PING_SECONDS = 15
 # A subscriber that takes nothing for this long gives up its place.
 _WRITE_SECONDS = 60
+
+Frames = AsyncGenerator[tuple[str, dict[str, Any]], None]
 
 
 class ProgressFilter(Strict):
@@ -64,7 +70,7 @@ async def progress(request: web.Request) -> web.StreamResponse:
     if wanted.saga:
         saga_named(request, wanted.saga)
     with request.app[MONITOR].hub.subscribe(wanted.passes) as subscriber:
-        return await _serve(request, (_frame("progress", run.model_dump()) async for run in subscriber.changes()))
+        return await _serve(request, (("progress", run.model_dump()) async for run in subscriber.changes()))
 
 
 @routes.get("/api/events", allow_head=False)
@@ -78,12 +84,12 @@ async def events(request: web.Request) -> web.StreamResponse:
         raise NotFound(f"Topic {missing[0]} does not exist. Check the type, or start its service.")
     starts = await topics.log.ends([(name, number) for name in names for number in range(found[name].partitions)])
 
-    async def frames() -> AsyncGenerator[bytes, None]:
+    async def frames() -> Frames:
         # Its own reader: what a slow subscriber has yet to take stays in Kafka.
         async with contextlib.aclosing(envelopes(topics, starts)) as arriving:
             async for envelope in arriving:
                 if envelope.type in types and wanted.passes(envelope):
-                    yield _frame(envelope.type, _event(envelope))
+                    yield envelope.type, _event(envelope)
 
     return await _serve(request, frames())
 
@@ -109,7 +115,7 @@ def _frame(name: str, data: object) -> bytes:
     return b"event: %b\ndata: %b\n\n" % (name.encode(), orjson.dumps(data))
 
 
-async def _serve(request: web.Request, frames: AsyncGenerator[bytes, None]) -> web.StreamResponse:
+async def _serve(request: web.Request, frames: Frames) -> web.StreamResponse:
     streams = request.app[OPEN]
     if len(streams) >= MOST_STREAMS:
         raise web.HTTPTooManyRequests(text=f"{MOST_STREAMS} streams are open, which is the limit. Close one.")
@@ -117,7 +123,7 @@ async def _serve(request: web.Request, frames: AsyncGenerator[bytes, None]) -> w
     streams.add(asyncio.current_task())
     try:
         await response.prepare(request)
-        await _pump(response, frames)
+        await _pump(request, response, frames)
     except (TimeoutError, ConnectionError):
         if request.transport:
             request.transport.abort()
@@ -126,14 +132,19 @@ async def _serve(request: web.Request, frames: AsyncGenerator[bytes, None]) -> w
     return response
 
 
-async def _pump(response: web.StreamResponse, frames: AsyncGenerator[bytes, None]) -> None:
-    pinging = asyncio.create_task(_ping(response))
+async def _pump(request: web.Request, response: web.StreamResponse, frames: Frames) -> None:
+    pinging, expires = asyncio.create_task(_ping(response)), caller(request).expires
+    signed_in = asyncio.timeout(None if expires is None else expires - time.time())
     try:
-        async with contextlib.aclosing(frames):
-            async for frame in frames:
-                await _write(response, frame)
+        async with contextlib.aclosing(frames), signed_in:
+            async for name, data in frames:
+                await _write(response, _frame(name, visible(request, data)))
     except (Overflow, Unavailable) as error:
         await _write(response, _frame("gap", {"error": str(error)}))
+    except TimeoutError:
+        if not signed_in.expired():
+            raise
+        await _write(response, _frame("gap", {"error": "The sign-in proxy's JWT has expired. Connect again."}))
     finally:
         pinging.cancel()
 

@@ -15,6 +15,7 @@ FOLDER = ROOT / "deploy/kubernetes"
 KUSTOMIZATION = yaml.safe_load((FOLDER / "kustomization.yaml").read_text())
 OBJECTS = [each for name in KUSTOMIZATION["resources"] for each in yaml.safe_load_all((FOLDER / name).read_text())]
 WORKLOADS = [each for each in OBJECTS if "template" in each["spec"]]
+SCRAPING = (FOLDER / "prometheus.yml").read_text()
 DOCKERFILE = (ROOT / "deploy/Dockerfile").read_text()
 
 each_pod = pytest.mark.parametrize("pod", [each["spec"]["template"]["spec"] for each in WORKLOADS])
@@ -43,9 +44,36 @@ def test_the_program_takes_its_arguments_and_listens_where_it_is_probed(pod):
 
 @each_pod
 def test_the_state_folder_is_a_volume_of_the_image_s_user(pod):
-    (mount,) = pod["containers"][0]["volumeMounts"]
+    (mount,) = [each for each in pod["containers"][0]["volumeMounts"] if each["name"] == "state"]
     assert f"SAGABUS_STATE_DIR={mount['mountPath']}\n" in DOCKERFILE
     assert f"USER {pod['securityContext']['runAsUser']}\n" in DOCKERFILE
+
+
+@each_pod
+def test_there_is_a_temporary_folder_although_the_root_is_read_only(pod):
+    mounts = {each["mountPath"]: each for each in pod["containers"][0]["volumeMounts"]}
+    assert not mounts["/tmp"].get("readOnly")
+    assert "emptyDir" in next(each for each in pod["volumes"] if each["name"] == mounts["/tmp"]["name"])
+
+
+def test_prometheus_reaches_pods_that_are_not_ready():
+    services = {each["metadata"]["name"]: each["spec"] for each in OBJECTS if each["kind"] == "Service"}
+    scraped = re.findall(r"(\w+)\.default\.svc", SCRAPING)
+    assert {name: services[name].get("publishNotReadyAddresses") for name in scraped} == {
+        "workers": True,
+        "monitor": True,
+    }
+
+
+def test_prometheus_is_given_only_the_view_token():
+    variables = [
+        each for workload in WORKLOADS for each in workload["spec"]["template"]["spec"]["containers"][0]["env"]
+    ]
+    secret = re.search(r"the Secret (\S+) mounted", SCRAPING)[1]
+    held = [
+        each["name"] for each in variables if each.get("valueFrom", {}).get("secretKeyRef", {}).get("name") == secret
+    ]
+    assert held == ["SAGABUS_MONITOR_VIEW_TOKEN"]
 
 
 def test_every_selector_finds_its_pods():

@@ -72,10 +72,10 @@ class MonitorProcess(Process):
         return until(there, PATIENCE, f"{process_id} to be {status}")
 
     @contextlib.contextmanager
-    def events(self, path):
+    def events(self, path, headers=AUTHORIZED):
         """Yields an iterator of (name, data), once the subscription holds."""
         with contextlib.closing(http.client.HTTPConnection(HOST, self.port, timeout=PATIENCE)) as connection:
-            connection.request("GET", path)
+            connection.request("GET", path, headers=headers)
             with connection.getresponse() as response:
                 assert response.status == 200, response.read()
                 yield _events(response)

@@ -10,7 +10,7 @@ import pytest
 from aiohttp import web
 from aiohttp.test_utils import TestClient, TestServer
 
-from sagabus.monitor import guard
+from sagabus.monitor import access, guard
 from sagabus.monitor.credentials import MAIN_TOKEN, Credentials
 from tests.monitor.stage import AUTHORIZED, MARKUP, TOKEN, run_path
 from tests.support import until
@@ -66,7 +66,7 @@ async def test_off_loopback_reads_need_the_token_too():
         return web.Response()
 
     # Guarded as for a public address, but listening on loopback like every test.
-    check = guard.guard(Credentials({MAIN_TOKEN: TOKEN}), guard.is_loopback("0.0.0.0"))
+    check = guard.guard(Credentials({MAIN_TOKEN: TOKEN}), access.is_loopback("0.0.0.0"))
     app = web.Application(middlewares=[guard.explain, check])
     app.router.add_get("/{path:.*}", answer)
     async with TestClient(TestServer(app), headers={"Host": "monitor.example"}) as client:

@@ -1,0 +1,99 @@
+"""A viewer is shown no text from a payload, and everything else."""
+
+import base64
+import json
+
+import pytest
+
+from tests.monitor.access.callers import SECRET, bearer, stuck_run
+from tests.monitor.access.routes import paths
+from tests.monitor.stage import run_path
+from tests.support import until
+from tests.support.tools import kcat
+
+STREAMS = {
+    "/api/progress": "?run=streamed&status=stuck",
+    "/api/events": "?run=streamed&types=clerk.sealed",
+}
+QUERIES = {"/api/runs": "?saga=vault", "/api/search": "?q=secretive"}
+# What docs/access.md says is hidden. Any other field that differs has yet to be listed in monitor/redaction.py.
+HIDDEN = {"payload", "result", "detail", "message", "stuck", "reason", "key", "headers", "value", "value_base64"}
+MOVING = {"now", "current_at", "throughput", "live", "note"}
+
+
+@pytest.fixture(scope="module")
+def letter(monitor, broker):
+    """The secret is in a completed run, a stuck one, a repair's reason, and every part of a dead letter."""
+    monitor.begin("vault", "kept", {"secret": SECRET})
+    monitor.reaches("vault", "kept", "completed")
+    stuck_run(monitor, "secretive")
+    monitor.request("POST", run_path("vault", "secretive") + "/repair", {"action": "pause", "why": SECRET})
+    topic = f"{monitor.environment['SAGABUS_NAMESPACE']}.vault.commands"
+    headers = ["-H", "ce_type=vault.deposit", "-H", f"name={SECRET}", "-H", f"{SECRET}=1"]
+    kcat(broker.address, "-P", "-t", topic, "-k", "unreadable", *headers, stdin=json.dumps({"fate": SECRET}))
+    until(lambda: SECRET in str(monitor.read("/api/sagas")))
+
+    def found():
+        return [each for each in monitor.read("/api/dead")["letters"] if each["process_id"] == "unreadable"]
+
+    return until(found)[0]["id"]
+
+
+def addresses(letter):
+    for path in sorted(set(paths("GET")) - STREAMS.keys()):
+        for id in [letter] if "/dead/" in path else ["kept", "secretive"] if "{id}" in path else [""]:
+            yield path.format(saga="vault", service="vault", id=id) + QUERIES.get(path, "")
+
+
+def differing(whole, shown, name=""):
+    if name in HIDDEN | MOVING and not (isinstance(whole, list) and name == "stuck"):
+        return set()
+    if isinstance(whole, dict) and whole.keys() == shown.keys():
+        return {found for key in whole for found in differing(whole[key], shown[key], key)}
+    if isinstance(whole, list) and len(whole) == len(shown):
+        return {found for pair in zip(whole, shown, strict=True) for found in differing(*pair, f"{name}[]")}
+    return set() if whole == shown else {name}
+
+
+def test_no_route_shows_a_viewer_the_secret(monitor, letter):
+    telling = set()
+    exact = base64.b64encode(json.dumps({"fate": SECRET}).encode())
+    for address in addresses(letter):
+        whole, shown = (monitor.request("GET", address, None, bearer(role)) for role in ("payloads", "view"))
+        assert (whole.status, shown.status) == (200, 200), (address, whole.body, shown.body)
+        assert SECRET.encode() not in shown.body, address
+        assert exact not in shown.body, address
+        if SECRET.encode() in whole.body:
+            telling.add(address)
+    assert telling >= {"/api/sagas", "/api/runs?saga=vault", "/api/runs/vault/kept", f"/api/dead/vault/{letter}"}
+
+
+def test_a_viewer_sees_all_else(monitor, letter):
+    def lost():
+        replies = [
+            [monitor.request("GET", address, None, bearer(role)).json for role in ("payloads", "view")]
+            for address in addresses(letter)
+            if address.startswith("/api/") and address != "/api/me"
+        ]
+        return set().union(*(differing(*pair) for pair in replies))
+
+    # Figures may move between two requests, but not every time.
+    assert set.intersection(*(lost() for _ in range(3))) == set()
+    run = monitor.request("GET", run_path("vault", "secretive"), None, bearer("view")).json
+    assert run["stuck"] == "(hidden)"
+    assert run["timeline"][0]["payload"] == {"type": "vault.deposit", "text": "", "hidden": True}
+
+
+@pytest.mark.parametrize("path", STREAMS)
+def test_no_stream_shows_a_viewer_the_secret(monitor, path):
+    process_id = f"streamed-{path.rpartition('/')[2]}"
+    address = path + STREAMS[path].replace("streamed", process_id)
+    with monitor.events(address, bearer("payloads")) as whole, monitor.events(address, bearer("view")) as shown:
+        stuck_run(monitor, process_id)
+        (_, told), (_, hidden) = next(whole), next(shown)
+    assert (SECRET in str(told), SECRET in str(hidden), differing(told, hidden)) == (True, False, set())
+
+
+def test_a_start_s_answer_is_hidden_too(monitor, signer, letter):
+    reply = monitor.request("POST", run_path("vault", "kept"), {"secret": SECRET}, signer.headers("send", "view"))
+    assert (reply.json["status"], SECRET.encode() in reply.body) == ("completed", False)
