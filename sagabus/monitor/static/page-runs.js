@@ -26,7 +26,6 @@ export function runs(given, status) {
   const [results, actions] = [region((page) => resultCard(asked, page)), region((offered) => offered && bulkButtons())];
   const filters = region((index) => form(asked, status.sagas, index));
   const [silent, during] = silence(asked.saga);
-  let index;
   filters.show([]);
   results.show(null);
   return {
@@ -34,9 +33,8 @@ export function runs(given, status) {
     every: 3,
     parts: [h("div", { class: "row title" }, h("h1", {}, "Runs"), actions), filters, silent, results],
     async refresh() {
-      // Runs can be listed while the table, which knows the indexed fields, is recovering.
-      index ??= get("index").then((all) => filters.show(all[asked.saga] ?? []), () => (index = null));
       const [page, me] = await Promise.all([during(get("runs", { ...filtersOf(asked), after: asked.after, limit: PAGE })), caller()]);
+      filters.show(page.index);
       results.show(page);
       actions.show(mayRepair(me) && isRepairable(asked) && page.runs.length > 0);
     },
