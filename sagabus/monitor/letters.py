@@ -9,7 +9,7 @@ from pydantic import Field
 from sagabus.client import dead
 from sagabus.monitor.access import caller, signature
 from sagabus.monitor.inputs import Strict, body, query, text
-from sagabus.monitor.letters_indexes import INDEXES, notes
+from sagabus.monitor.letters_indexes import INDEXES, note
 from sagabus.wire.marks import Signature
 
 routes = web.RouteTableDef()
@@ -39,7 +39,7 @@ class Many(Order):
 
 @routes.get("/api/dead")
 async def search(request: web.Request) -> web.Response:
-    kept, asked, payloads = request.app[INDEXES], query(request, Search), _sees_payloads(request)
+    kept, asked, payloads = request.app[INDEXES], query(request, Search), "payloads" in caller(request).may
     services = await kept.services()
     indexes, denials = ([await kept.of(asked.service)], []) if asked.service else await kept.of_all(services)
     wanted = dead.Query(asked.state, asked.type, asked.q, payloads, set(asked.marks.split(",")) - {""})
@@ -47,11 +47,11 @@ async def search(request: web.Request) -> web.Response:
     return web.json_response(
         {
             "services": services,
-            "letters": [letter.summary(payloads) for letter in page.letters],
+            "letters": [letter.summary() for letter in page.letters],
             "total": page.total,
             "states": {state: page.states[state] for state in get_args(dead.State)},
             "after": page.after,
-            "notes": denials + notes(indexes),
+            "note": note(indexes, denials),
         }
     )
 
@@ -65,8 +65,7 @@ async def counts(request: web.Request) -> web.Response:
 async def show(request: web.Request) -> web.Response:
     index = await _index(request)
     letter = index.letter(request.match_info["id"])
-    record = (await index.records([letter]))[letter] if _sees_payloads(request) else None
-    return web.json_response(dead.details(letter, record))
+    return web.json_response(dead.details(letter, (await index.records([letter]))[letter]))
 
 
 @routes.post("/api/dead/{service}/{id}/replay")
@@ -90,10 +89,6 @@ async def many(request: web.Request) -> web.Response:
 
 async def _index(request: web.Request) -> dead.Index:
     return await request.app[INDEXES].of(request.match_info["service"])
-
-
-def _sees_payloads(request: web.Request) -> bool:
-    return "payloads" in caller(request).may
 
 
 def _signed(request: web.Request, order: Order) -> Signature:

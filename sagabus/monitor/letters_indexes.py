@@ -22,7 +22,7 @@ class Indexes:
     def __init__(self, bus: Client, sagas: Sequence[str]) -> None:
         self._bus, self._sagas, self._now = bus, sagas, bus.connection.log.now
         self._indexes: dict[str, dead.Index] = {}
-        self._counts: dict[str, Any] = {"current_at": None, "services": {}, "notes": ["They have not been read yet."]}
+        self._counts: dict[str, Any] = {"current_at": None, "services": {}, "note": "They have not been read yet."}
         self._counting: asyncio.Task[None] | None = None
         self._count_again_at = 0
 
@@ -75,22 +75,22 @@ class Indexes:
         try:
             indexes, denials = await self.of_all(await self.services())
         except SagabusError as error:
-            self._counts = self._counts | {"notes": [str(error)]}
+            self._counts = self._counts | {"note": str(error)}
             return
         self._counts = {
             "current_at": None if denials else began,
             "services": {
                 each.service: {"open": each.shelf.states["open"], "total": len(each.shelf)} for each in indexes
             },
-            "notes": denials + notes(indexes),
+            "note": note(indexes, denials),
         }
 
 
 INDEXES = web.AppKey("indexes", Indexes)
 
 
-def notes(indexes: Sequence[dead.Index]) -> list[str]:
-    return [note for index in indexes if (note := index.note())]
+def note(indexes: Sequence[dead.Index], denials: Sequence[str]) -> str:
+    return " ".join(filter(None, [*denials, *(index.note() for index in indexes)]))
 
 
 async def kept(app: web.Application) -> AsyncIterator[None]:

@@ -75,6 +75,7 @@ def test_a_dead_letter_is_shown_as_text_and_replayed(monitor, page):
     press(page, "Replay this letter")
     press(page, "Close")
     page.go_back()
+    page.get_by_role("link", name="all").click()
     expect(rows).to_have_count(2)
 
 

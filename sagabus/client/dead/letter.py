@@ -106,8 +106,8 @@ class Letter:
             "dismissed": f"It was dismissed{by}.",
         }[self.state]
 
-    def summary(self, payloads: bool = True) -> dict[str, Any]:
-        """As plain data. A reason may quote the value, so it is hidden with payloads."""
+    def summary(self) -> dict[str, Any]:
+        """As plain data."""
         return {
             "service": self.service,
             "id": self.id,
@@ -115,7 +115,7 @@ class Letter:
             "type": self.type,
             "process_id": self.process_id,
             "transaction_id": self.transaction_id,
-            "reason": self.reason if payloads else "",
+            "reason": self.reason,
             "origin": self.origin,
             "size": self.size,
             "obstacle": self.obstacle,
@@ -125,7 +125,6 @@ class Letter:
                 {"action": deed.action, "at": deed.at, "who": deed.who, "why": deed.why, "outcome": self._outcome(deed)}
                 for deed in self.deeds
             ],
-            "hidden": not payloads,
         }
 
     def _outcome(self, deed: Deed) -> str:
@@ -136,10 +135,8 @@ class Letter:
         return "unsent" if deed.progress == "unsent" else _STATE_AFTER[deed.progress]
 
 
-def details(letter: Letter, record: Envelope | None) -> dict[str, Any]:
-    """As plain data; without the record, payloads are hidden. `value_base64` is exact even where it is not UTF-8."""
-    if record is None:
-        return letter.summary(payloads=False) | {"key": None, "headers": {}, "value": None, "value_base64": None}
+def details(letter: Letter, record: Envelope) -> dict[str, Any]:
+    """As plain data. `value` is for reading; `value_base64` is exact even where it is not UTF-8."""
     return letter.summary() | {
         "key": _text(record.key),
         "headers": {name: _text(value) for name, value in record.headers.items() if name not in _ADDED},

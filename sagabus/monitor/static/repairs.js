@@ -95,14 +95,18 @@ const verdictFields = () => [
 ];
 
 // A name that the monitor has verified is the one that it records.
-const reasonFields = (me) => [
-  field("Why (kept in the timeline)", h("input", {
-    name: "why", required: true, pattern: ".*\\S.*", title: "Give a reason.", maxlength: 1000, autocomplete: "off", autofocus: true,
+export const reasonFields = (me, where = "in the timeline", required = true) => [
+  field(`Why (kept ${where})`, h("input", {
+    name: "why", required, pattern: ".*\\S.*", title: "Give a reason.", maxlength: 1000, autocomplete: "off", autofocus: true,
   })),
   !me.who && field("Your name", h("input", { name: "who", maxlength: 200, defaultValue: localStorage.getItem("who") })),
 ];
 
-function repairOf(action, { why, who, verdict, answer, type }) {
+export function signature({ why, who }) {
   if (who !== undefined) localStorage.setItem("who", who);
-  return { action, why: why.trim(), who, verdict, answer: answer?.trim() ? { type, text: answer } : null };
+  return { why: why.trim(), who };
+}
+
+function repairOf(action, { verdict, answer, type, ...reason }) {
+  return { action, ...signature(reason), verdict, answer: answer?.trim() ? { type, text: answer } : null };
 }
