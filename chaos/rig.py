@@ -131,7 +131,8 @@ class Rig:
                     if self.planned_crashes is not None and worker.has_segfaulted:
                         self.planned_crashes.append(worker.name)
                     else:
-                        self.deaths.append(f"{worker.name} exited by itself; see {worker.log.file}")
+                        said = worker.log.file.read_text(errors="replace")[-2000:]
+                        self.deaths.append(f"{worker.name} exited by itself. {worker.log.file} ends:\n{said}")
                     worker.kill()
                     worker.start()
             await asyncio.sleep(0.5)

@@ -45,6 +45,9 @@ async def restore(
         return None
     if stored != expected and not fresh:
         raise _stale(state, "has missed rows or deletions")
+    # A process that froze in here may have lost the partition, and compaction then removes what it had yet to read.
+    if stored != expected and (await log.ends([state]))[state] != end:
+        raise _stale(state, "was being restored while another process wrote to the state topic")
     if stored != expected:
         raise Refused(
             f"Partition {state[1]} of {state[0]} has {stored:,} rows, but {expected:,} were committed. Records were "

@@ -4,14 +4,15 @@ import contextlib
 
 import pytest
 
-from sagabus import Unavailable
+from sagabus import Refused, Unavailable
 from sagabus.log.base import Fenced
 from sagabus.worker import checkpoint
 from sagabus.worker.checkpoint import Checkpoint
 from sagabus.worker.fencing import fence
 from sagabus.worker.restore import restore
+from sagabus.worker.rows import pack
 from sagabus.worker.state_store import StateStore
-from sagabus.worker.store import MemoryStore
+from sagabus.worker.store import MemoryStore, StoreFailed
 from tests.support import until_async
 from tests.support.logs import rows
 
@@ -91,3 +92,26 @@ async def test_one_that_has_lost_its_right_fences_no_owner(bench, state):
         await fence(bench.log, state, set(), check=lambda: 1 / 0)
     await owner.write({state: rows(b"goes on")})
     assert (await bench.values(state))[-1] == b"goes on"
+
+
+async def test_a_restore_that_another_owner_and_compaction_overtake_is_begun_again(memory):
+    """As when a process freezes in its restore. It must not take what is missing for a damaged topic, and exit."""
+    state, old = await memory.partition("service.state"), await memory.writer()
+    partition, names = memory.log.cluster.partition(state), [b"r%d" % number for number in range(5000)]
+
+    def commit(values, count):
+        end = checkpoint.KEY, Checkpoint("lineage", 1, rows=count).encode(), []
+        return [*((key, value, []) for key, value in values.items()), end]
+
+    def overtake(_):
+        for record in commit(dict.fromkeys(names), 0):
+            partition.append(record, 0, 0, None)
+        partition.compact()
+
+    await old.write({state: commit(dict.fromkeys(names, pack(b"1")), len(names))})
+    with pytest.raises(StoreFailed, match="while another process wrote"):
+        await restore(memory.log, state, StateStore(MemoryStore()), overtake)
+    assert (await restore(memory.log, state, StateStore(MemoryStore()), lambda _: None)).rows == 0
+    await old.write({state: commit({}, 1)})
+    with pytest.raises(Refused, match="has 0 rows, but 1 were committed"):
+        await restore(memory.log, state, StateStore(MemoryStore()), lambda _: None)
