@@ -139,7 +139,7 @@ def _advice(turn: Turn, operation: Operation) -> str:
         return f"{again}undo the step by hand and resolve it."
     if turn.goes_only_forward(turn.node_of(operation)):
         return f"The run can no longer roll back. {again}carry the step out by hand and resolve it as done."
-    return f"Nobody knows whether it happened. {again}find out, and resolve it as done or failed."
+    return f"Nobody knows whether it happened, and it cannot be undone blindly. {again}find out and resolve it."
 
 
 def _undone(turn: Turn, compensation: Operation, step: StepState, item: Item, answer: Stored) -> None:

@@ -133,7 +133,7 @@ def test_a_signal_for_a_run_that_never_started_is_mentioned(play):
     ("scripts", "begins", "ends"),
     [
         ({"b": NO, "undo_a": ERR}, 'The compensation of "a": OSError: down. It is tried', "by hand and resolve it."),
-        ({"b": TimeoutError()}, 'Step "b": TimeoutError. Nobody knows', "resolve it as done or failed."),
+        ({"b": TimeoutError()}, 'Step "b": TimeoutError. Nobody knows', "find out and resolve it."),
         ({"c": OSError("x" * 5000)}, 'Step "c": OSError: xxx', "carry the step out by hand and resolve it as done."),
     ],
 )

@@ -61,7 +61,7 @@ def plain(value):
     if isinstance(value, Envelope):
         return value.to_row()
     if type(value).__module__.startswith(("sagabus.engine", "sagabus.tracker")):
-        cached = "decoded", "spill", "wake", "held_until", "is_marked", "start_digests"
+        cached = "decoded", "spill", "wake", "held_until", "is_marked", "is_shed", "terms", "start_digests"
         fields = {name: getattr(value, name) for name in dir(value) if name[0] != "_" and name not in cached}
         return type(value).__name__, {name: plain(each) for name, each in fields.items() if not callable(each)}
     if isinstance(value, dict):

@@ -320,12 +320,16 @@ def call_once(client):
     return client.call(s.job("answered", "one"), "answered", idempotency_key="once", timeout=PATIENCE)
 
 
+_NEWER = dict.fromkeys(("revision", "indexed", "pending_cause", "pivot"), True)
+_NEWER |= {name: {"__all__": {"fan_out"}} for name in ("pending", "timeline")}
+
+
 async def show_all(client):
     """As plain data, by plot. It has only the fields that the released build shows."""
     runs = {name: run_of(client, name) for name in EARLY | PLOTS}
     runs |= {f"child of {name}": await child_of(client, name) for name in CHILDREN}
     statuses = await asyncio.gather(*(run.status(PATIENCE) for run in runs.values()))
-    return {name: each.model_dump(mode="json", exclude={"revision"}) for name, each in zip(runs, statuses, strict=True)}
+    return {name: each.model_dump(mode="json", exclude=_NEWER) for name, each in zip(runs, statuses, strict=True)}
 
 
 async def start_again(client):
