@@ -31,7 +31,7 @@ def tracking(shipped: OrderShipped) -> str:
     return shipped.tracking
 
 
-checkout = Saga("checkout", version="1.0.0", start=PlaceOrder)
+checkout = Saga("checkout", version="1.0.0", start=PlaceOrder, index=["sku", "country"])
 checkout.step(reserve, compensate=release)
 checkout.step(charge, compensate=refund, retry=Retry.fibonacci(retries=3, base=1), timeout=30)
 checkout.step(ship, pivot=True)

@@ -16,7 +16,9 @@ HIDDEN = "(hidden)"
 
 # Routes and fields that hold only definitions, figures and indexed values. They are shown whole.
 _OPEN_ROUTES = frozenset({"/api/me", "/api/status", "/api/index", "/api/services", "/api/dead/counts", "/metrics"})
-_OPEN_FIELDS = frozenset({"at_step", "counts", "graphs", "index", "indexed", "matched", "states", "steps", "throughput"})
+_OPEN_FIELDS = frozenset(
+    {"at_step", "counts", "graphs", "index", "indexed", "matched", "states", "steps", "throughput"}
+)
 
 # Texts that are names, ids or the monitor's own words, and lists of such.
 _NAMES = frozenset(

@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from sagabus import Client, Command, Participant, Refused, Retry, Saga, Unavailable
+from sagabus import Client, Command, Participant, Refused, Retry, Unavailable
 from sagabus.client import dead
 from sagabus.log.memory import MemoryLog
 from sagabus.wire.marks import Signature
@@ -133,7 +133,9 @@ def test_a_replay_on_the_wrong_partition_is_judged_by_the_right_one(sandbox):
     assert first.deeds[0].progress == "sent"
 
 
-@pytest.mark.parametrize("actions", [(dead.replay, dead.replay), (dead.replay, dead.dismiss), (dead.dismiss, dead.replay)])
+@pytest.mark.parametrize(
+    "actions", [(dead.replay, dead.replay), (dead.replay, dead.dismiss), (dead.dismiss, dead.replay)]
+)
 def test_of_two_operators_at_once_one_acts_and_the_other_learns_who(office, actions):
     office.send("a")
     office.broken = False

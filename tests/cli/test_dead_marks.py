@@ -7,8 +7,8 @@ from sagabus import Client
 from sagabus.client import dead
 from sagabus.repartition import repartition
 from sagabus.wire.marks import Signature
-from tests.support.processes import Processes
 from tests.support import kcat, until
+from tests.support.processes import Processes
 
 
 def listed(desk, *options):
@@ -82,7 +82,9 @@ def test_marks_hold_while_the_service_is_down_and_through_a_repartition(empty):
     assert {name: each | {"id": before[name]["id"]} for name, each in after.items()} == before
 
     (desk.folder / f"mended-{letters[1]['process_id']}").touch()
-    with Processes(desk.folder / "moved", desk.settings.model_copy(update={"partitions": 1}), DESK=desk.folder) as moved:
+    with Processes(
+        desk.folder / "moved", desk.settings.model_copy(update={"partitions": 1}), DESK=desk.folder
+    ) as moved:
         moved.start("tests.cli.desk")
         (taken,) = until(lambda: listed(desk, "--state", "taken"), 60)
     assert taken["process_id"] == letters[1]["process_id"]

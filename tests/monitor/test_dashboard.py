@@ -90,7 +90,8 @@ def test_a_step_leads_to_its_runs_which_are_repaired_together_once_the_token_is_
 
     press(page, "Cancel all")
     expect(page.locator("dialog pre")).to_have_text(
-        " ".join(f"together-{number} at approval, identity" for number in range(3)))
+        " ".join(f"together-{number} at approval, identity" for number in range(3))
+    )
     monitor.begin("loan", "together-late")
     page.get_by_label("Why").fill("the offer is withdrawn")
     press(page, "Cancel 3 runs")
