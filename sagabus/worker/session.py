@@ -114,7 +114,7 @@ class Session(Sharer):
         if self._phase == "serving":
             return Stall("fetching", trouble) if (trouble := self._reader.trouble()) else None
         if self._phase in ("draining", "letting go"):
-            return Stall("draining", "It reads nothing more, and waits for its handlers to end.")
+            return Stall("draining", "It begins no handler, and waits for those at work to end.")
         return Stall("starting", "It is being taken over or restored.")
 
     def work(self, milliseconds: int) -> bool:
