@@ -17,20 +17,19 @@ HIDDEN = "(hidden)"
 # Routes and fields that hold only definitions, figures and indexed values. They are shown whole.
 _OPEN_ROUTES = frozenset({"/api/me", "/api/status", "/api/index", "/api/services", "/api/dead/counts", "/metrics"})
 _OPEN_FIELDS = frozenset(
-    {"at_step", "counts", "graphs", "index", "indexed", "matched", "states", "steps", "throughput"}
+    {"at_step", "overdue_at_step", "counts", "graphs", "index", "indexed", "matched", "states", "steps", "throughput"}
 )
 
 # Texts that are names, ids or the monitor's own words, and lists of such.
 _NAMES = frozenset(
     {"saga", "name", "version", "step", "pivot", "type", "kind", "status", "service", "services"}
     | {"process_id", "transaction_id", "stream", "revision", "id", "origin", "after"}
-    | {"state", "failed_as", "action", "who", "outcome"}
-    | {"obstacle", "note", "error", "text"}
+    | {"state", "failed_as", "action", "who", "outcome", "obstacle", "note", "notes", "error", "text"}
 )
 
 # Objects, and lists of objects, whose fields are judged one by one.
 _PARTS = frozenset(
-    {"sagas", "latest", "stuck", "overdue", "ended", "runs", "letters", "marks"}
+    {"sagas", "latest", "stuck", "overdue", "paused", "ended", "runs", "letters", "marks"}
     | {"cause", "pending_cause", "pending", "timeline"}
 )
 

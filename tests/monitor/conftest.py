@@ -2,7 +2,14 @@ import uuid
 
 import pytest
 
+from tests.monitor.browser import chromium
 from tests.monitor.stage import SHOP, Stage
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with chromium() as browser:
+        yield browser
 
 
 @pytest.fixture(scope="package")

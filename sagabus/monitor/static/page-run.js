@@ -20,8 +20,8 @@ const SETTLING = ["began", "succeeded", "failed", "unknown", "undone", "skipped"
 const MOST_ROWS = 500;
 
 const toneOf = (kind) => Object.keys(TONES).find((tone) => TONES[tone].includes(kind)) ?? "idle";
-// A repair's entry reads "by WHO: WHY".
-const detailOf = ({ kind, detail }) => (REPAIRS.includes(kind) && !/: \s*\S/.test(detail) ? `${detail} (no reason was given)`.trim() : detail);
+// A repair's entry reads "by WHO: WHY", unless it is hidden from this role.
+const detailOf = ({ kind, detail }) => (REPAIRS.includes(kind) && !/: \s*\S|^\(hidden\)$/.test(detail) ? `${detail} (no reason was given)`.trim() : detail);
 const wishOf = (cause) => (cause.kind === "cancelled" ? "cancel" : "rollback");
 
 export function run({ saga, id }) {
@@ -62,7 +62,7 @@ function heading(run, repair) {
 }
 
 function callouts({ stuck, paused, cause, pending_cause: wish, pivot, result, timeline, pending }) {
-  const tooLate = timeline.findLast(({ kind, detail }) => kind === "refused" && detail.includes("Too late:"));
+  const tooLate = timeline.findLast(({ kind }) => kind === "refused");
   const pause = paused && timeline.findLast(({ kind }) => kind === "pause");
   const overdue = pending.filter((each) => each.overdue && !each.stuck);
   const all = [

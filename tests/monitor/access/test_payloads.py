@@ -15,9 +15,10 @@ STREAMS = {
     "/api/progress": "?run=streamed&status=stuck",
     "/api/events": "?run=streamed&types=clerk.sealed",
 }
-QUERIES = {"/api/runs": "?saga=vault", "/api/search": "?q=secretive"}
+QUERIES = {"/api/runs": "?saga=vault", "/api/search": "?q=nobody"}
 # What docs/access.md says is hidden. Any other field that differs has yet to be listed in monitor/redaction.py.
-HIDDEN = {"payload", "result", "detail", "message", "stuck", "reason", "key", "headers", "value", "value_base64"}
+HIDDEN = {"payload", "result", "detail", "message", "stuck"}
+HIDDEN |= {"reason", "key", "headers", "value", "value_base64", "why", "hidden"}
 MOVING = {"now", "current_at", "throughput", "live", "note"}
 
 
@@ -36,7 +37,9 @@ def letter(monitor, broker):
     def found():
         return [each for each in monitor.read("/api/dead")["letters"] if each["process_id"] == "unreadable"]
 
-    return until(found)[0]["id"]
+    id = until(found)[0]["id"]
+    assert monitor.request("POST", "/api/dead/vault/dismiss", {"ids": [id], "why": SECRET}).status == 200
+    return id
 
 
 def addresses(letter):
@@ -82,6 +85,12 @@ def test_a_viewer_sees_all_else(monitor, letter):
     run = monitor.request("GET", run_path("vault", "secretive"), None, bearer("view")).json
     assert run["stuck"] == "(hidden)"
     assert run["timeline"][0]["payload"] == {"type": "vault.deposit", "text": "", "hidden": True}
+
+
+def test_a_viewer_cannot_guess_at_a_dead_letter_by_searching(monitor, letter):
+    assert "secret" in monitor.read(f"/api/dead/vault/{letter}")["reason"]
+    found = [monitor.request("GET", "/api/dead?q=secret", None, bearer(role)).json for role in ("payloads", "view")]
+    assert [each["total"] for each in found] == [1, 0]
 
 
 @pytest.mark.parametrize("path", STREAMS)

@@ -14,7 +14,7 @@ FOR_ANYBODY = {"/api/me", "/healthz", "/readyz"}
 
 def statuses(monitor, headers):
     """The names do not exist and the query is unknown, so whatever is let in does nothing."""
-    names = {"saga": "none", "id": "none", "type": "none", "service": "none"}
+    names = {"saga": "none", "id": "none", "type": "none", "service": "none", "action": "dismiss"}
     return {
         (method, path): monitor.request(method, path.format(**names) + "?saga=none", None, headers).status
         for method in ("GET", "POST")
@@ -76,7 +76,7 @@ def test_a_body_can_neither_override_a_verified_name_nor_pass_for_one(monitor, s
 
 
 def test_a_stream_ends_with_its_jwt(monitor, signer):
-    within_the_leeway = signer.headers("view", exp=time.time() - 27)
+    within_the_leeway = signer.headers("view", exp=time.time() - 25)
     with monitor.events("/api/progress?run=none", within_the_leeway) as events:
         assert [(name, "expired" in data["error"]) for name, data in events] == [("gap", True)]
 

@@ -63,7 +63,7 @@ def shelve(deposit: Deposit) -> Shelve:
     return Shelve(deposit=deposit)
 
 
-vault = Saga("vault", version="1.0.0", start=Deposit)
+vault = Saga("vault", version="1.0.0", start=Deposit, index=["owner"])
 vault.step(seal, compensate=unseal, compensation_retry=Retry.constant(1, 0.05))
 vault.step(shelve)
 
