@@ -39,6 +39,8 @@ export const body = (...children) => h("div", { class: "body" }, children);
 export const soft = (...children) => h("span", { class: "soft" }, children);
 export const empty = (...children) => h("p", { class: "empty" }, children);
 export const badge = (text, tone = text) => h("span", { class: `badge ${tone}` }, text);
+// A name that may be folded after each "_", as it would be after a "-".
+export const foldable = (name) => name.split(/(?<=_)/).map((part, index) => [index > 0 && h("wbr"), part]);
 export const wrapped = (text) => h("span", { class: "wrap", title: text }, text);
 
 export const callout = (tone, title, ...children) =>

@@ -16,7 +16,7 @@ export const number = (value) => value.toLocaleString("en", { maximumFractionDig
 export const plural = (count, noun) => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
 export const clock = (at) => new Date(at).toLocaleTimeString("en-GB");
 export const day = (at) => new Date(at).toLocaleDateString("en-GB", { dateStyle: "medium" });
-export const dayAndClock = (at) => `${day(at)}, ${new Date(at).toLocaleTimeString("en-GB", { timeZoneName: "short" })}`;
+export const dayAndClock = (at) => `${day(at)}, ${new Date(at).toLocaleTimeString("en-GB", { timeStyle: "long" })}`;
 export const instant = (at) => new Date(at).toISOString();
 
 export function duration(ms) {
@@ -40,6 +40,10 @@ export function refreshTimes() {
     if (element.firstChild.data !== text) element.firstChild.data = text;
   }
 }
+
+// What the monitor sends in place of a reason, to somebody who may not read the payloads that it might quote.
+export const HIDDEN = "(hidden)";
+export const reasonOf = (text) => (text === HIDDEN ? "The reason is hidden: your role may not read payloads." : text);
 
 export const payloadOf = ({ text, hidden }) =>
   hidden ? h("p", { class: "soft hidden" }, "The payload is hidden: your role may not read payloads.") : payload(text);

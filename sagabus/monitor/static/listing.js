@@ -1,7 +1,7 @@
 // Runs and their counts, as several pages show them.
 import { get, link } from "./api.js";
-import { badge, h, soft, table, wrapped } from "./dom.js";
-import { ago, duration, number } from "./format.js";
+import { badge, foldable, h, soft, table, wrapped } from "./dom.js";
+import { ago, duration, number, reasonOf } from "./format.js";
 
 export const UNFINISHED = ["running", "compensating", "stuck"];
 export const ENDINGS = ["completed", "compensated", "partial"];
@@ -12,8 +12,11 @@ const MOST_PLACES = 5;
 
 export const needsPerson = (run) => !!run.stuck || run.paused || run.overdue;
 
+// The step is shown beside it.
+const stuckReason = (run) => reasonOf(run.stuck).replace(/^Step "[^"]*": /, "");
+
 const why = (run) => [
-  run.stuck, run.paused && "Somebody paused it. A retry ends the pause.", !run.stuck && run.overdue && "An answer or event is later than the saga allows.",
+  stuckReason(run), run.paused && "Somebody paused it. A retry ends the pause.", !run.stuck && run.overdue && "An answer or event is later than the saga allows.",
 ].filter(Boolean).join(" ");
 
 export const stepName = ({ step, item, fan_out }) => (fan_out || item ? `${step} [${item}]` : step);
@@ -25,7 +28,7 @@ const COLUMNS = {
   Saga: (run) => run.saga,
   Matched: (run) => run.matched.join(", "),
   Status: badges,
-  Step: (run) => h("span", { class: "clip" }, run.steps.join(", ") || soft("–")),
+  Step: (run) => h("span", { class: "clip" }, run.steps.length ? foldable(run.steps.join(", ")) : soft("–")),
   Version: (run) => soft(run.version),
   Started: (run) => soft(ago(run.started)),
   Took: (run) => soft(run.ended ? duration(run.ended - run.started) : "–"),
@@ -53,7 +56,7 @@ export function places(runs) {
   const groups = [...Map.groupBy(runs, (run) => `${run.status} ${run.steps} ${run.stuck.split(":")[0]}`).values()];
   const line = ({ length, 0: run }) =>
     h("div", {}, runs.length > 1 && `${number(length)} `, badge(run.status),
-      run.steps.length > 0 && [" at ", h("b", {}, run.steps.join(", "))], run.stuck && wrapped(run.stuck));
+      run.steps.length > 0 && [" at ", h("b", {}, foldable(run.steps.join(", ")))], run.stuck && wrapped(stuckReason(run)));
   const rest = groups.slice(MOST_PLACES).flat().length;
   return h("div", { class: "places" }, groups.slice(0, MOST_PLACES).map(line), rest > 0 && soft(`… and ${number(rest)} elsewhere`));
 }

@@ -1,8 +1,8 @@
 // One run: what is wrong, where it is, and all that has happened.
 import { get, link, path } from "./api.js";
 import { caller, mayRepair } from "./caller.js";
-import { badge, callout, card, h, region, soft, table } from "./dom.js";
-import { ago, clock, day, dayAndClock, duration, instant, number, payloadOf, plural } from "./format.js";
+import { badge, callout, card, foldable, h, region, soft, table } from "./dom.js";
+import { ago, clock, day, dayAndClock, duration, HIDDEN, instant, number, payloadOf, plural, reasonOf } from "./format.js";
 import { graph } from "./graph.js";
 import { badges, stepName } from "./listing.js";
 import { actionButtons, repairRun } from "./repairs.js";
@@ -20,8 +20,12 @@ const SETTLING = ["began", "succeeded", "failed", "unknown", "undone", "skipped"
 const MOST_ROWS = 500;
 
 const toneOf = (kind) => Object.keys(TONES).find((tone) => TONES[tone].includes(kind)) ?? "idle";
-// A repair's entry reads "by WHO: WHY", unless it is hidden from this role.
-const detailOf = ({ kind, detail }) => (REPAIRS.includes(kind) && !/: \s*\S|^\(hidden\)$/.test(detail) ? `${detail} (no reason was given)`.trim() : detail);
+// A repair's entry reads "by WHO: WHY", and may lack either part.
+function detailOf({ kind, detail }) {
+  if (!REPAIRS.includes(kind) || detail === HIDDEN) return detail;
+  return /: \s*\S/.test(detail) ? detail.replace(/^: /, "") : `${detail} (no reason was given)`.trim();
+}
+
 const wishOf = (cause) => (cause.kind === "cancelled" ? "cancel" : "rollback");
 
 export function run({ saga, id }) {
@@ -62,20 +66,22 @@ function heading(run, repair) {
 }
 
 function callouts({ stuck, paused, cause, pending_cause: wish, pivot, result, timeline, pending }) {
-  const tooLate = timeline.findLast(({ kind }) => kind === "refused");
-  const pause = paused && timeline.findLast(({ kind }) => kind === "pause");
+  const last = (wanted) => timeline.findLast(({ kind }) => kind === wanted);
+  const [pause, cancel] = [paused && last("pause"), last("cancel")];
+  const cameTooLate = cancel && !wish && !last("rolling back");
   const overdue = pending.filter((each) => each.overdue && !each.stuck);
   const all = [
     wish && callout("warn", `The ${wishOf(wish)} is pending on ${pivot}`,
-      h("p", {}, `The pivot ${pivot} was sent already, and cannot be undone. If it succeeds, the run goes on and the ${wishOf(wish)} comes too late. If it fails, the run rolls back.`),
-      soft(wish.message)),
-    tooLate && callout("bad", `The ${timeline.some(({ kind }) => kind === "cancel") ? "cancel" : "rollback"} came too late`, h("p", {}, tooLate.detail)),
-    stuck && callout("stuck", "Why it is stuck", h("p", {}, stuck), soft("Mend the cause and retry, or do the work by hand and resolve.")),
-    pause && callout("paused", "Why it is paused", h("p", {}, `Paused at ${dayAndClock(pause.at)} ${detailOf(pause)}`), soft("A retry ends the pause.")),
+      h("p", {}, `That step is the pivot. It has been sent, and cannot be undone. If it succeeds, the run goes on and the ${wishOf(wish)} comes too late. If it fails, the run rolls back.`),
+      soft(reasonOf(wish.message))),
+    cameTooLate && callout("bad", "The cancel came too late",
+      h("p", {}, `It was asked for at ${dayAndClock(cancel.at)}, but the pivot had been sent and then succeeded. The run went on, and nothing was undone.`)),
+    stuck && callout("stuck", "Why it is stuck", h("p", {}, reasonOf(stuck)), soft("Mend the cause and retry, or do the work by hand and resolve.")),
+    pause && callout("paused", "Why it is paused", h("p", {}, reasonOf(detailOf(pause))), soft(`Since ${dayAndClock(pause.at)}. A retry ends the pause.`)),
     overdue.length > 0 && callout("overdue", "Why it is overdue",
       h("p", {}, `${stepName(overdue[0])} has had no answer since ${dayAndClock(overdue[0].since)}.`, overdue.length > 1 && ` ${number(overdue.length - 1)} more are late too.`)),
     cause && callout("warn", `What first went wrong: ${cause.kind}${cause.step && ` at ${cause.step}`}`,
-      h("p", {}, cause.message || "No reason was given."), cause.payload && payloadOf(cause.payload)),
+      h("p", {}, reasonOf(cause.message) || "No reason was given."), cause.payload && payloadOf(cause.payload)),
     result && callout("good", "Result", payloadOf(result)),
   ];
   return all.some(Boolean) && h("div", { class: "columns" }, all);
@@ -96,12 +102,12 @@ function graphCard(run, drawing) {
 }
 
 const pendingCard = (pending) => pending.length > 0 && card("Waiting for", null, table({
-  Step: stepName,
+  Step: (each) => h("span", { class: "clip" }, foldable(stepName(each))),
   Kind: (each) => [each.kind, " ", each.stuck && badge("stuck"), each.overdue && badge("overdue")],
   Attempt: (each) => each.attempt || soft("–"),
   Since: (each) => soft(clock(each.since), ", ", ago(each.since)),
   "Next timer": (each) => soft(each.due ? [clock(each.due), ", ", ago(each.due)] : "–"),
-  TransactionId: (each) => h("code", {}, each.transaction_id),
+  TransactionId: (each) => h("code", { class: "clip" }, each.transaction_id),
 }, pending, (each) => `${each.kind} ${each.step} ${each.item} ${each.transaction_id}`));
 
 // A fan-out's timeline can be very long. Its two ends say the most.

@@ -14,6 +14,9 @@ box.form.addEventListener("submit", (event) => {
   if (location.hash === before) dispatchEvent(new HashChangeEvent("hashchange"));
 });
 
+// On another page the text would look like one of its filters.
+addEventListener("hashchange", () => (box.value = ""));
+
 export function search({ q = "" }) {
   const results = region(resultCards);
   const text = (box.value = q.trim());

@@ -71,9 +71,11 @@ function outcomeOf({ saga, prefix }, fates, at, problem) {
   const groups = Object.groupBy(fates, ({ fate }) => fate);
   const line = ([fate, [tone, label]]) => groups[fate] &&
     h("p", { key: fate, class: `dot ${tone}` }, h("b", {}, number(groups[fate].length)), ` ${label}`);
+  // That list may be the very page behind the report.
+  const stuckRuns = { href: link("runs", { saga, prefix, status: "stuck" }), click: (event) => event.target.closest("dialog").close() };
   return h("section", { class: "outcome", "aria-label": "What came of it" },
     h("div", { class: "row" }, h("b", {}, "What came of it"), soft(at ? `at ${clock(at)}` : "Asking the trackers…")),
     Object.entries(FATES).map(line),
-    groups.stuck && [places(groups.stuck.map(({ run }) => run)), h("a", { href: link("runs", { saga, prefix, status: "stuck" }) }, "List the stuck runs")],
+    groups.stuck && [places(groups.stuck.map(({ run }) => run)), h("a", stuckRuns, "List the stuck runs")],
     problem && h("p", { role: "alert" }, problem));
 }

@@ -68,7 +68,8 @@ export async function repairAll(filters, said, action) {
     text: `${text} A run that moves on before you confirm is left alone.`
       + (more ? " More runs match: these are the first. The command line takes any number." : ""),
     fields: [
-      facts(said), h("pre", { class: "short" }, runs.map((run) => `${run.process_id} at ${run.steps.join(", ") || "no step"}`).join("\n")),
+      h("section", { class: "filter" }, h("b", {}, "Filter"), facts(said)),
+      h("pre", { class: "short" }, runs.map((run) => `${run.process_id} at ${run.steps.join(", ") || "no step"}`).join("\n")),
       places(runs), action !== "pause" && pausedField(runs), action === "resolve" && verdictFields(), reasonFields(me), progress,
     ],
   });
