@@ -11,24 +11,27 @@ from typing import Any, NamedTuple
 
 from sagabus.errors import Unavailable
 from sagabus.log.base import OutOfRange, Record, TopicPartition
-from sagabus.log.meta import Meta
+from sagabus.log.meta import Fact, Meta
 from sagabus.log.topics import Topics
 from sagabus.monitor.graphs import Graphs
 from sagabus.monitor.progress import Progress
 from sagabus.monitor.table import Table
+from sagabus.tracker.deploys import deployed
 from sagabus.wire.requests import RunSummary
 
 logger = logging.getLogger("sagabus")
 
 # Rises when the table's rows change shape. A table of another format is rebuilt.
-_FORMAT = 1
+_FORMAT = 2
 # Kafka removes a tombstone after a day. A table that has not read for half of that may have missed one.
 _TRUSTED_MS = 12 * 3_600_000
 _SAMPLE_SECONDS = 1
 _SAVE_SECONDS = 5
 # While catching up most rows are soon replaced, so saving is put off, but not for ever.
 _SAVE_WHEN_BEHIND_EVERY = 12
-_LIVE_MS = 10_000
+
+LIVE_MS = 10_000
+"""What was last confirmed longer ago than this is not current."""
 
 
 class Fetched(NamedTuple):
@@ -55,7 +58,13 @@ class Feed:
 
     @property
     def live(self) -> bool:
-        return self._log.now() - self.current_at < _LIVE_MS
+        return self._log.now() - self.current_at < LIVE_MS
+
+    def plans_in_use(self, saga: str) -> list[Fact]:
+        """Of the newest version, and of any older one that still has runs."""
+        lines = {graph["line"] for graph in self.graphs[saga].newest_first()[:1]}
+        lines |= {line for line, _, _ in +self.progress[saga].at_step}
+        return [fact for line, fact in deployed(self.metas[saga]).items() if line in lines]
 
     async def resume(self) -> None:
         """Keep what can be trusted of the table, and find where to read on."""

@@ -9,6 +9,7 @@ from sagabus.client import Client
 from sagabus.errors import NotFound, Unavailable
 from sagabus.monitor.feed import Feed
 from sagabus.monitor.hub import Hub
+from sagabus.monitor.services import Services
 from sagabus.monitor.table import changelog_of, faust_app
 
 logger = logging.getLogger("sagabus")
@@ -20,6 +21,7 @@ class Monitor:
     def __init__(self, bus: Client, sagas: Sequence[str], name: str, keep: int) -> None:
         self.bus, self.sagas = bus, list(dict.fromkeys(sagas))
         self.hub = Hub()
+        self.services = Services(bus, self.sagas, lambda: self.feed)
         self._name, self._keep = name, keep
         self._feed: Feed | None = None
         self._feeding: asyncio.Task[None] | None = None
@@ -55,13 +57,14 @@ class Monitor:
     async def run(self) -> None:
         """Until cancelled."""
         await self.bus.connection.log.create([changelog_of(self._table)])
-        running = asyncio.create_task(self._run_faust())
+        running = [asyncio.create_task(job) for job in (self._run_faust(), self.services.run())]
         try:
-            done, _ = await asyncio.wait([running, self._failed], return_when=asyncio.FIRST_COMPLETED)
+            done, _ = await asyncio.wait([*running, self._failed], return_when=asyncio.FIRST_COMPLETED)
             done.pop().result()
         finally:
             self._stop_feeding()
-            running.cancel()
+            for task in running:
+                task.cancel()
             await self._app.stop()
 
     async def _run_faust(self) -> None:

@@ -1,6 +1,6 @@
-"""The routes that are answered from the table."""
+"""The routes that are answered from what the monitor holds in memory."""
 
-from typing import Any
+from typing import Any, get_args
 
 from aiohttp import web
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, CollectorRegistry, Gauge, generate_latest
@@ -9,6 +9,8 @@ from pydantic import Field
 from sagabus.errors import Unavailable
 from sagabus.monitor.feed import Feed
 from sagabus.monitor.inputs import MONITOR, Strict, query, saga_named
+from sagabus.monitor.progress import TROUBLES
+from sagabus.monitor.pulse import State
 from sagabus.monitor.throughput import HISTORY_SECONDS, POINTS
 
 routes = web.RouteTableDef()
@@ -51,6 +53,13 @@ async def saga(request: web.Request) -> web.Response:
     return web.json_response(_about(monitor.feed, name, monitor.bus.connection.log.now(), seconds))
 
 
+@routes.get("/api/services")
+async def services(request: web.Request) -> web.Response:
+    watched = request.app[MONITOR].services
+    listed = [{"name": each.name, "kind": each.kind, **verdict._asdict()} for each, verdict in watched.verdicts()]
+    return web.json_response({"current_at": watched.current_at, "services": listed})
+
+
 @routes.get("/healthz")
 async def healthz(_: web.Request) -> web.Response:
     return web.Response(text="ok\n")
@@ -69,6 +78,18 @@ async def metrics(request: web.Request) -> web.Response:
     monitor, registry = request.app[MONITOR], CollectorRegistry()
     behind = Gauge("sagabus_monitor_behind_seconds", "The age of the monitor's table.", registry=registry)
     behind.set((monitor.bus.connection.log.now() - monitor.current_at) / 1000)
+    labels = ["service", "kind"]
+    states = Gauge(
+        "sagabus_monitor_service_state", "1 for the state that a service is in.", [*labels, "state"], registry=registry
+    )
+    waiting = Gauge(
+        "sagabus_monitor_input_waiting", "Records that a silent service has not read.", labels, registry=registry
+    )
+    for each, verdict in monitor.services.verdicts():
+        for state in get_args(State):
+            states.labels(each.name, each.kind, state).set(state == verdict.state)
+        if verdict.waiting is not None:
+            waiting.labels(each.name, each.kind).set(verdict.waiting)
     return web.Response(body=generate_latest(registry), headers={"Content-Type": CONTENT_TYPE_PLAIN_0_0_4})
 
 
@@ -77,14 +98,17 @@ def _about(feed: Feed, saga: str, now: int, seconds: int) -> dict[str, Any]:
     return {
         "name": saga,
         "counts": progress.counts,
+        "paused": progress.paused,
         "graphs": feed.graphs[saga].newest_first(),
         "at_step": [
             {"line": line, "step": step, "status": status, "runs": runs}
             for (line, step, status), runs in progress.at_step.items()
             if runs
         ],
-        "throughput": progress.throughput.series(now, seconds),
-        "latest": {
-            name: [run.model_dump() for run in progress.latest(name, _LATEST)] for name in ("stuck", "overdue", "ended")
-        },
+        "overdue_at_step": [
+            {"line": line, "step": step, "runs": runs} for (line, step), runs in (+progress.overdue_at_step).items()
+        ],
+        # A live table is always a moment behind, which is no gap.
+        "throughput": progress.throughput.series(feed.current_at if feed.live else now, seconds, feed.current_at),
+        "latest": {name: [run.model_dump() for run in progress.latest(name, _LATEST)] for name in (*TROUBLES, "ended")},
     }

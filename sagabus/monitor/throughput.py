@@ -9,6 +9,7 @@ HISTORY_SECONDS = 3600
 POINTS = 60
 
 _EVENTS = ("started", "completed", "compensated", "partial")
+_UNKNOWN: dict[str, int | None] = dict.fromkeys((*_EVENTS, "p50", "p99"))
 # Durations are counted in bins, each 9% wider than the last.
 _BINS_PER_DOUBLING = 8
 
@@ -40,16 +41,21 @@ class Throughput:
             self._seconds.remove(second)
             del self._table[f"{self._prefix}{second}"]
 
-    def series(self, now: int, seconds: int) -> dict[str, Any]:
-        """Counts and percentiles for each of `POINTS` whole intervals before now, and for all of them."""
+    def series(self, now: int, seconds: int, known_until: int) -> dict[str, Any]:
+        """Counts and percentiles for each of `POINTS` whole intervals before now, and for all of them.
+
+        An interval that ends after `known_until` has None for each figure: that nothing was read is not a count of 0.
+        """
         width = ceil(seconds / POINTS)
         first = (now // 1000 // width - POINTS) * width
-        sums: list[Counter[str]] = [Counter() for _ in range(POINTS)]
+        known = max(0, min(POINTS, (known_until // 1000 - first) // width))
+        sums: list[Counter[str]] = [Counter() for _ in range(known)]
         for second in self._seconds:
-            if 0 <= (index := (second - first) // width) < POINTS:
+            if 0 <= (index := (second - first) // width) < known:
                 sums[index].update(self._table[f"{self._prefix}{second}"])
-        points = [{"at": 1000 * (first + index * width), **_figures(each)} for index, each in enumerate(sums)]
-        return {"interval": width, "points": points, "total": _figures(sum(sums, Counter()))}
+        figures = [*map(_figures, sums), *[_UNKNOWN] * (POINTS - known)]
+        points = [{"at": 1000 * (first + index * width), **each} for index, each in enumerate(figures)]
+        return {"interval": width, "points": points, "total": _figures(sum(sums, Counter())) if sums else _UNKNOWN}
 
 
 def _figures(counts: Counter[str]) -> dict[str, int | None]:

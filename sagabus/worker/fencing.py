@@ -54,6 +54,11 @@ async def fence(
 
 async def writer_named(log: Log, state: TopicPartition, end: int) -> str:
     """By the last checkpoint before `end`. Others wait behind a dead owner, so it does not wait for a restore."""
+    last = await last_checkpoint(log, state, end)
+    return last.writer if last else ""
+
+
+async def last_checkpoint(log: Log, state: TopicPartition, end: int) -> Checkpoint | None:
     start, span = (await log.starts([state]))[state], _STEP_BACK
     while end > start:
         first, last = max(start, end - span), None
@@ -62,6 +67,6 @@ async def writer_named(log: Log, state: TopicPartition, end: int) -> str:
                 last = next((record for record in reversed(records) if record.key == checkpoint.KEY), last)
         if last and last.value:
             check_format(last.key, last.value, state[0])
-            return Checkpoint.decode(last.value).writer
+            return Checkpoint.decode(last.value)
         end, span = first, _STEP_BACK * span
-    return ""
+    return None

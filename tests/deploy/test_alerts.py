@@ -14,7 +14,7 @@ RULES = yaml.safe_load((DEPLOY / "alerts.yml").read_text())["groups"][0]["rules"
 METRICS = {
     *(f"sagabus_{name}_total" for name in COUNTERS),
     *(f"sagabus_{name}" for name in (*GAUGES, *HISTOGRAMS)),
-    "sagabus_monitor_behind_seconds",
+    *(f"sagabus_monitor_{name}" for name in ("behind_seconds", "service_state", "input_waiting")),
 }
 
 

@@ -1,4 +1,4 @@
-"""Screenshots of every page, empty and then full, for a person to look at.
+"""Screenshots of every page, wide and on a phone: empty, full, and while things are down.
 
 python -m tests.monitor.screenshots FOLDER [--runs 100000] [--brokers HOST:PORT]
 """
@@ -8,6 +8,7 @@ import asyncio
 import contextlib
 import math
 import random
+import signal
 import tempfile
 import threading
 import uuid
@@ -17,29 +18,47 @@ from pathlib import Path
 from sagabus import Client, Payload
 from sagabus.broker import Broker
 from tests.monitor.browser import chromium, tab
+from tests.monitor.depot.ticket import Escalated, Open
 from tests.monitor.shop import Apply, PlaceOrder, Verified
 from tests.monitor.stage import MARKUP, SHOP, TOKEN, Stage
 from tests.support import until
 
 FATES = {"shipped": 900, "lost": 98, "refund fails": 2}
-# Each page's address, and something that shows once it has its data.
+LOOKS = {
+    "wide": {"viewport": {"width": 1360, "height": 940}},
+    "phone": {"viewport": {"width": 400, "height": 800}},
+    "dark": {"color_scheme": "dark"},
+}
+# Each page's address, something that shows once it has its data, and what to click before that.
 EMPTY = {
-    "overview": ("", ".chart"),
+    "overview": ("", ".tile.completed:has-text('0')"),
     "saga": ("saga?saga=checkout", ".chart"),
+    "search": ("search?q=nobody", "text=Nothing matched"),
     "runs": ("runs", "text=No run matches"),
     "run": ("run?saga=checkout&id=order-1", "[role=alert]"),
-    "dead": ("dead", "text=No dead letters"),
+    "dead": ("dead", ".empty"),
 }
 FULL = {
     "saga": ("saga?saga=checkout&seconds=60", ".tile.completed:not(.zero)"),
-    "overview": ("", ".chart"),
+    "overview": ("", ".tile.completed:not(.zero)"),
     "saga-parallel": ("saga?saga=loan", ".chart"),
     "runs": ("runs", "table"),
     "runs-stuck": ("runs?saga=checkout&status=stuck", "table"),
     "run-completed": ("run?saga=checkout&id=order-fine", ".timeline"),
     "run-stuck": ("run?saga=checkout&id=order-refund", ".timeline"),
+    "search": ("search?q=order-fine", "table"),
+    "services": ("services", "table"),
     "dead": ("dead", "table"),
+    "letter": ("dead", "pre", "tbody a"),
+    "dialog-run": ("run?saga=checkout&id=order-refund", "dialog", "button:text-is('Resolve')"),
+    "dialog-runs": ("runs?saga=checkout&status=stuck", "dialog", "button:text-is('Retry all')"),
 }
+SILENT = {
+    "overview": ("", "text=checkout is not answering"),
+    "services": ("services", "table"),
+    "saga": ("saga?saga=ticket", ".mark.overdue"),
+}
+WITHOUT_KAFKA = {"overview": ("", ".gap"), "saga": ("saga?saga=checkout&seconds=60", ".gap")}
 
 
 async def orders(bus, chance, numbers):
@@ -76,62 +95,78 @@ async def trickle(settings, first, stop):
             await asyncio.sleep(0.1)
 
 
-def shoot(page, monitor, folder, prefix, pages):
-    for name, (address, sign) in pages.items():
-        page.goto("about:blank")
-        page.goto(f"{monitor.url}#/{address}")
-        page.wait_for_selector(sign)
-        page.screenshot(path=folder / f"{prefix}-{name}.png", full_page=name.startswith("run-"))
+def shoot(browser, monitor, folder, prefix, pages, looks=("wide", "phone")):
+    for look in looks:
+        with tab(browser, **LOOKS[look]) as page:
+            page.goto(f"{monitor.url}#token={TOKEN}")
+            for name, (address, sign, *clicks) in pages.items():
+                page.goto("about:blank")
+                page.goto(f"{monitor.url}#/{address}")
+                for click in clicks:
+                    page.click(click)
+                page.wait_for_selector(sign)
+                whole = sign != "dialog" and not name.startswith("runs")
+                page.screenshot(path=folder / f"{prefix}-{name}-{look}.png", full_page=whole)
 
 
-def shoot_full(browser, monitor, folder):
-    with tab(browser, viewport={"width": 1360, "height": 940}) as page:
-        page.goto(f"{monitor.url}#token={TOKEN}")
-        shoot(page, monitor, folder, "full", FULL)
-        page.click("tbody a")
-        page.wait_for_selector("pre")
-        page.screenshot(path=folder / "full-letter.png")
-        for name, button in ("run-stuck", "Resolve"), ("runs-stuck", "Retry all"):
-            page.goto(f"{monitor.url}#/{FULL[name][0]}")
-            page.get_by_role("button", name=button, exact=True).click()
-            page.wait_for_selector("dialog")
-            page.screenshot(path=folder / f"dialog-{name}.png")
-    with tab(browser, color_scheme="dark") as page:
-        shoot(page, monitor, folder, "dark", {"saga": FULL["saga"]})
-    with tab(browser, viewport={"width": 400, "height": 800}) as page:
-        shoot(page, monitor, folder, "phone", {name: FULL[name] for name in ("overview", "run-stuck")})
+def shoot_frozen(browser, monitor, folder):
+    with tab(browser, **LOOKS["wide"]) as wide, tab(browser, **LOOKS["phone"]) as phone:
+        for page in wide, phone:
+            page.goto(monitor.url)
+            page.wait_for_selector(".chart")
+        monitor.signal(signal.SIGSTOP)
+        for look, page in ("wide", wide), ("phone", phone):
+            page.wait_for_selector("#health .bad")
+            page.screenshot(path=folder / f"frozen-overview-{look}.png")
+        monitor.signal(signal.SIGCONT)
 
 
-def take(stage, folder, runs):
-    stage.start(SHOP)
-    monitor = stage.monitor("checkout", "loan")
+async def escalate(settings):
+    async with Client(settings) as bus:
+        await bus.start(Open(), "ticket-1")
+        await bus.signal("ticket", "ticket-1", Escalated())
+        await bus.pause("loan", "loan-1", "waiting for the customer to call")
+
+
+def take(stage, folder, runs, kafka):
+    shop = stage.start(SHOP)
+    stage.start("tests.monitor.depot.ticket")
+    monitor, with_tickets = stage.monitor("checkout", "loan"), stage.monitor("checkout", "loan", "ticket", "--name=t")
     stage.wait_ready()
     monitor.wait_deployed()
     stop = threading.Event()
     with chromium() as browser, ThreadPoolExecutor() as threads:
-        with tab(browser) as page:
-            shoot(page, monitor, folder, "empty", EMPTY)
+        shoot(browser, monitor, folder, "empty", EMPTY)
         threads.submit(asyncio.run, fill(stage.settings, runs)).result()
         threads.submit(asyncio.run, trickle(stage.settings, runs, stop))
         try:
             minute = "/api/sagas/checkout?seconds=60"
             since = monitor.read("/api/status")["now"] + 4000
             until(lambda: stop.wait(1) or monitor.read(minute)["throughput"]["points"][0]["at"] > since, 120)
-            shoot_full(browser, monitor, folder)
+            shoot(browser, monitor, folder, "full", FULL)
+            shoot(browser, monitor, folder, "full", {"saga": FULL["saga"]}, ["dark"])
+            threads.submit(asyncio.run, escalate(stage.settings)).result()
+            shop.stop()
+            shoot(browser, with_tickets, folder, "silent", SILENT)
         finally:
             stop.set()
+        shoot_frozen(browser, with_tickets, folder)
+        if kafka:
+            kafka.kill()
+            shoot(browser, monitor, folder, "no-kafka", WITHOUT_KAFKA)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--runs", type=int, default=100_000)
-    parser.add_argument("--brokers", help="default: one that is started for the purpose")
+    parser.add_argument("--brokers", help="default: one that is started for the purpose, and then stopped")
     args = parser.parse_args()
     with contextlib.ExitStack() as stack:
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        brokers = args.brokers or stack.enter_context(Broker(scratch / "kafka")).address
-        take(stack.enter_context(Stage(scratch, brokers, f"shop-{uuid.uuid4().hex[:6]}")), args.folder, args.runs)
+        kafka = None if args.brokers else stack.enter_context(Broker(scratch / "kafka"))
+        stage = stack.enter_context(Stage(scratch, args.brokers or kafka.address, f"shop-{uuid.uuid4().hex[:6]}"))
+        take(stage, args.folder, args.runs, kafka)
 
 
 if __name__ == "__main__":

@@ -19,12 +19,20 @@ def test_throughput_is_counted_by_interval_and_survives_in_the_table():
     for duration in range(1, 1001):
         throughput.count("compensated" if duration % 10 == 0 else "completed", NOW - 1, duration)
 
-    series = Throughput(table, "checkout").series(NOW, 300)
+    series = Throughput(table, "checkout").series(NOW, 300, NOW)
     first, last, total = series["points"][0], series["points"][-1], series["total"]
     assert (series["interval"], first["at"], first["started"], first["p50"]) == (5, NOW - 300_000, 1, None)
     assert (last["completed"], last["compensated"], total["started"]) == (900, 100, 1)
     assert 500 <= total["p50"] <= 500 * 1.091
     assert 990 <= total["p99"] <= 990 * 1.091
+
+
+def test_what_the_table_has_not_reached_is_no_count_of_zero():
+    throughput = Throughput({}, "checkout")
+    throughput.count("started", NOW - 30_000)
+    series = throughput.series(NOW, 60, NOW - 19_500)
+    assert [point["started"] for point in series["points"]] == [0] * 30 + [1] + [0] * 9 + [None] * 20
+    assert (series["total"]["started"], throughput.series(NOW, 60, 0)["total"]["started"]) == (1, None)
 
 
 def test_throughput_older_than_the_history_leaves_the_table_for_good():

@@ -1,6 +1,7 @@
 """The command line and the monitor under the documented ACLs."""
 
 import asyncio
+import json
 import subprocess
 import urllib.request
 
@@ -46,10 +47,20 @@ def test_the_monitor(secured, tmp_path):
         except OSError:
             return False
 
+    def tracker():
+        return json.load(urllib.request.urlopen(f"http://{HOST}:{port}/api/services", timeout=10))["services"][0]
+
     with log.open("w") as output, subprocess.Popen(**started, stdout=output, stderr=output) as monitor:
         try:
             until(is_ready, 120)
             until(lambda: asyncio.run(has_saved(secured)), 60)
+            until(lambda: "ACL" in tracker()["note"], 60)
+            assert tracker()["state"] == "unknown"
+            watching = documented_acls("Watching services")
+            asyncio.run(secured.grant([acl._replace(operations=("Describe",)) for acl in watching]))
+            until(lambda: tracker()["state"] == "silent", 60)
+            asyncio.run(secured.grant(watching))
+            until(lambda: tracker()["waiting"] is not None, 60)
         finally:
             monitor.kill()
     assert password("monitor") not in log.read_text()

@@ -31,6 +31,7 @@ const COLUMNS = {
   Step: (run) => h("span", { class: "clip" }, run.steps.length ? foldable(run.steps.join(", ")) : soft("–")),
   Version: (run) => soft(run.version),
   Started: (run) => soft(ago(run.started)),
+  Ended: (run) => soft(ago(run.ended)),
   Took: (run) => soft(run.ended ? duration(run.ended - run.started) : "–"),
   Why: (run) => needsPerson(run) ? wrapped(why(run)) : soft("–"),
 };

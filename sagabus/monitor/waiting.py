@@ -1,0 +1,69 @@
+"""Counting a service's unread input. Offsets alone would also count transaction markers and aborted records."""
+
+import asyncio
+import contextlib
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+from sagabus.log.base import Log, Record, TopicPartition
+from sagabus.log.reading import read
+
+# Of offsets in one count, and of time. Beyond either, offsets stand in for records.
+_MOST_READ = 20_000
+_READ_SECONDS = 2
+
+
+@dataclass
+class Unread:
+    """The records of one partition from offset `first` up to `end`."""
+
+    first: int
+    end: int
+    records: int = 0
+    exact: bool = True
+
+
+class Waiting:
+    """A service that is down stays where it is, so each count reads only what has arrived since the last."""
+
+    def __init__(self, log: Log) -> None:
+        self._log = log
+        self._counted: dict[TopicPartition, Unread] = {}
+
+    async def count(
+        self,
+        positions: Mapping[TopicPartition, int],
+        ends: Mapping[TopicPartition, int],
+        takes: Callable[[str, Record], bool],
+    ) -> dict[TopicPartition, Unread]:
+        for partition, position in positions.items():
+            if (
+                (known := self._counted.get(partition)) is None
+                or known.first != position
+                or known.end > ends[partition]
+            ):
+                self._counted[partition] = Unread(position, position)
+        behind = {each: self._counted[each] for each in positions if self._counted[each].end < ends[each]}
+        if 0 < sum(ends[partition] - unread.end for partition, unread in behind.items()) <= _MOST_READ:
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(_READ_SECONDS):
+                    await self._read(behind, {partition: ends[partition] for partition in behind}, takes)
+        for partition, unread in behind.items():
+            if (skipped := ends[partition] - unread.end) > 0:
+                unread.records, unread.end, unread.exact = unread.records + skipped, ends[partition], False
+        return {partition: self._counted[partition] for partition in positions}
+
+    async def _read(
+        self,
+        behind: Mapping[TopicPartition, Unread],
+        ends: Mapping[TopicPartition, int],
+        takes: Callable[[str, Record], bool],
+    ) -> None:
+        starts = {partition: unread.end for partition, unread in behind.items()}
+        async with contextlib.aclosing(read(self._log, starts, ends)) as fetches:
+            async for partition, records in fetches:
+                unread, end = behind[partition], ends[partition]
+                unread.records += sum(record.offset < end and takes(partition[0], record) for record in records)
+                unread.end = min(end, records[-1].offset + 1)
+        for partition, unread in behind.items():
+            unread.end = ends[partition]
