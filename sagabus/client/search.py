@@ -77,7 +77,7 @@ def _why_not(text: str, sagas: list[Searched]) -> str:
         fields = ", ".join(dict.fromkeys(name for each in answered for name in each.index))
         said.append(f"Nor is that the whole value of: {fields}." if fields else "No other field is indexed.")
         said.append(
-            "Capitals count. A run is forgotten when its saga's retention ends, and a start that was refused is among "
-            "the dead letters."
+            "Capitals count in a ProcessId. A run is forgotten when its saga's retention ends, and a start that was "
+            "refused is among the dead letters."
         )
     return " ".join(said) or "There is no saga to search."

@@ -123,7 +123,9 @@ def back_off(turn: Turn, operation: Operation, delay: int | None, type_name: str
 
 def get_stuck(turn: Turn, operation: Operation, why: str) -> None:
     what = "The compensation of" if operation.kind == "compensation" else "Step"
-    operation.stuck, turn.has_got_stuck = clip(f'{what} "{turn.node_of(operation).name}": {why}'), True
+    node = turn.node_of(operation)
+    item = f", item {operation.index}" if node.fan_out and node.kind != "reaction" else ""
+    operation.stuck, turn.has_got_stuck = clip(f'{what} "{node.name}"{item}: {why}'), True
     if operation.state == "waiting":
         operation.due = 0
 

@@ -2,18 +2,21 @@
 
 import contextlib
 import dataclasses
-import functools
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+import unicodedata
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from enum import Enum
 from types import NoneType, UnionType
-from typing import Annotated, Any, Union, get_args, get_origin, get_type_hints
+from typing import Annotated, Any, Union, cast, get_args, get_origin, get_type_hints
 
-from pydantic import BaseModel, RootModel, TypeAdapter
+from pydantic import BaseModel, PydanticUserError, RootModel, create_model, field_validator
 
+from sagabus.errors import BadInput
 from sagabus.plan import limits
 from sagabus.plan.edges import plain
 from sagabus.plan.signatures import Problem, name_of
 from sagabus.wire.routing import key_of
+
+_READ = "value"
 
 
 def checked_fields(start: type[BaseModel], given: object) -> tuple[str, ...]:
@@ -34,46 +37,85 @@ def checked_fields(start: type[BaseModel], given: object) -> tuple[str, ...]:
 class Index:
     """Of all the versions of one saga. A field that one of them names covers the runs of the others too."""
 
-    def __init__(self, fields: Iterable[str], starts: Collection[type[BaseModel]]) -> None:
+    def __init__(self, fields: Iterable[str], starts: Mapping[str, type[BaseModel]]) -> None:
+        """`starts` is by major.minor."""
         self.fields = list(dict.fromkeys(fields))
         self._paths = [(field, field.split(".")) for field in self.fields]
         self._starts = starts
-        self._readers: dict[str, list[TypeAdapter[Any]]] = {}
+        self._readers: dict[tuple[str, str], list[type[BaseModel]]] = {}
 
     def values_in(self, start: object) -> dict[str, str]:
         """Of a message, or of its JSON as plain data. A value that could not be a routing key is given as ""."""
         values = {}
         for field, path in self._paths:
+            value = start
+            for name in path:
+                value = _part(value, name)
             try:
-                value = start
-                for name in path:
-                    value = value[name] if isinstance(value, Mapping) else getattr(value, name)
                 values[field] = spelling(value)
-            except Exception:  # a property may raise anything, and no run is held up for the sake of a search
+            except BadInput:
                 values[field] = ""
         return values
 
-    def spellings(self, field: str, text: str) -> set[str]:
-        """The values that a person may mean by the text: "1.50" for a Decimal, or a UUID in capitals."""
-        if field not in self._readers:
-            self._readers[field] = list(self._readers_of(field))
-        found = {text}
-        for reader in self._readers[field]:
-            with contextlib.suppress(Exception):  # from the field's own validators
-                found.add(spelling(reader.validate_python(text, strict=False)))
+    def spellings(self, field: str, text: str) -> dict[str, set[str]]:
+        """By major.minor, the values that a person may mean by the text, such as 1.5 by "1.50" for a Decimal."""
+        found, path = {line: {text} for line in self._starts}, field.split(".")
+        for line, start in self._starts.items():
+            if (line, field) not in self._readers:
+                self._readers[line, field] = list(_readers(start, path))
+            for reader in self._readers[line, field]:
+                with contextlib.suppress(Exception):  # from the field's own validators
+                    read = reader.model_validate({_READ: text}, strict=False, by_alias=False, by_name=True)
+                    found[line].add(spelling(getattr(read, _READ)))
         return found
 
-    def _readers_of(self, field: str) -> Iterator[TypeAdapter[Any]]:
-        for annotation in (each for start in self._starts for each in _annotations(start, field.split("."))):
-            with contextlib.suppress(Exception):  # a type that only its model's configuration allows
-                yield TypeAdapter(annotation)
+
+def folded(value: str) -> str:
+    """The same for values that a person would not tell apart."""
+    return unicodedata.normalize("NFC", value.strip().casefold())
 
 
 def spelling(value: object, what: str = "The value") -> str:
     """As a routing key. Raises `BadInput`."""
     while isinstance(value, RootModel):
         value = value.root
+    if isinstance(value, list | set | frozenset | dict):
+        raise BadInput(f"{what} is a {type(value).__name__}. Ask for one value at a time.")
     return key_of(value, what)
+
+
+def _part(whole: object, name: str) -> object:
+    if isinstance(whole, RootModel):
+        return _part(whole.root, name)
+    if not isinstance(whole, dict):
+        return getattr(whole, name, None)
+    if name in whole:
+        return whole[name]
+    # A key may be a number or an enum, and the JSON of a start whose class is gone may be in camelCase.
+    keys = (key for key in whole if _letters(key.value if isinstance(key, Enum) else key) == _letters(name))
+    return whole.get(next(keys, name))
+
+
+def _letters(name: object) -> str:
+    return str(name).replace("_", "").replace("-", "").lower()
+
+
+def _readers(start: type[BaseModel], path: list[str]) -> Iterator[type[BaseModel]]:
+    """Models that read one value as the field does: by its type, its validators, and its model's configuration."""
+    for holder in (cls for each in _annotations(start, path[:-1]) for cls in _members(each)):
+        is_model = _is_a(holder, BaseModel)
+        validators: dict[str, Any] = {
+            name: cast(Any, field_validator)(_READ, mode=each.info.mode)(staticmethod(each.func))
+            for name, each in (holder.__pydantic_decorators__.field_validators.items() if is_model else ())
+            if {path[-1], "*"} & set(each.info.fields)
+        }
+        config = (holder if is_model else start).model_config
+        for annotation in _annotations(holder, path[-1:]):
+            fields: dict[str, Any] = {_READ: (annotation, ...)}
+            # Also without the validators, since one may need the other fields.
+            for chosen in ({}, validators) if validators else ({},):
+                with contextlib.suppress(PydanticUserError):
+                    yield create_model("Reader", __config__=config, __validators__=chosen, **fields)
 
 
 def _obstacle(start: type[BaseModel], field: str) -> str:
@@ -83,6 +125,8 @@ def _obstacle(start: type[BaseModel], field: str) -> str:
         if any(map(_is_many, holders)):
             return _many(".".join(path[:depth]))
         if not any(_annotations(start, path[: depth + 1])):
+            if any(hasattr(cls, name) for cls in holders if _fields_of(cls)):
+                return f'"{name}" is computed, and its code may change under stored runs. Index a field that is sent.'
             known = ", ".join(dict.fromkeys(each for cls in holders for each in _fields_of(cls)))
             owner = " | ".join(map(name_of, holders))
             return f'{owner} has no field "{name}".' + (f" It has: {known}." if known else "")
@@ -95,7 +139,7 @@ def _obstacle(start: type[BaseModel], field: str) -> str:
 
 
 def _many(field: str) -> str:
-    return f'"{field}" holds many values, and an index takes one for each run. Name a field or property that has one.'
+    return f'"{field}" holds many values, and an index takes one for each run. Name a field that has one.'
 
 
 def _annotations(annotation: Any, path: Sequence[str]) -> Iterator[Any]:
@@ -129,20 +173,13 @@ def _fields_of(cls: Any) -> dict[str, Any]:
     if not isinstance(cls, type) or issubclass(cls, Enum):
         return {}
     if issubclass(cls, BaseModel):
-        fields = {name: field.rebuild_annotation() for name, field in cls.model_fields.items()}
-    elif dataclasses.is_dataclass(cls) or hasattr(cls, "_fields") or hasattr(cls, "__total__"):
-        try:
-            fields = get_type_hints(cls)
-        except NameError:
-            fields = dict.fromkeys(cls.__annotations__, Any)
-    else:
+        return {name: field.rebuild_annotation() for name, field in cls.model_fields.items()}
+    if not (dataclasses.is_dataclass(cls) or hasattr(cls, "_fields") or hasattr(cls, "__total__")):
         return {}
-    properties = (name for name in dir(cls) if not hasattr(BaseModel, name) and not name.startswith("_"))
-    return fields | {name: Any for name in properties if _is_property(cls, name)}
-
-
-def _is_property(cls: type, name: str) -> bool:
-    return isinstance(getattr(cls, name, None), property | functools.cached_property)
+    try:
+        return get_type_hints(cls)
+    except NameError:
+        return dict.fromkeys(cls.__annotations__, Any)
 
 
 def _is_many(cls: Any) -> bool:

@@ -20,7 +20,7 @@ class Versions:
         self.by_start = {plan.start_type: plan for plan in ordered}
         """The highest version that each type starts."""
         plans = list(reversed(self.lines.values()))
-        self.index = Index((field for plan in plans for field in plan.index), {plan.start for plan in plans})
+        self.index = Index((field for plan in plans for field in plan.index), {plan.line: plan.start for plan in plans})
         problems = [
             f'Saga "{self.name}" {version} is declared {count} times. Give each its own version.'
             for version, count in Counter(plan.version for plan in ordered).items()

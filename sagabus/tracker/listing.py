@@ -5,7 +5,8 @@ from collections.abc import Iterable, Iterator
 from itertools import groupby, islice
 
 from sagabus.engine import view
-from sagabus.plan.index import Index
+from sagabus.plan.index import Index, folded
+from sagabus.plan.nodes import line_of
 from sagabus.tracker.runs import HEAD, TAGS, Runs
 from sagabus.tracker.terms import term_of
 from sagabus.wire.requests import BY_PROCESS_ID, ListRuns, RunPage, RunSummary, Status
@@ -15,6 +16,10 @@ from sagabus.worker.rows import row_key
 # A filter that few runs pass must not hold up the partition: the client asks again from where this one stopped.
 _SCANNED_AT_ONCE = 2000
 _LIVE: tuple[Status, ...] = "running", "compensating", "stuck"
+
+
+Spellings = dict[str, set[str]]
+"""By major.minor."""
 
 
 class Listing:
@@ -59,11 +64,16 @@ class Listing:
         tags = [tag for status in statuses for tag in TAGS[status][request.overdue :] if store.counts.get(tag)]
         return _merged(store.tagged(tag, prefix, self._after) for tag in tags)
 
-    def _with_value(self, field: str, values: set[str]) -> Iterator[bytes]:
-        return _merged(self._store.with_term(term_of(field, value), self._prefix, self._after) for value in values)
+    def _with_value(self, field: str, values: Spellings) -> Iterator[bytes]:
+        terms = {term_of(field, value) for each in values.values() for value in each}
+        return _merged(self._store.with_term(term, self._prefix, self._after) for term in terms)
 
     def _matched(self, run: RunSummary) -> list[str]:
-        fields = [field for field, values in self._anywhere.items() if run.indexed.get(field) in values]
+        fields = [
+            field
+            for field, values in self._anywhere.items()
+            if field in run.indexed and folded(run.indexed[field]) in map(folded, _for(run, values))
+        ]
         return [BY_PROCESS_ID, *fields] if run.process_id.startswith(self._request.search) else fields
 
     def _passes(self, run: RunSummary) -> bool:
@@ -76,9 +86,14 @@ class Listing:
             and (run.overdue or not request.overdue)
             and (run.paused or not request.paused)
             and run.process_id.startswith(request.prefix)
-            and all(run.indexed.get(field) in values for field, values in self._where.items())
+            and all(run.indexed.get(field) in _for(run, values) for field, values in self._where.items())
             and bool(self._matched(run))
         )
+
+
+def _for(run: RunSummary, values: Spellings) -> set[str]:
+    """Where one version has a number and the next has text, "007" must not find the next one's "7"."""
+    return values.get(line_of(run.version)) or {value for each in values.values() for value in each}
 
 
 def _merged(sources: Iterable[Iterator[bytes]]) -> Iterator[bytes]:

@@ -1,7 +1,7 @@
 """The terms under which the state store lists a run: one for each indexed field.
 
-They are part of the run's own row, so they commit, move and expire with it. A term is only a checksum, and whoever
-looks one up compares the run's value.
+They are part of the run's own row, so they commit, move and expire with it. A term is only a checksum of the folded
+value, and whoever looks one up compares the run's value.
 """
 
 import zlib
@@ -12,6 +12,7 @@ import orjson
 from sagabus.engine.parts import START
 from sagabus.engine.run import RunState
 from sagabus.errors import BadInput
+from sagabus.plan.index import folded
 from sagabus.plan.versions import Versions
 from sagabus.wire.codec import decode
 
@@ -22,7 +23,7 @@ def group_of(field: str) -> bytes:
 
 
 def term_of(field: str, value: str) -> bytes:
-    return group_of(field) + b"%08x" % zlib.crc32(value.encode())
+    return group_of(field) + b"%08x" % zlib.crc32(folded(value).encode())
 
 
 def terms_of(run: RunState, versions: Versions) -> bytes:

@@ -143,3 +143,12 @@ def test_a_stuck_reason_tells_an_operator_what_to_do(play, scripts, begins, ends
     step(saga, "c", compensate=None)
     reason = play(saga, **scripts).after(10).stuck
     assert (reason[: len(begins)], reason[-len(ends) :]) == (begins, ends)
+
+
+def test_a_stuck_item_of_a_fan_out_is_named(play):
+    def each() -> list[Do]:
+        return [Do(name="x"), Do(name="y")]
+
+    saga = job(retry=Retry.constant(retries=1, delay=1))
+    saga.step(each)
+    assert play(saga, y=ERR).after(10).stuck.startswith('Step "each", item 1: OSError: down.')

@@ -8,7 +8,8 @@ from decimal import Decimal
 from typing import Annotated, Any, NewType
 
 import pytest
-from pydantic import AfterValidator, BaseModel, Field, RootModel
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, RootModel, field_validator
+from pydantic.alias_generators import to_camel
 
 from sagabus import BadInput, Command, Saga, Unavailable
 from sagabus.client.search import search
@@ -56,7 +57,14 @@ class Order(Command, type="shop.order"):
     aliased: str = Field("a", alias="aliasedName")
     extra: dict[str, Any] = Field(default_factory=lambda: {"channel": "web"})
     lines: list[Address] = Field(default_factory=list)
+    counts: dict[Level, int] = Field(default_factory=lambda: {Level.HIGH: 5})
+    code: str = "AB-1"
     padding: str = ""
+
+    @field_validator("code")
+    @classmethod
+    def in_capitals(cls, code):
+        return code.strip().upper()
 
     @property
     def domain(self):
@@ -115,7 +123,8 @@ def test_fields_combine_with_each_other_and_with_the_other_filters(open_shop):
         ("sku", ["s1", Sku("s1")], "s2"),
         ("aliased", ["a"], "b"),
         ("extra.channel", ["web"], "app"),
-        ("domain", ["example.com"], "com"),
+        ("code", [" ab-1", "AB-1"], "ab-2"),
+        ("counts.2", [5], 2),
     ],
 )
 def test_a_value_is_found_however_it_is_spelt(open_shop, field, same, other):
@@ -126,8 +135,8 @@ def test_a_value_is_found_however_it_is_spelt(open_shop, field, same, other):
 
 @pytest.mark.parametrize("odd", [{"address": None}, {"customer": ""}, {"customer": "x" * 600}, {"customer": "a\0"}])
 def test_a_run_with_no_usable_value_runs_and_is_found_by_its_other_fields(open_shop, odd):
-    box = open_shop(shop("customer", "address.country", "domain", "number"))
-    run = box.start(Order(email="no at sign", **odd), "p")
+    box = open_shop(shop("customer", "address.country", "number"))
+    run = box.start(Order(**odd), "p")
     assert box.result(run).status == "completed"
     assert found(box, where={"number": 7}) == ["p"]
     assert len(box.status(run).indexed) == 2
@@ -139,6 +148,7 @@ def test_a_run_with_no_usable_value_runs_and_is_found_by_its_other_fields(open_s
         ({"where": {"custmer": "c1"}}, "does not index the field 'custmer'. It indexes: customer."),
         ({"where": {"customer": None}}, "The value of 'customer' must be text that is not empty"),
         ({"where": {"customer": ""}}, "not empty"),
+        ({"where": {"customer": ["c1", "c2"]}}, "one value at a time"),
         ({"where": None}, "`where` must map"),
         ({"where": "customer=c1"}, "`where` must map"),
         ({"search": " \n"}, "not empty"),
@@ -161,6 +171,7 @@ def test_a_filter_that_cannot_be_meant_is_refused(open_shop, filters, said):
         (["address"], 'such as "address.country"'),
         (["lines"], '"lines" holds many values'),
         (["lines.country"], '"lines" holds many values'),
+        (["domain"], '"domain" is computed'),
         (["extra"], '"extra" holds many values'),
         ([f"extra.{number}" for number in range(17)], "over the limit of 16"),
     ],
@@ -251,3 +262,38 @@ def test_one_text_is_looked_for_everywhere_and_a_miss_is_explained(open_shop):
     box.deploy()
     note = box.wait(search(box.client, ["shop"], "c1", 10, 5)).note
     assert note == '"shop" could not be searched, so the run may be there.'
+
+
+@pytest.mark.parametrize(("stored", "typed"), [("Zoe\u0308", "zo\u00eb"), ("c9 ", "c9"), (str(ID), str(ID).upper())])
+def test_a_search_passes_over_what_a_person_cannot_see_and_a_filter_does_not(open_shop, stored, typed):
+    box = open_shop(shop("customer"))
+    box.start(Order(customer=stored), "p")
+    assert (found(box, search=typed), found(box, where={"customer": typed})) == (["p"], [])
+
+
+def started_by(version, type_name, annotation, index=(), **config):
+    body = {"__annotations__": {"customer_id": annotation}, "model_config": ConfigDict(**config)}
+    start = type(Command)("Start", (Command,), body, type=type_name)
+    saga = Saga("shop", version=version, start=start, index=index)
+    saga.sleep(0)
+    return saga, start
+
+
+def test_each_version_reads_the_text_by_its_own_type(sandbox):
+    (old, numbered), (new, named) = (
+        started_by("1.0.0", "shop.a", int),
+        started_by("2.0.0", "shop.b", str, ["customer_id"]),
+    )
+    box = sandbox(old, new)
+    box.start(numbered(customer_id=7), "number")
+    box.start(named(customer_id="7"), "other")
+    box.start(named(customer_id="007"), "text")
+    assert found(box, where={"customer_id": "007"}) == found(box, search="007") == ["number", "text"]
+
+
+def test_a_field_added_later_covers_a_version_whose_class_is_gone(sandbox):
+    old, start = started_by("1.0.0", "shop.c", str, alias_generator=to_camel)
+    box = sandbox(old)
+    box.result(box.start(start(customerId="c7"), "p"))
+    box.deploy(started_by("2.0.0", "shop.d", str, ["customer_id"])[0])
+    assert found(box, where={"customer_id": "c7"}) == ["p"]
