@@ -126,6 +126,7 @@ def test_a_replay_on_the_wrong_partition_is_judged_by_the_right_one(sandbox):
     earlier = Participant("mail")
     earlier.handle(sort)
     office.box.deploy(earlier)
+    office.box.advance(1)
     office.box.deploy(office.participant)
     office.act(dead.replay)
     first, second = office.letters()

@@ -7,6 +7,7 @@ from sagabus import Client
 from sagabus.client import dead
 from sagabus.repartition import repartition
 from sagabus.wire.marks import Signature
+from tests.cli.conftest import Desk
 from tests.support import kcat, until
 from tests.support.processes import Processes
 
@@ -41,18 +42,17 @@ def test_only_open_letters_are_listed_and_replayed(fuzzed):
     assert [effect for effect in desk.effects() if effect.startswith("filed")] == ["filed kept-1"]
     (failed,), (again,), (taken,) = (listed(desk, "--state", state) for state in ("failed", "open", "taken"))
     assert failed["failed_as"] == again["id"]
-    desk("dead", "dismiss", "clerk", taken["id"]).fails(4, "the service took it")
+    refused = desk("dead", "dismiss", "clerk", taken["id"])
+    assert refused.status == 4 and "the service took it" in refused.err
     desk("dead", "dismiss", "clerk", "--search", " ").fails(2, "--search is empty")
     # What any other reader of the topic sees.
     assert len(kcat(desk.settings.brokers, "-C", "-e", "-q", "-t", desk.topic("clerk.dead")).splitlines()) == 4
 
 
-def test_marks_hold_while_the_service_is_down_and_through_a_repartition(empty):
-    desk = empty
-    desk.settings = desk.settings.model_copy(update={"partitions": 2})
-    processes = Processes(desk.folder, desk.settings, DESK=desk.folder)
-    with processes:
-        worker = processes.start("tests.cli.desk").wait_ready()
+def test_marks_hold_while_the_service_is_down_and_through_a_repartition(broker, tmp_path):
+    desk = Desk(broker, tmp_path, partitions=2)
+    with desk.processes:
+        worker = desk.processes.start("tests.cli.desk").wait_ready()
         for number in range(6):
             note(desk, f"n{number}")
         until(lambda: len(listed(desk)) == 6)
