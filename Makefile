@@ -1,4 +1,4 @@
-PYTHON ?= python3
+PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
@@ -6,9 +6,9 @@ INSTALLED := .venv/.installed
 
 setup: $(INSTALLED)
 
-$(INSTALLED): pyproject.toml
-	@$(PYTHON) -c 'import sys; (3, 11) <= sys.version_info < (3, 15) or sys.exit("sagabus needs Python 3.11 to 3.14: run make PYTHON=/path/to/python")'
-	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+$(INSTALLED): pyproject.toml .python-version
+	@command -v $(PYTHON) >/dev/null || { echo 'There is no $(PYTHON). Install it, or run make PYTHON=/path/to/it'; exit 1; }
+	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[dev]'
 	@touch $@
 
@@ -31,12 +31,8 @@ lint: setup
 	$(BIN)/mypy --strict
 	$(BIN)/lint-imports
 
-# The benchmarks install what they measure into venvs of their own. Those are of /usr/bin/python3, which distributions
-# build with optimisation, unless PYTHON is given.
-MEASURED := $(if $(filter file,$(origin PYTHON)),,--python $(PYTHON))
-
 bench: setup
-	$(BIN)/python -m benchmarks.compare $(MEASURED) $(ARGS)
+	$(BIN)/python -m benchmarks.compare $(ARGS)
 
 bench-all: setup
-	$(BIN)/python -m benchmarks.everything $(MEASURED) $(ARGS)
+	$(BIN)/python -m benchmarks.everything $(ARGS)

@@ -50,7 +50,7 @@ def can_compile() -> bool:
         compiler = _c_compiler()
         try:
             compiler.link_shared_object(compiler.compile([str(probe)], folder), str(probe.with_suffix(".so")))
-        except (setuptools.errors.CCompilerError, setuptools.errors.ExecError):
+        except setuptools.errors.CCompilerError, setuptools.errors.ExecError:
             return False
     return True
 

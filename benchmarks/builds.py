@@ -16,17 +16,13 @@ from benchmarks.peers.install import HOME, ROOT, UnavailableError
 
 RELEASED = "d28b661"
 
-_SYSTEM_PYTHON = "/usr/bin/python3"
 # What goes into a wheel, or decides how it is built.
 _SOURCES = ("*.toml", "*.py", "sagabus/**/*", "schemas/**/*", "consumers/**/*")
 
 
 def add_python_option(parser: argparse.ArgumentParser) -> None:
-    # Distributions build Python with profile-guided optimisation. pyenv by default does not.
-    supported = "import sys; sys.exit(not (3, 11) <= sys.version_info < (3, 15))"
-    usable = os.path.exists(_SYSTEM_PYTHON) and not subprocess.run([_SYSTEM_PYTHON, "-c", supported]).returncode
-    default = _SYSTEM_PYTHON if usable else sys.executable
-    parser.add_argument("--python", default=default, help=f"that every system runs on; default {default}")
+    # Distributions and conda-forge build Python with profile-guided optimisation. pyenv by default does not.
+    parser.add_argument("--python", default=sys.executable, help="that every system runs on; default: this one")
 
 
 def checkout(base: str) -> Path:

@@ -146,6 +146,7 @@ def _table(title: str, heads: list[str], rows: list[list[str]]) -> str:
         return ""
     widths = [max(map(len, column)) for column in zip(heads, *rows, strict=True)]
     lines = (
-        "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]).rstrip() for row in (heads, *rows)
+        "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:], strict=True)]).rstrip()
+        for row in (heads, *rows)
     )
     return "\n".join([title, *lines])

@@ -159,7 +159,7 @@ class _Checker:
         elif undone and not done and STEPS[slot % len(STEPS)] == "pay":
             self._violate("refund without a payment", _name(slot))
 
-    def _judge_account(self, account: str, chain: "array[int]", audit: int) -> None:
+    def _judge_account(self, account: str, chain: array[int], audit: int) -> None:
         balance = 0
         for serial, (key, amount, stated) in enumerate(zip(chain[::3], chain[1::3], chain[2::3], strict=True), 1):
             balance += amount

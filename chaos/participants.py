@@ -6,14 +6,11 @@ import os
 import resource
 import signal
 import time
-from typing import TypeVar
 
 from pydantic import BaseModel
 
 from chaos import messages as m
 from sagabus import Context, Participant
-
-E = TypeVar("E", bound=m.Entry)
 
 _RETENTION = float(os.environ.get("CHAOS_RETENTION", "86400"))
 # Longer than the workers' session timeout, so that heartbeats sent from the blocked loop would come too late.
@@ -61,7 +58,7 @@ async def put_back(command: m.PutBack, taken: m.Taken | None, ctx: Context) -> N
     _write(f"undo {command.run} {command.step} {ctx.original.transaction_id} {ctx.transaction_id}\n")
 
 
-def _enter(cls: type[E], amount: int, ctx: Context) -> E:
+def _enter[E: m.Entry](cls: type[E], amount: int, ctx: Context) -> E:
     account = ctx.state
     account.serial += 1
     account.balance += amount

@@ -53,7 +53,7 @@ class Rig:
 
     @classmethod
     @contextlib.asynccontextmanager
-    async def running(cls, folder: Path) -> AsyncIterator["Rig"]:
+    async def running(cls, folder: Path) -> AsyncIterator[Rig]:
         async with contextlib.AsyncExitStack() as stack:
             rig = cls(folder, stack)
             await rig._start()

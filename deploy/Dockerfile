@@ -2,14 +2,14 @@
 #
 #     docker build -f deploy/Dockerfile -t shop:0.1.0 .
 # Not the slim image: this one has the C compiler that sagabus is compiled with.
-FROM python:3.11 AS build
+FROM python:3.14 AS build
 COPY pyproject.toml hatch_build.py README.md /source/
 COPY sagabus /source/sagabus
 COPY schemas /source/schemas
 COPY consumers /source/consumers
 RUN python -m venv /venv && /venv/bin/pip install --no-cache-dir '/source[monitor]'
 
-FROM python:3.11-slim
+FROM python:3.14-slim
 COPY --from=build /venv /venv
 # Put your own sagas and participants here instead.
 COPY schemas /app/schemas

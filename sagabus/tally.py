@@ -11,7 +11,7 @@ class Tally:
         self.counts: defaultdict[Series, int] = defaultdict(int)
         self.seconds: defaultdict[Series, list[float]] = defaultdict(list)
 
-    def take(self) -> "Tally":
+    def take(self) -> Tally:
         """Move all that is counted so far into a new one."""
         taken = Tally()
         taken.counts, self.counts = self.counts, taken.counts

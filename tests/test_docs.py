@@ -24,7 +24,7 @@ LINK = re.compile(r"\]\(([^)\s]+)\)")
 OWN_FILE = re.compile(r"# (\w+\.py)\n")
 NO_TESTS = pytest.ExitCode.NO_TESTS_COLLECTED
 
-MERMAID = ["mermaid@11.17.2", "jsdom@29.1.1"]
+MERMAID = ["mermaid@13.0.0", "jsdom@31.3.0"]
 PARSE_PICTURES = """
 import { readFileSync } from "node:fs";
 import { JSDOM } from "jsdom";

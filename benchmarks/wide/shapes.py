@@ -27,7 +27,7 @@ class Shape:
     retention: float = 7 * 86400
 
     @classmethod
-    def chosen(cls) -> "Shape":
+    def chosen(cls) -> Shape:
         return cls(**json.loads(os.environ["SHAPE"]))
 
     def fails(self, number: int) -> bool:

@@ -4,7 +4,7 @@ import contextlib
 import re
 from collections.abc import AsyncIterator, Callable, Iterator
 from datetime import timedelta
-from typing import Any, TypeVar
+from typing import Any
 
 from sagabus.bridge.beginnings import beginnings, record_beginnings
 from sagabus.bridge.mappings import Sink, Source, read_sinks, read_source
@@ -17,8 +17,6 @@ from sagabus.wire.messages import NAME, RESERVED, spec_of
 from sagabus.wire.routing import home_of
 from sagabus.worker.batch import Batch
 from sagabus.worker.service import Service
-
-F = TypeVar("F", bound=Callable[..., Any])
 
 
 class Bridge(Service):
@@ -44,7 +42,7 @@ class Bridge(Service):
     def __repr__(self) -> str:
         return f'Bridge "{self.name}"'
 
-    def source(self, topic: str, *, from_start: bool = False) -> Callable[[F], F]:
+    def source[F: Callable[..., Any]](self, topic: str, *, from_start: bool = False) -> Callable[[F], F]:
         """Map each `Record` of the topic to a `Mapped` message, a list of them, or None.
 
         Records from before the source first ran are passed over, unless `from_start`.
@@ -61,7 +59,7 @@ class Bridge(Service):
 
         return declare
 
-    def sink(self, topic: str, *, reference: str | None = None) -> Callable[[F], F]:
+    def sink[F: Callable[..., Any]](self, topic: str, *, reference: str | None = None) -> Callable[[F], F]:
         """Write each command that the function takes to the topic, once, as the `Record` that it returns.
 
         `reference` names the command's field by which a reply can be known. Default: its routing key.

@@ -2,13 +2,10 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, Generic, Self, TypeVar, overload
+from typing import Any, Self, overload
 
 from sagabus.wire.codec import decode_value, dump
 from sagabus.wire.messages import Message
-
-T = TypeVar("T")
-M = TypeVar("M", bound=Message, covariant=True)
 
 
 @dataclass(frozen=True)
@@ -35,14 +32,14 @@ class Record:
     @overload
     def read(self) -> Any: ...
     @overload
-    def read(self, annotation: type[T]) -> T: ...
+    def read[T](self, annotation: type[T]) -> T: ...
     def read(self, annotation: Any = Any) -> Any:
         """Parse the value as JSON, into that model or into plain data."""
         return decode_value(annotation, self.value or b"")
 
 
 @dataclass(frozen=True)
-class Mapped(Generic[M]):
+class Mapped[M: Message]:
     """What a source returns: a message, and the run that it belongs to."""
 
     message: M

@@ -8,7 +8,7 @@ class BrokerError(SagabusError):
 
 
 class ToolchainMissingError(BrokerError):
-    """This machine has no Java 17 or later, or needs Maven and has none."""
+    """This machine has no Java 25 or later, or needs Maven and has none."""
 
 
 class PortInUseError(BrokerError):

@@ -24,7 +24,7 @@ _ARTIFACTS = (
     # The binding that Kafka's own distribution ships, so that both sources of jars take the same logging options.
     ("org.apache.logging.log4j", "log4j-slf4j-impl", "2.25.5"),
 )
-_COPY_GOAL = "org.apache.maven.plugins:maven-dependency-plugin:3.8.1:copy-dependencies"
+_COPY_GOAL = "org.apache.maven.plugins:maven-dependency-plugin:3.11.0:copy-dependencies"
 _RESOLVE_TIMEOUT = 1800.0
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from sagabus.broker.errors import ToolchainMissingError
 from sagabus.broker.jars import jar_directory
 
-_OLDEST_JAVA = 17
+_OLDEST_JAVA = 25
 _REMEDY = "Install one, or point JAVA_HOME at one."
 
 # A tool exits before the optimising compiler or a parallel collector could pay for itself.
@@ -65,7 +65,7 @@ def _find_java() -> str:
 def _major_version(java: str) -> int | None:
     try:
         banner = subprocess.run([java, "-version"], capture_output=True, text=True, timeout=60).stderr
-    except (OSError, subprocess.TimeoutExpired):
+    except OSError, subprocess.TimeoutExpired:
         return None
     found = re.search(r'version "(?:1\.)?(\d+)', banner)  # Java 8 calls itself 1.8
     return int(found[1]) if found else None

@@ -19,7 +19,7 @@ def broker(
     fsync: Annotated[bool, typer.Option("--fsync", help="Sync every write to disk before acknowledging it.")] = False,
     json: Json = False,
 ) -> None:
-    """Run a real single-node Apache Kafka on loopback until Ctrl-C. It needs Java 17, and Maven or KAFKA_HOME."""
+    """Run a real single-node Apache Kafka on loopback until Ctrl-C. It needs Java 25, and Maven or KAFKA_HOME."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with contextlib.suppress(KeyboardInterrupt), Broker(folder, port or None, fsync) as kafka:
         if json:

@@ -1,7 +1,6 @@
 """A client for the length of one command. A mistyped name must never create topics."""
 
 from collections.abc import Awaitable, Callable
-from typing import TypeVar
 
 import uvloop
 
@@ -12,10 +11,8 @@ from sagabus.settings import Settings
 from sagabus.wire.messages import NAME
 from sagabus.wire.routing import Channel
 
-T = TypeVar("T")
 
-
-def with_client(settings: Settings, work: Callable[[Client], Awaitable[T]]) -> T:
+def with_client[T](settings: Settings, work: Callable[[Client], Awaitable[T]]) -> T:
     async def main() -> T:
         async with Client(settings) as client:
             return await work(client)

@@ -6,7 +6,7 @@ import inspect
 import sys
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any
 
 import typer
 from pydantic import BaseModel, ValidationError
@@ -43,7 +43,6 @@ _WORKER_FLAGS = {
 }
 
 Command = Callable[..., None]
-Model = TypeVar("Model", bound=BaseModel)
 
 
 def with_settings(command: Command) -> Command:
@@ -69,11 +68,11 @@ def confirm(question: str, yes: bool) -> None:
     typer.confirm(question, abort=True, err=True)
 
 
-def signed(cls: type[Model], who: str | None, **fields: Any) -> Model:
+def signed[Model: BaseModel](cls: type[Model], who: str | None, **fields: Any) -> Model:
     """From options of the same names. `who` is the user's login by default."""
     try:
         return cls(who=who or getpass.getuser(), **fields)
-    except (KeyError, OSError):
+    except KeyError, OSError:
         raise BadInput("This user has no login name to record. Give one with --who.") from None
     except ValidationError as error:
         raise BadInput("; ".join(f"--{each['loc'][0]}: {each['msg']}" for each in error.errors()) + ".") from None

@@ -37,7 +37,7 @@ def say_table(rows: Iterable[Sequence[object]], file: TextIO | None = None) -> N
 def moment(milliseconds: int) -> str:
     try:
         return f"{datetime.fromtimestamp(milliseconds / 1000, UTC):%Y-%m-%d %H:%M:%S}Z"
-    except (ValueError, OverflowError):  # a foreign record may carry any timestamp
+    except ValueError, OverflowError:  # a foreign record may carry any timestamp
         return f"{milliseconds} ms"
 
 

@@ -4,7 +4,7 @@ import contextlib
 import functools
 import os
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterator, Sequence
-from typing import Any, Concatenate, ParamSpec, Self, TypeVar
+from typing import Any, Concatenate, Self
 
 from sagabus.client.client import Client, settings_from
 from sagabus.client.portal import Portal
@@ -13,47 +13,44 @@ from sagabus.client.subscriptions import Received
 from sagabus.settings import Settings
 from sagabus.wire.requests import RunSummary
 
-P = ParamSpec("P")
-T = TypeVar("T")
 
-
-def _of_client(
+def _of_client[**P, T](
     method: Callable[Concatenate[Client, P], Coroutine[Any, Any, T]],
-) -> Callable[Concatenate["BlockingClient", P], T]:
+) -> Callable[Concatenate[BlockingClient, P], T]:
     @functools.wraps(method)
-    def blocking(self: "BlockingClient", /, *args: P.args, **kwargs: P.kwargs) -> T:
+    def blocking(self: BlockingClient, /, *args: P.args, **kwargs: P.kwargs) -> T:
         portal = self._portal()
         return portal.wait(method(portal.client, *args, **kwargs))
 
     return blocking
 
 
-def _of_run(
+def _of_run[**P, T](
     method: Callable[Concatenate[Run, P], Coroutine[Any, Any, T]],
-) -> Callable[Concatenate["BlockingRun", P], T]:
+) -> Callable[Concatenate[BlockingRun, P], T]:
     @functools.wraps(method)
-    def blocking(self: "BlockingRun", /, *args: P.args, **kwargs: P.kwargs) -> T:
+    def blocking(self: BlockingRun, /, *args: P.args, **kwargs: P.kwargs) -> T:
         portal = self._client._portal()
         return portal.wait(method(self._run.through(portal.client.connection), *args, **kwargs))
 
     return blocking
 
 
-def _giving_run(
-    method: Callable[Concatenate["BlockingClient", P], Run],
-) -> Callable[Concatenate["BlockingClient", P], "BlockingRun"]:
+def _giving_run[**P](
+    method: Callable[Concatenate[BlockingClient, P], Run],
+) -> Callable[Concatenate[BlockingClient, P], BlockingRun]:
     @functools.wraps(method)
-    def giving(self: "BlockingClient", /, *args: P.args, **kwargs: P.kwargs) -> BlockingRun:
+    def giving(self: BlockingClient, /, *args: P.args, **kwargs: P.kwargs) -> BlockingRun:
         return BlockingRun(self, method(self, *args, **kwargs))
 
     return giving
 
 
-def _giving_runs(
-    method: Callable[Concatenate["BlockingClient", P], list[Run]],
-) -> Callable[Concatenate["BlockingClient", P], list["BlockingRun"]]:
+def _giving_runs[**P](
+    method: Callable[Concatenate[BlockingClient, P], list[Run]],
+) -> Callable[Concatenate[BlockingClient, P], list[BlockingRun]]:
     @functools.wraps(method)
-    def giving(self: "BlockingClient", /, *args: P.args, **kwargs: P.kwargs) -> list[BlockingRun]:
+    def giving(self: BlockingClient, /, *args: P.args, **kwargs: P.kwargs) -> list[BlockingRun]:
         return [BlockingRun(self, run) for run in method(self, *args, **kwargs)]
 
     return giving
@@ -62,7 +59,7 @@ def _giving_runs(
 class BlockingRun:
     """What `BlockingClient` returns in place of a `Run`. It has the same methods, called without `await`."""
 
-    def __init__(self, client: "BlockingClient", run: Run) -> None:
+    def __init__(self, client: BlockingClient, run: Run) -> None:
         """Internal: made by `BlockingClient`."""
         self.saga, self.process_id = run.saga, run.process_id
         self._client, self._run = client, run
@@ -148,7 +145,7 @@ class BlockingClient:
         return portal
 
 
-def _pulled(portal: Portal, items: AsyncIterator[T]) -> Iterator[T]:
+def _pulled[T](portal: Portal, items: AsyncIterator[T]) -> Iterator[T]:
     async def following() -> T | None:
         return await anext(items, None)
 

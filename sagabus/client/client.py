@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
-from typing import Any, Self, TypeVar, cast
+from typing import Any, Self, cast
 
 from pydantic import BaseModel
 
@@ -21,8 +21,6 @@ from sagabus.wire.messages import Command, Event, Message, spec_of
 from sagabus.wire.requests import Outcome, ReadState, RunPage, RunStatus, RunSummary, State
 from sagabus.wire.routing import Channel, check_key, digest, key_of
 
-Answer = TypeVar("Answer")
-Model = TypeVar("Model", bound=BaseModel)
 UserHeaders = Mapping[str, str] | None
 
 _STARTS_AT_ONCE = 5000
@@ -174,7 +172,7 @@ class Client:
             delayed(record, self.connection.log.now(), delay)
         await self.connection.sender.send(record)
 
-    async def call(
+    async def call[Answer](
         self,
         command: Command[Answer],
         process_id: str | None = None,
@@ -219,7 +217,9 @@ class Client:
         """
         return subscription(self.connection.topics, events, [of] if isinstance(of, str) else of, stream, from_start)
 
-    async def state(self, participant: str, key: Any, model: type[Model], timeout: float = PATIENCE) -> Model:
+    async def state[Model: BaseModel](
+        self, participant: str, key: Any, model: type[Model], timeout: float = PATIENCE
+    ) -> Model:
         """A routing key's committed `ctx.state`, or the model's defaults if the key has none yet."""
         request = self.connection.request(participant, key_of(key), ReadState())
         payload = (await self.connection.ask(request, State, timeout)).payload

@@ -3,7 +3,7 @@
 import asyncio
 import os
 from collections.abc import Callable, Mapping
-from typing import TypeVar, cast
+from typing import cast
 
 from sagabus.client.records import Draft, draft
 from sagabus.client.replies import Replies
@@ -15,8 +15,6 @@ from sagabus.settings import Settings
 from sagabus.wire import headers as h
 from sagabus.wire.messages import Message, spec_of
 from sagabus.wire.routing import Channel
-
-M = TypeVar("M", bound=Message)
 
 
 class Connection:
@@ -32,7 +30,7 @@ class Connection:
         self.declared: dict[str, set[type[Message]]] = {}
         """By saga: the classes that its definitions name, where this program has them."""
 
-    def in_this_process(self) -> "Connection":
+    def in_this_process(self) -> Connection:
         """A forked child shares nothing with its parent: with the same ids, its commands would pass for duplicates."""
         if (pid := os.getpid()) == self._pid:
             return self
@@ -47,7 +45,9 @@ class Connection:
     def request(self, service: str, key: str, message: Message, channel: Channel = "queries") -> Draft:
         return draft(self.source, self.next_id(), message, key, service, channel)
 
-    async def ask(self, record: Draft, reply: type[M], timeout: float | None, partition: int | None = None) -> M:
+    async def ask[M: Message](
+        self, record: Draft, reply: type[M], timeout: float | None, partition: int | None = None
+    ) -> M:
         return cast(M, await self.exchange(record, {spec_of(reply).type: reply}, timeout, partition))
 
     async def exchange(

@@ -3,7 +3,7 @@
 import asyncio
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 from sagabus.client.connection import Connection
 from sagabus.client.records import checked
@@ -12,8 +12,6 @@ from sagabus.plan.index import spelling
 from sagabus.wire.messages import Message
 from sagabus.wire.requests import CountRuns, ListRuns, RunCounts, RunPage
 from sagabus.wire.routing import check_key
-
-M = TypeVar("M", bound=Message)
 
 _PADDING = "".join(filter(str.isspace, map(chr, range(0x3001)))) + "\u200b\u200c\u200d\u200e\u200f\u2060\ufeff"
 
@@ -59,7 +57,9 @@ async def counts(connection: Connection, saga: str, timeout: float) -> dict[str,
     return dict(total)
 
 
-async def _ask_all(connection: Connection, saga: str, request: Message, reply: type[M], timeout: float) -> Sequence[M]:
+async def _ask_all[M: Message](
+    connection: Connection, saga: str, request: Message, reply: type[M], timeout: float
+) -> Sequence[M]:
     first = connection.request(saga, saga, request)
     await connection.sender.prepare(connection.topics.name(first.service, "queries"))
     asked = [

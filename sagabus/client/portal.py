@@ -5,13 +5,11 @@ import concurrent.futures
 import selectors
 import threading
 from collections.abc import Coroutine
-from typing import Any, TypeVar
+from typing import Any
 
 from sagabus.client.client import Client
 from sagabus.errors import Unavailable
 from sagabus.settings import Settings
-
-T = TypeVar("T")
 
 _CLOSED = "The client was closed before the call returned."
 
@@ -26,7 +24,7 @@ class Portal:
         self._thread = threading.Thread(target=self._serve, name="sagabus-client", daemon=True)
         self._thread.start()
 
-    def wait(self, call: Coroutine[Any, Any, T]) -> T:
+    def wait[T](self, call: Coroutine[Any, Any, T]) -> T:
         with self._lock:
             if self._closed:
                 call.close()

@@ -1,7 +1,7 @@
 """The record that a client writes for a message."""
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from pydantic import ValidationError
 
@@ -13,8 +13,6 @@ from sagabus.wire.builtin import Payload
 from sagabus.wire.codec import PAYLOAD_LIMIT, check_json, encode, too_large
 from sagabus.wire.messages import NAME, TYPE, Event, Message, Spec, service_of, spec_of
 from sagabus.wire.routing import Channel, check_key, routing_key
-
-M = TypeVar("M", bound=Message)
 
 
 class Draft(NamedTuple):
@@ -65,7 +63,7 @@ def as_command(message: Any) -> Any:
     return message
 
 
-def checked(request: type[M], **arguments: Any) -> M:
+def checked[M: Message](request: type[M], **arguments: Any) -> M:
     try:
         return request(**arguments)
     except ValidationError as error:

@@ -36,7 +36,7 @@ class Run:
     def _connection(self) -> Connection:
         return self._watch.origin.in_this_process()
 
-    def through(self, connection: Connection) -> "Run":
+    def through(self, connection: Connection) -> Run:
         """Internal: the same run, asked about on that connection."""
         if connection is self._watch.origin:
             return self

@@ -52,7 +52,7 @@ async def subscription(
     partitions = [(topic, number) for topic in sorted(names) for number in range(topics.partitions)]
     starts = await (topics.log.starts if from_start else topics.log.ends)(partitions)
 
-    async def received() -> AsyncGenerator[Received, None]:
+    async def received() -> AsyncGenerator[Received]:
         async with contextlib.aclosing(envelopes(topics, starts)) as arriving:
             async for envelope in arriving:
                 if (cls := classes.get((envelope.topic, envelope.type))) and stream in (None, envelope.text(h.STREAM)):
@@ -69,7 +69,7 @@ async def subscription(
         yield iterator
 
 
-async def envelopes(topics: Topics, starts: Mapping[TopicPartition, int]) -> AsyncGenerator[Envelope, None]:
+async def envelopes(topics: Topics, starts: Mapping[TopicPartition, int]) -> AsyncGenerator[Envelope]:
     """Committed records from these offsets on, without those that repeat a recent one's id."""
     older: set[str] = set()
     recent: set[str] = set()

@@ -1,6 +1,6 @@
 """An event's way into a run: as an answer, to a reaction, to a wait, or only into the timeline."""
 
-from typing import Final, TypeVar
+from typing import Final
 
 from sagabus.engine import answers, mailbox, outcomes, reactions, records, rollback, waits
 from sagabus.engine.operation import Operation
@@ -16,8 +16,6 @@ from sagabus.wire.ids import TrackedId
 from sagabus.wire.messages import BUILT_IN, Event, Message, service_of, spec_of
 from sagabus.wire.readings import first_reading
 from sagabus.wire.routing import address_of
-
-_Message = TypeVar("_Message", bound=Message)
 
 _CLOSING: Final = (h.SUCCESS, h.FAILURE, h.UNCERTAIN)
 
@@ -83,7 +81,7 @@ def _answer(turn: Turn, envelope: Envelope, operation: Operation, item: Item, no
         mailbox.hold(turn.run, envelope, answer.text, None)
 
 
-def _read(cls: type[_Message], envelope: Envelope) -> tuple[_Message, Stored]:
+def _read[M: Message](cls: type[M], envelope: Envelope) -> tuple[M, Stored]:
     event, stored = first_reading(cls, envelope.payload())
     return event, Stored(envelope.type, stored.decode(), event)
 

@@ -35,7 +35,7 @@ class Operation:
     """The name of the reaction whose command or compensation it is."""
     backoff: int = 0
     """While it is undoing before a retry: the pause that is to follow."""
-    suspended: "Operation | None" = None
+    suspended: Operation | None = None
     """Of a compensation: the command that is to be tried again after it."""
 
     def __init__(

@@ -29,7 +29,7 @@ class Stored:
         self.decoded = decoded
         """As it was decoded on arrival, until a function is given it."""
 
-    def read(self, cls: "Class") -> Message:
+    def read(self, cls: Class) -> Message:
         """Each call is given a message of its own: a function may sort a list in it, and the next must not see."""
         message, self.decoded = self.decoded, None
         if message is None:

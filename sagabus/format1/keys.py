@@ -92,7 +92,7 @@ async def _search(
     return found
 
 
-async def _rows(meta: Meta, service: str) -> AsyncGenerator[tuple[bytes, bytes | None], None]:
+async def _rows(meta: Meta, service: str) -> AsyncGenerator[tuple[bytes, bytes | None]]:
     log, topic = meta.topics.log, meta.topics.name(service, "state")
     partitions = [(topic, number) for number in range(meta.topics.partitions)]
     async with contextlib.aclosing(read(log, await log.starts(partitions), await log.ends(partitions))) as fetches:

@@ -9,13 +9,11 @@ import contextlib
 import threading
 from collections.abc import Callable, Collection, Coroutine, Mapping, Sequence
 from concurrent.futures import Future
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import uvloop
 
 from sagabus.log.base import Log, Membership, Outgoing, Reader, Stamp, TopicInfo, TopicPartition, TopicSpec, Writer
-
-T = TypeVar("T")
 
 
 class BackgroundLoop:
@@ -29,10 +27,10 @@ class BackgroundLoop:
         if self._loop:
             self._loop.call_soon_threadsafe(function, *arguments)
 
-    def begin(self, coroutine: Coroutine[Any, Any, T]) -> Future[T]:
+    def begin[T](self, coroutine: Coroutine[Any, Any, T]) -> Future[T]:
         return asyncio.run_coroutine_threadsafe(coroutine, self._started())
 
-    async def run(self, coroutine: Coroutine[Any, Any, T]) -> T:
+    async def run[T](self, coroutine: Coroutine[Any, Any, T]) -> T:
         """Cancelling the caller cancels the coroutine. `wrap_future` does the same, at several times the cost."""
         there = self._started()
         errand = _Errand(coroutine)
@@ -55,7 +53,7 @@ class BackgroundLoop:
         return self._loop
 
 
-class _Errand(Generic[T]):
+class _Errand[T]:
     """It is made on the caller's loop, and started and cancelled on the other."""
 
     def __init__(self, coroutine: Coroutine[Any, Any, T]) -> None:

@@ -49,7 +49,7 @@ class Meta:
             fact: Fact = orjson.loads(value or b"")
             if fact.pop("crc") == zlib.crc32(orjson.dumps(fact)) and fact["format"] == FORMAT:
                 return fact
-        except (ValueError, TypeError, KeyError, AttributeError):
+        except ValueError, TypeError, KeyError, AttributeError:
             pass
         raise Refused(
             f"Topic {self.topic} holds a record that this release cannot read. Run the release that wrote it."

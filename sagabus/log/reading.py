@@ -11,7 +11,7 @@ _SMALL_READ_TIMEOUT = 15
 
 async def read(
     log: Log, starts: Mapping[TopicPartition, int], ends: Mapping[TopicPartition, int] | None = None
-) -> AsyncGenerator[tuple[TopicPartition, Sequence[Record]], None]:
+) -> AsyncGenerator[tuple[TopicPartition, Sequence[Record]]]:
     """Committed records from `starts`, for ever or until every position has reached its end.
 
     It is the position that counts, because a partition may end in a marker or an aborted batch.

@@ -4,7 +4,7 @@ import functools
 import ipaddress
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Literal, TypeVar
+from typing import Literal
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
@@ -21,8 +21,6 @@ GRANTS: dict[Role, frozenset[Role]] = {
 }
 
 _WHO_LIMIT = 200
-
-Route = TypeVar("Route", bound=Handler)
 
 
 @dataclass(frozen=True)
@@ -68,7 +66,7 @@ def signature(request: web.Request, given: str) -> str:
     return given[: _WHO_LIMIT - len(asking.caveat)] + asking.caveat
 
 
-def needs(role: Role | None) -> Callable[[Route], Route]:
+def needs[Route: Handler](role: Role | None) -> Callable[[Route], Route]:
     """For a route that needs other than "view" to GET or "repair" to POST. With None, any known caller passes."""
 
     def note(handler: Route) -> Route:

@@ -35,7 +35,7 @@ LIVE_MS = 10_000
 
 
 class Fetched(NamedTuple):
-    feed: "Feed"
+    feed: Feed
     records: list[tuple[TopicPartition, Sequence[Record]]]
     positions: dict[TopicPartition, int]
 

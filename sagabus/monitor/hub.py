@@ -30,7 +30,7 @@ class Subscriber:
                 self._backlog.clear()
             self._arrived.set()
 
-    async def changes(self) -> AsyncGenerator[RunSummary, None]:
+    async def changes(self) -> AsyncGenerator[RunSummary]:
         while not self._overflowed:
             if self._backlog:
                 yield self._backlog.popleft()

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-from typing import TypeVar
 from urllib.parse import unquote
 
 from aiohttp import web
@@ -17,8 +16,6 @@ MONITOR = web.AppKey("monitor", Monitor)
 
 _BODY_SECONDS = 30
 
-Model = TypeVar("Model", bound=BaseModel)
-
 
 class Strict(BaseModel):
     """A misspelt filter must not pass for no filter."""
@@ -26,7 +23,7 @@ class Strict(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
 
-def query(request: web.Request, cls: type[Model], apart: str = "") -> Model:
+def query[Model: BaseModel](request: web.Request, cls: type[Model], apart: str = "") -> Model:
     """A parameter that is left empty is taken as not given. Those that begin with `apart` are the caller's to read."""
     given = {name: value for name, value in request.query.items() if value and not (apart and name.startswith(apart))}
     if twice := [name for name in given if len(request.query.getall(name)) > 1]:
@@ -51,7 +48,7 @@ async def text(request: web.Request) -> str:
         raise web.HTTPRequestTimeout(text=f"The body did not arrive within {_BODY_SECONDS} s.") from None
 
 
-async def body(request: web.Request, cls: type[Model]) -> Model:
+async def body[Model: BaseModel](request: web.Request, cls: type[Model]) -> Model:
     return decode(cls, (await text(request)).encode())
 
 

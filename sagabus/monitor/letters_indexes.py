@@ -32,7 +32,7 @@ class Indexes:
         try:
             async with _in_time():
                 await index.refresh()
-        except (NotFound, Refused):
+        except NotFound, Refused:
             self._indexes.pop(service, None)
             raise
         except BaseException:

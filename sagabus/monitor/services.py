@@ -67,7 +67,7 @@ class Services:
             except Refused as error:
                 self._verdicts[name] = now, Verdict("unknown", f"The monitor cannot watch it. {error}")
                 await asyncio.sleep(_REFUSED_SECONDS)
-            except (Unavailable, TimeoutError):
+            except Unavailable, TimeoutError:
                 # An outage of Kafka must not count as the service's silence.
                 pulse = Pulse(self._topics, observer, name)
             await asyncio.sleep(_LOOK_SECONDS)

@@ -32,7 +32,7 @@ _PING_SECONDS = 15
 # A subscriber that takes nothing for this long gives up its place.
 _WRITE_SECONDS = 60
 
-Frames = AsyncGenerator[tuple[str, dict[str, Any]], None]
+Frames = AsyncGenerator[tuple[str, dict[str, Any]]]
 
 
 class ProgressFilter(Strict):
@@ -124,7 +124,7 @@ async def _serve(request: web.Request, frames: Frames) -> web.StreamResponse:
     try:
         await response.prepare(request)
         await _pump(request, response, frames)
-    except (TimeoutError, ConnectionError):
+    except TimeoutError, ConnectionError:
         if request.transport:
             request.transport.abort()
     finally:

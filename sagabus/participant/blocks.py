@@ -128,7 +128,7 @@ def _read(recorded: list[str], function: Callable[[], Any]) -> Any:
 def _annotation(function: Callable[[], Any]) -> Any:
     try:
         annotation = inspect.signature(function, eval_str=True).return_annotation
-    except (ValueError, NameError):  # a built-in, or a name that only type checkers see
+    except ValueError, NameError:  # a built-in, or a name that only type checkers see
         return Any
     while hasattr(get_origin(annotation) or annotation, "__await__"):
         annotation = (Any, *get_args(annotation))[-1]

@@ -1,7 +1,7 @@
 """What a handler is given besides its message."""
 
 from collections.abc import Awaitable, Callable, Coroutine, Mapping
-from typing import Any, TypeVar, overload
+from typing import Any, overload
 
 from sagabus.errors import DefinitionError
 from sagabus.participant.call import Call
@@ -11,8 +11,6 @@ from sagabus.plan.nodes import Injected
 from sagabus.wire import headers as h
 from sagabus.wire.messages import Command, Event, Message
 from sagabus.wire.routing import check_key
-
-T = TypeVar("T")
 
 
 class Context(Injected):
@@ -96,9 +94,9 @@ class Context(Injected):
         self._queue(command, Command, self.process_id if process_id is None else process_id, delay, headers)
 
     @overload
-    def run(self, name: str, function: Callable[[], Awaitable[T]]) -> Coroutine[Any, Any, T]: ...
+    def run[T](self, name: str, function: Callable[[], Awaitable[T]]) -> Coroutine[Any, Any, T]: ...
     @overload
-    def run(self, name: str, function: Callable[[], T]) -> Coroutine[Any, Any, T]: ...
+    def run[T](self, name: str, function: Callable[[], T]) -> Coroutine[Any, Any, T]: ...
     def run(self, name: str, function: Callable[[], Any]) -> Any:
         """Call `function` and record its result. On a later attempt it is not called, and the result comes back.
 

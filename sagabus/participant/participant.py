@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from datetime import timedelta
-from typing import Any, TypedDict, TypeVar, Unpack, overload
+from typing import Any, TypedDict, Unpack, overload
 
 from pydantic import BaseModel
 
@@ -10,8 +10,6 @@ from sagabus.participant.inbox import Inbox
 from sagabus.plan.durations import Duration
 from sagabus.plan.retry import Retry
 from sagabus.wire.headers import Propagate
-
-F = TypeVar("F", bound=Callable[..., Any])
 
 
 class HandleOptions(TypedDict, total=False):
@@ -66,22 +64,22 @@ class Participant:
         return f'Participant "{self.name}"'
 
     @overload
-    def handle(self, function: F, /, **options: Unpack[HandleOptions]) -> F: ...
+    def handle[F: Callable[..., Any]](self, function: F, /, **options: Unpack[HandleOptions]) -> F: ...
     @overload
-    def handle(self, /, **options: Unpack[HandleOptions]) -> Callable[[F], F]: ...
+    def handle[F: Callable[..., Any]](self, /, **options: Unpack[HandleOptions]) -> Callable[[F], F]: ...
     def handle(self, function: Any = None, /, **options: Any) -> Any:
         """Answer the commands that the function's first parameter names. A `def` function runs in a thread."""
         return self._declare(function, True, options)
 
     @overload
-    def on(self, function: F, /, **options: Unpack[OnOptions]) -> F: ...
+    def on[F: Callable[..., Any]](self, function: F, /, **options: Unpack[OnOptions]) -> F: ...
     @overload
-    def on(self, /, **options: Unpack[OnOptions]) -> Callable[[F], F]: ...
+    def on[F: Callable[..., Any]](self, /, **options: Unpack[OnOptions]) -> Callable[[F], F]: ...
     def on(self, function: Any = None, /, **options: Any) -> Any:
         """React to the events that the function's first parameter names. What it returns is published."""
         return self._declare(function, False, options)
 
-    def lifespan(self, function: F) -> F:
+    def lifespan[F: Callable[..., Any]](self, function: F) -> F:
         """An async generator that yields a resource, or a tuple of them, which handlers then ask for by type."""
         self.lifespans.append(function)
         return function

@@ -61,7 +61,7 @@ class KeyedState:
             raise too_large(self._model.__name__, len(body))
         return body
 
-    def _find(self, value: Any, stored: Any, known: Any) -> "_Unknown | None":
+    def _find(self, value: Any, stored: Any, known: Any) -> _Unknown | None:
         if type(stored) is not type(known) or not isinstance(known, dict | list):
             return None
         found = _Unknown(value, known)
@@ -81,7 +81,7 @@ class KeyedState:
             value.__pydantic_fields_set__.add(_Tag.of(found))
         return found
 
-    def _additions(self, value: Any, data: Any, before: "_Unknown | None", is_root: bool = False) -> Iterator[Addition]:
+    def _additions(self, value: Any, data: Any, before: _Unknown | None, is_root: bool = False) -> Iterator[Addition]:
         """Unknown fields follow their object, or a copy of it. `before` is for what was read in the same place.
 
         A new object inherits them only if it is the whole state, or equals the old one: of another they may be false.
@@ -119,7 +119,7 @@ class _Tag(str):
     unknown: _Unknown
 
     @classmethod
-    def of(cls, unknown: _Unknown) -> "_Tag":
+    def of(cls, unknown: _Unknown) -> _Tag:
         tag = cls("<unknown fields>")
         tag.unknown = unknown
         return tag

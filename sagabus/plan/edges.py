@@ -15,7 +15,7 @@ class Edge:
 
 @dataclass(frozen=True, slots=True)
 class Join:
-    arms: tuple["Condition", ...]
+    arms: tuple[Condition, ...]
     needs_all: bool
 
 

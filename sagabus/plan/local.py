@@ -2,7 +2,7 @@
 
 from functools import reduce
 from operator import or_
-from typing import Any, TypeVar
+from typing import Any
 
 from pydantic import BaseModel, PydanticSchemaGenerationError, create_model
 
@@ -15,8 +15,6 @@ from sagabus.plan.signatures import UNSAID, Problem, Wanted, name_of, signature
 from sagabus.wire.builtin import Done, Payload
 from sagabus.wire.messages import Command, Event, is_message
 from sagabus.wire.readings import forwarded
-
-M = TypeVar("M", bound=BaseModel)
 
 
 def local_service(saga: str) -> str:
@@ -77,12 +75,12 @@ def _payloads(argument: Any) -> list[Payload]:
 def _carrier(type_name: str, function: Function, values: list[Any]) -> type[Value]:
     try:
         return _message(f"value of {name_of(function)}", Value, type_name, value=(reduce(or_, values), ...))
-    except (PydanticSchemaGenerationError, DefinitionError):
+    except PydanticSchemaGenerationError, DefinitionError:
         raise Problem(
             f"cannot store what {name_of(function)} returns as JSON. Return a pydantic model, a dataclass or plain "
             "data, with no secrets."
         ) from None
 
 
-def _message(name: str, base: type[M], type_name: str, **fields: Any) -> type[M]:
+def _message[M: BaseModel](name: str, base: type[M], type_name: str, **fields: Any) -> type[M]:
     return create_model(name, __base__=base, __cls_kwargs__={"type": type_name}, **fields)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Mapping
 from datetime import timedelta
-from typing import Any, Literal, TypeVar, Unpack
+from typing import Any, Literal, Unpack
 
 from sagabus.plan.compile import compile_plan
 from sagabus.plan.declaration import (
@@ -21,8 +21,6 @@ from sagabus.plan.nodes import STARTS_SAGA, Plan
 from sagabus.plan.retry import Retry
 from sagabus.wire.headers import Propagate
 from sagabus.wire.messages import Command, Message, is_message, members, spec_of
-
-F = TypeVar("F", bound=Callable[..., Any])
 
 
 class Saga:
@@ -104,7 +102,7 @@ class Saga:
         """Add a reaction: each time this event arrives while the run goes forward, send what `function` returns."""
         self._add("reaction", _name_of(function), options, function=function, events=event)
 
-    def result(self, function: F) -> F:
+    def result[F: Callable[..., Any]](self, function: F) -> F:
         """Register the function that builds the result of a completed run. Use it as a decorator."""
         self.declaration.results.append(function)
         self._plan = None

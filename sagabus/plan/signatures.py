@@ -25,7 +25,7 @@ class Wanted:
     step: str | None
 
     @classmethod
-    def of(cls, annotation: Any) -> "Wanted":
+    def of(cls, annotation: Any) -> Wanted:
         types, step, parts = [], None, list(members(annotation))
         for part in parts:
             if get_origin(part) is Annotated:
@@ -39,7 +39,7 @@ class Wanted:
     def accepts(self, given: Any) -> bool:
         return any(given == wanted or _is_subclass(given, wanted) for wanted in self.types)
 
-    def element(self) -> "Wanted | None":
+    def element(self) -> Wanted | None:
         """For `list[X]`, X."""
         if len(self.types) != 1 or get_origin(self.types[0]) is not list:
             return None

@@ -64,7 +64,7 @@ class Scratch:
         await self.flush()
         return (await self._log.ends([(self.topic, _CARGO)]))[self.topic, _CARGO]
 
-    async def cargo(self, start: int) -> AsyncGenerator[tuple[TopicPartition, Outgoing], None]:
+    async def cargo(self, start: int) -> AsyncGenerator[tuple[TopicPartition, Outgoing]]:
         partition = self.topic, _CARGO
         async with aclosing(read(self._log, {partition: start}, await self._log.ends([partition]))) as fetches:
             async for _, records in fetches:

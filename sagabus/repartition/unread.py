@@ -10,7 +10,7 @@ from sagabus.log.reading import read
 Span = tuple[int, int]
 
 
-async def by_time(log: Log, spans: Mapping[TopicPartition, Span]) -> AsyncGenerator[tuple[int, Record], None]:
+async def by_time(log: Log, spans: Mapping[TopicPartition, Span]) -> AsyncGenerator[tuple[int, Record]]:
     """The records of one topic's partitions, each with its partition's number.
 
     Merged by time, because a key has records in two partitions once some were added by hand.
@@ -34,7 +34,7 @@ async def by_time(log: Log, spans: Mapping[TopicPartition, Span]) -> AsyncGenera
             await advance(number)
 
 
-async def _within(log: Log, partition: TopicPartition, span: Span) -> AsyncGenerator[Record, None]:
+async def _within(log: Log, partition: TopicPartition, span: Span) -> AsyncGenerator[Record]:
     async with aclosing(read(log, {partition: span[0]}, {partition: span[1]})) as fetches:
         async for _, records in fetches:
             for record in records:

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 from collections.abc import AsyncIterator, Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, Concatenate, ParamSpec, TypeVar
+from typing import Any, Concatenate
 
 from sqlalchemy import Connection, Engine, QueuePool, func, select
 from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine
@@ -15,9 +15,6 @@ from sagabus.sql.guard import Guard
 from sagabus.sql.postgresql import PostgresGuard, limit_idle_time
 from sagabus.sql.sqlite import SqliteGuard
 from sagabus.sql.tables import metadata
-
-P = ParamSpec("P")
-T = TypeVar("T")
 
 _CREATION_LOCK = int.from_bytes(b"sagabus")
 _WITHOUT_A_POOL = 5
@@ -33,7 +30,9 @@ class Transaction:
         # Not on the loop: an engine's own listener may say BEGIN, or SET LOCAL, here.
         await self._elsewhere(lambda: self._begin(guard))
 
-    async def run(self, function: Callable[Concatenate[Connection, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
+    async def run[**P, T](
+        self, function: Callable[Concatenate[Connection, P], T], *args: P.args, **kwargs: P.kwargs
+    ) -> T:
         result: T = await self._elsewhere(lambda: function(self.connection, *args, **kwargs))
         return result
 

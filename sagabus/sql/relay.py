@@ -7,7 +7,6 @@ the rows that were sent commit with their records, and a successor deletes those
 import asyncio
 import logging
 from collections.abc import Callable, Iterator, Sequence
-from typing import TypeVar
 
 from sqlalchemy import ColumnElement, Connection, delete, func, select, tuple_
 
@@ -28,7 +27,6 @@ from sagabus.worker.state_store import FAR
 
 logger = logging.getLogger("sagabus")
 
-T = TypeVar("T")
 
 _SENT = "o"
 _AT_ONCE, _MOST_LISTED = 200, 10_000
@@ -143,7 +141,7 @@ class Relay(Processor):
         shared = self._batch.topics
         return Topics(shared.log, shared.namespace, shared.partitions)
 
-    async def _query(self, read: Callable[[Connection], T]) -> T:
+    async def _query[T](self, read: Callable[[Connection], T]) -> T:
         async with self._database.transaction() as transaction:
             if self._sent:
                 await transaction.run(self._delete_sent)

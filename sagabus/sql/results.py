@@ -39,7 +39,7 @@ class Result(NamedTuple):
     outgoing: list[Emitted]
 
     @classmethod
-    def read(cls, stored: str) -> "Result":
+    def read(cls, stored: str) -> Result:
         verdict, type_name, answer, rows = orjson.loads(stored)
         sent = map(Envelope.from_row, rows)
         outgoing = [(each.topic, each.key or b"", each.value or b"", list(each.headers.items())) for each in sent]

@@ -41,7 +41,7 @@ class Row(NamedTuple):
             raise BadInput(str(error)) from None
         try:
             headers: h.Headers = list(h.encoded(orjson.loads(self.headers)))
-        except (ValueError, AttributeError, TypeError):
+        except ValueError, AttributeError, TypeError:
             raise _damaged("its headers are not a JSON object of texts") from None
         if not (address := self.address()):
             raise _damaged("its service and channel name no topic")

@@ -1,6 +1,6 @@
 """A command that a test has been handed, to answer in its participant's place."""
 
-from typing import Generic, Protocol, TypeVar
+from typing import Protocol
 
 from sagabus.client import Client
 from sagabus.wire import headers as h
@@ -10,8 +10,6 @@ from sagabus.wire.envelope import Envelope
 from sagabus.wire.messages import Event, Message, spec_of
 from sagabus.wire.routing import address_of, home_of
 
-M = TypeVar("M", bound=Message)
-
 
 class _Sandbox(Protocol):
     EPOCH: int
@@ -20,7 +18,7 @@ class _Sandbox(Protocol):
     def write(self, topic: str, key: bytes, value: bytes, headers: h.Headers) -> None: ...
 
 
-class Sent(Generic[M]):
+class Sent[M: Message]:
     """A message that was sent in a sandbox. If it is a command, the test can answer in the participant's place.
 
     It has the attributes `message`, `process_id`, `transaction_id`, `attempt`, `undoes`, `headers` and `at`.

@@ -38,7 +38,7 @@ class VirtualLoop(asyncio.BaseEventLoop):
                 self._now = min(self._now + (math.inf if timeout is None else timeout), self._limit)
         return []
 
-    def run_in_executor(self, executor: Any, func: Callable[..., Any], *args: Any) -> "asyncio.Future[Any]":  # type: ignore[override]
+    def run_in_executor(self, executor: Any, func: Callable[..., Any], *args: Any) -> asyncio.Future[Any]:  # type: ignore[override]
         future = self.create_future()
         asyncio._set_running_loop(None)  # as in a thread
         try:

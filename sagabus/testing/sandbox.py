@@ -4,7 +4,7 @@ import asyncio
 import atexit
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from datetime import timedelta
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 from sagabus.app import App, Definition
 from sagabus.client import Client, Run
@@ -28,8 +28,6 @@ from sagabus.wire.requests import Outcome, RunStatus
 from sagabus.wire.routing import key_hash
 from sagabus.worker.store import MemoryStores
 
-T = TypeVar("T")
-M = TypeVar("M", bound=Message)
 Raw = bytes | str | None
 
 _PATIENCE = timedelta(days=90)
@@ -83,7 +81,7 @@ class Sandbox:
         """Let virtual time pass, and fire the timers that come due."""
         self._run(milliseconds(duration, "The duration", zero=True) / 1000)
 
-    def wait(self, call: Awaitable[T], within: Duration = _PATIENCE) -> T:
+    def wait[T](self, call: Awaitable[T], within: Duration = _PATIENCE) -> T:
         """Await a call of `client` or of a run, letting virtual time pass until it returns."""
         task = asyncio.ensure_future(call, loop=self._loop)
         self._run(milliseconds(within, "`within`", zero=True) / 1000, task.done)
@@ -131,7 +129,7 @@ class Sandbox:
         self._stubs[command] = list(answers) or [None]
         self.deploy(*self._definitions)
 
-    def expect(self, command: type[M], within: Duration = 0) -> Sent[M]:
+    def expect[M: Message](self, command: type[M], within: Duration = 0) -> Sent[M]:
         """The oldest command of this class that has not been expected yet, to be answered by the test."""
 
         def unexpected() -> list[Envelope]:

@@ -14,7 +14,7 @@ logger = logging.getLogger("sagabus")
 _ENDPOINTS = "OTEL_EXPORTER_OTLP_ENDPOINT", "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT"
 
 
-def recorder() -> "Spans | None":
+def recorder() -> Spans | None:
     """What records the spans of runs and handlers, or None if tracing is off."""
     exporters = _exporters()
     if os.environ.get("OTEL_SDK_DISABLED", "").lower() == "true" or not (exporters or is_loaded()):

@@ -2,15 +2,13 @@
 
 import builtins
 from collections.abc import Collection
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict
 
 from sagabus.wire.classes import find_class
 from sagabus.wire.codec import decode, decode_value
 from sagabus.wire.messages import Command, Event, Failure, Message
-
-T = TypeVar("T")
 
 REASON_LIMIT = 1000
 
@@ -27,7 +25,7 @@ class Payload(BaseModel):
     type: str = ""
     text: str
 
-    def read(self, annotation: "builtins.type[T] | None" = None) -> "T | Any":
+    def read[T](self, annotation: builtins.type[T] | None = None) -> T | Any:
         """Parse the text as `annotation`. Default: as its message class if that is imported, else as plain data."""
         body = self.text.encode()
         if annotation is None and self.type and (cls := find_class(self.type, body, getattr(self, "__declared__", ()))):

@@ -1,7 +1,7 @@
 """Values to JSON and back. A value is read back equal, or it is not written."""
 
 import math
-from typing import Any, Final, TypeVar
+from typing import Any, Final
 
 from pydantic import BaseModel, PydanticUserError, ValidationError
 from pydantic_core import PydanticSerializationError
@@ -15,7 +15,6 @@ from sagabus.wire.refusals import explained, problems_in
 
 PAYLOAD_LIMIT: Final = 512 * 1024
 
-Model = TypeVar("Model", bound=BaseModel)
 
 _READING_BACK: Final = object()
 
@@ -41,14 +40,14 @@ def encode_assigned(model: BaseModel) -> bytes:
         raise _unwritable(model, error) from None
 
 
-def decode(cls: type[Model], body: bytes) -> Model:
+def decode[Model: BaseModel](cls: type[Model], body: bytes) -> Model:
     model: Model = _read(form := form_of(cls), body, cls)
     if not form.plain and isinstance(model, Message):
         object.__setattr__(model, STORED, body)
     return model
 
 
-def decode_if_all_known(cls: type[Model], body: bytes) -> Model | None:
+def decode_if_all_known[Model: BaseModel](cls: type[Model], body: bytes) -> Model | None:
     """None unless one pass can tell that the text has no field, at any depth, that the class does not know."""
     form = form_of(cls)
     if not form.plain or form.has_decimals:

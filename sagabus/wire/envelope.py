@@ -41,7 +41,7 @@ class Envelope:
         self.repeated: h.Headers | None = None
 
     @staticmethod
-    def of(topic: str, partition: int, record: Any) -> "Envelope":
+    def of(topic: str, partition: int, record: Any) -> Envelope:
         """From a `log.base.Record`."""
         listed = record.headers
         envelope = Envelope(topic, partition, record.offset, record.timestamp, record.key, record.value, dict(listed))

@@ -21,7 +21,7 @@ class TrackedId(NamedTuple):
     round: int
 
     @classmethod
-    def parse(cls, text: str) -> "TrackedId | None":
+    def parse(cls, text: str) -> TrackedId | None:
         if (found := _TRACKED_ID.fullmatch(text)) is None:
             return None
         return cls(found[1], found[2], found[3], int(found[4]), bool(found[5]), int(found[6]))

@@ -3,10 +3,9 @@
 import re
 from collections.abc import Iterator
 from types import NoneType, UnionType
-from typing import Any, ClassVar, Final, Generic, Union, get_args, get_origin
+from typing import Any, ClassVar, Final, Generic, TypeVar, Union, get_args, get_origin
 
 from pydantic import BaseModel, ConfigDict, Secret, SecretBytes, SecretStr, TypeAdapter
-from typing_extensions import TypeVar
 
 from sagabus.errors import DefinitionError
 from sagabus.wire.specs import Spec as Spec
@@ -23,7 +22,7 @@ STORED: Final = "__stored__"
 
 Answer = TypeVar("Answer", default=None, covariant=True)
 
-_DEFINED: dict[str, dict[tuple[str, str], type["Message"]]] = {}
+_DEFINED: dict[str, dict[tuple[str, str], type[Message]]] = {}
 
 
 class Message(BaseModel):

@@ -10,13 +10,13 @@ import orjson
 from pydantic import BaseModel
 
 from sagabus.errors import BadInput
-from sagabus.wire.codec import PAYLOAD_LIMIT, Model, decode, dump, encode
+from sagabus.wire.codec import PAYLOAD_LIMIT, decode, dump, encode
 from sagabus.wire.equality import Difference, are_equal, differences, is_left_out
 from sagabus.wire.forms import form_of
 from sagabus.wire.messages import STORED
 
 
-def first_reading(cls: type[Model], body: bytes) -> tuple[Model, bytes]:
+def first_reading[Model: BaseModel](cls: type[Model], body: bytes) -> tuple[Model, bytes]:
     """The model, and the text to store: it has every default, and keeps the fields that this class does not know."""
     form, model = form_of(cls), decode(cls, body)
     if not form.has_defaults and not form.may_draw:
@@ -41,7 +41,7 @@ def first_reading(cls: type[Model], body: bytes) -> tuple[Model, bytes]:
     )
 
 
-def next_reading(cls: type[Model], body: bytes) -> tuple[Model, bytes]:
+def next_reading[Model: BaseModel](cls: type[Model], body: bytes) -> tuple[Model, bytes]:
     """As `first_reading`, but constant defaults are left out. A deploy may have added one that is drawn."""
     return first_reading(cls, body) if form_of(cls).may_draw else (decode(cls, body), body)
 
@@ -60,7 +60,7 @@ def forwarded(model: BaseModel) -> bytes:
         return stored
 
 
-def other_input(cls: type[Model], first: bytes, second: bytes) -> Difference | None:
+def other_input(cls: type[BaseModel], first: bytes, second: bytes) -> Difference | None:
     """Where two texts, as they were sent, stand for different values. What is drawn for the first is not compared."""
     if first == second:
         return None
@@ -78,7 +78,7 @@ def other_input(cls: type[Model], first: bytes, second: bytes) -> Difference | N
     return None
 
 
-def read_alike(cls: type[Model], first: bytes, second: bytes) -> bool:
+def read_alike(cls: type[BaseModel], first: bytes, second: bytes) -> bool:
     """Whether two texts give one value, apart from what a validator draws at each reading."""
     try:
         ours, theirs = decode(cls, first), decode(cls, second)
@@ -144,5 +144,5 @@ def _fill(given: Any, read: Any) -> bool:
         given.update(missing)
         return bool(missing) or any(within)
     if isinstance(given, list) and isinstance(read, list) and len(given) == len(read):
-        return any(list(map(_fill, given, read)))
+        return any(list(map(_fill, given, read, strict=True)))
     return False

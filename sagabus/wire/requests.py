@@ -1,6 +1,6 @@
 """What a client asks of a running service, and the replies. They travel on `queries`, `repairs` and `replies`."""
 
-from typing import Any, Literal, NamedTuple, Self, TypeVar
+from typing import Any, Literal, NamedTuple, Self
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -8,8 +8,6 @@ from sagabus.errors import BadInput
 from sagabus.wire.builtin import REASON_LIMIT, Cause, Payload
 from sagabus.wire.messages import Command, Event
 from sagabus.wire.routing import digest
-
-T = TypeVar("T")
 
 Status = Literal["running", "compensating", "stuck", "completed", "compensated", "partial"]
 Ending = Literal["completed", "compensated", "partial"]
@@ -102,7 +100,7 @@ class Outcome(Event, type="sagabus.outcome"):
         """What the saga's `result` function returned: an event as its class, anything else as plain data."""
         return self.payload.read() if self.payload else None
 
-    def result_as(self, annotation: type[T]) -> T:
+    def result_as[T](self, annotation: type[T]) -> T:
         """The run's result, validated as `annotation`. Raises `BadInput` if the run has none."""
         if self.payload is None:
             raise BadInput(f"The run ended {self.status} with no result.")

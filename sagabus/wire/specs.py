@@ -12,7 +12,7 @@ class Spec(NamedTuple):
     is_command: bool
     is_failure: bool
     key: str | None
-    answers: tuple["builtins.type[Any]", ...]
+    answers: tuple[builtins.type[Any], ...]
 
 
 def spec_of(cls: type) -> Spec:

@@ -117,7 +117,7 @@ def test_without_java_it_says_so_and_runs_in_memory(shop):
     ran = spawn(
         "dev", "consumers", "--load", 200, "--metrics-port", 0, cwd=shop, PATH=Path(sys.executable).parent, JAVA_HOME=""
     )
-    assert "in-memory log" in ran.ok().err.splitlines()[0] and "Java 17" in ran.err.splitlines()[0]
+    assert "in-memory log" in ran.ok().err.splitlines()[0] and "Java 25" in ran.err.splitlines()[0]
     assert "172 completed runs, and none for the other 28" in ran.out
 
 

@@ -51,7 +51,7 @@ def spoil_bytes(data, chance, others):
         return data[:at] + chance.randbytes(chance.randint(1, 3)) + data[at + chance.randint(0, 2) :]
     try:
         return json.dumps(spoil_value(json.loads(data), chance)).encode()
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         return data[:at] + chance.choice((b"0", b"9", b":", b" ", b"u")) + data[at + 1 :]
 
 

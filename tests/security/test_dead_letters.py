@@ -1,6 +1,5 @@
 """Dead letters for users who lack the ACLs that marks need, as those of release 0.1.0 do."""
 
-
 import pytest
 
 from consumers.stock import stock

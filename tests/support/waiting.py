@@ -4,14 +4,11 @@ import asyncio
 import inspect
 import time
 from collections.abc import Awaitable, Callable
-from typing import TypeVar
-
-T = TypeVar("T")
 
 _INTERVAL = 0.02
 
 
-def until(condition: Callable[[], T], timeout: float = 30, what: str = "") -> T:
+def until[T](condition: Callable[[], T], timeout: float = 30, what: str = "") -> T:
     deadline = time.monotonic() + timeout
     while not (value := condition()):
         _check(deadline, what or _describe(condition), value)
@@ -21,7 +18,7 @@ def until(condition: Callable[[], T], timeout: float = 30, what: str = "") -> T:
     return value
 
 
-async def until_async(condition: Callable[[], T | Awaitable[T]], timeout: float = 30, what: str = "") -> T:
+async def until_async[T](condition: Callable[[], T | Awaitable[T]], timeout: float = 30, what: str = "") -> T:
     """`condition` may be plain or async."""
     deadline = time.monotonic() + timeout
     while True:

@@ -151,7 +151,7 @@ class Index:
 
     async def _between(
         self, starts: Mapping[TopicPartition, int], ends: Mapping[TopicPartition, int]
-    ) -> AsyncGenerator[Envelope, None]:
+    ) -> AsyncGenerator[Envelope]:
         # One at a time: a reader goes on fetching a partition that has reached its end, for as long as another has not.
         for partition, end in ends.items():
             if starts[partition] >= end:

@@ -71,7 +71,7 @@ class Letter:
     def revision(self) -> str:
         return self.deeds[-1].id if self.deeds else ""
 
-    def newest(self) -> "Letter":
+    def newest(self) -> Letter:
         """Itself, or the last letter that its record has become since."""
         letter = self
         while letter.successor:

@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections.abc import Awaitable, Callable, Collection
-from typing import Any, Final, TypeVar
+from typing import Any, Final
 
 from aiokafka.protocol.coordination import FindCoordinatorRequest
 
@@ -13,8 +13,6 @@ from sagabus.log.kafka.codes import CONCURRENT_TRANSACTIONS, Declined, Retriable
 from sagabus.log.kafka.connections import Asking, Connections
 from sagabus.log.kafka.directory import Directory
 from sagabus.settings import Settings
-
-T = TypeVar("T")
 
 REQUEST_TIMEOUT: Final = 10.0
 GROUP: Final = 0
@@ -81,7 +79,7 @@ class Cluster:
             self.connections.keep(asyncio.create_task(self._look_again(key)))
         return self._coordinator
 
-    async def retry(
+    async def retry[T](
         self, attempt: Callable[[], Awaitable[T]], on: type[Unavailable] = Retriable, deadline: float = 0
     ) -> T:
         """Try again, with fresh routes, until that monotonic time; by default for as long as one request may take."""

@@ -46,7 +46,7 @@ class Connections:
             if connection is None or not connection.is_usable():
                 connection = await self._connect(address)
             response = await connection.send(request)
-        except (NotImplementedError, errors.IncompatibleBrokerVersion):
+        except NotImplementedError, errors.IncompatibleBrokerVersion:
             raise unsupported(*address, type(request).__name__.strip("_").removesuffix("Request")) from None
         except (OSError, errors.KafkaError) as error:  # a TimeoutError is an OSError
             if connection is not None:

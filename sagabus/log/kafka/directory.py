@@ -62,7 +62,7 @@ class _View:
             for number, leadership in topic.leaders.items()
         )
 
-    def is_disowned_by(self, other: "_View") -> bool:
+    def is_disowned_by(self, other: _View) -> bool:
         # A bootstrap address may be an alias, which no broker lists.
         return self.source in self.brokers.values() and self.source not in other.brokers.values()
 

@@ -42,7 +42,7 @@ class Link:
         """From `renew_at` on, an idle one asks to be replaced."""
         return self._transport is not None and (len(self._waiting) > 0 or time.monotonic() < self.renew_at)
 
-    def send(self, request: Any) -> "asyncio.Future[Any]":
+    def send(self, request: Any) -> asyncio.Future[Any]:
         """A `Packed` request, or one of aiokafka's. If the connection fails, the future has an `OSError`."""
         if self._transport is None:
             raise ConnectionAbortedError("It was closed")
@@ -104,7 +104,7 @@ class Link:
         if not future.cancelled():
             try:
                 future.set_result(request.read(frame, _START) if isinstance(request, Packed) else _read(request, frame))
-            except (struct.error, ValueError, IndexError):
+            except struct.error, ValueError, IndexError:
                 return self._fail(ConnectionError("The broker's answer cannot be read"))
         self._waiting.popleft()
 

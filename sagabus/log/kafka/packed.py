@@ -6,11 +6,9 @@ tests/log/test_packed.py holds these to those classes.
 
 import struct
 from collections.abc import Iterable, Mapping
-from typing import Final, TypeVar
+from typing import Final
 
 from sagabus.log.base import TopicPartition
-
-T = TypeVar("T")
 
 PRODUCE: Final = 0
 FETCH: Final = 1
@@ -188,7 +186,7 @@ class Fetch(Packed):
         return Fetched(pause, error_code, session, results)
 
 
-def by_topic(entries: Iterable[tuple[str, T]]) -> list[tuple[str, list[T]]]:
+def by_topic[T](entries: Iterable[tuple[str, T]]) -> list[tuple[str, list[T]]]:
     topics: dict[str, list[T]] = {}
     for topic, entry in entries:
         topics.setdefault(topic, []).append(entry)

@@ -42,11 +42,11 @@ def records_of(batch: Any, pieces: Iterator[bytes]) -> Iterator[tuple[Record, in
                 raise Unreadable("one is longer than it says")
             stream.skip(end - stream.passed)
             yield record, size
-    except (IndexError, ValueError):
+    except IndexError, ValueError:
         raise Unreadable("one is cut short") from None
 
 
-def _record(stream: "_Stream", offset: int, timestamp: int, size: int) -> Record:
+def _record(stream: _Stream, offset: int, timestamp: int, size: int) -> Record:
     if size > MOST_BYTES:
         return stand_in(
             offset, timestamp, f"The record has {size:,} bytes, and at most {MOST_BYTES >> 20} MiB is read."

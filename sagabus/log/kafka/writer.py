@@ -169,7 +169,7 @@ class KafkaWriter:
         deadline = time.monotonic() + TRANSACTION_TIMEOUT
         try:
             await self._cluster.retry(self._end)
-        except (Declined, Fenced):
+        except Declined, Fenced:
             raise
         except Unavailable as trouble:
             await self._cluster.retry(self._end, Unavailable, deadline)

@@ -26,7 +26,7 @@ class Member(Protocol):
 @dataclass(eq=False, slots=True)
 class Transaction:
     committed: bool = False
-    partitions: list["Partition"] = field(default_factory=list)
+    partitions: list[Partition] = field(default_factory=list)
 
     def end(self, commit: bool) -> None:
         self.committed = commit

@@ -65,7 +65,7 @@ class MemoryLog:
         await _round_trip()
         return self.cluster.partition(partition).stable_end()
 
-    async def writer(self, transactional_id: str | None = None) -> "MemoryWriter":
+    async def writer(self, transactional_id: str | None = None) -> MemoryWriter:
         writer = MemoryWriter(self.cluster, transactional_id)
         if transactional_id:
             await _round_trip()
@@ -74,10 +74,10 @@ class MemoryLog:
 
     def reader(
         self, positions: Mapping[TopicPartition, int], notify: Callable[[], None], shared: str = ""
-    ) -> "MemoryReader":
+    ) -> MemoryReader:
         return MemoryReader(self.cluster, positions, notify)
 
-    def join(self, group: str, topic: str, partitions: int, notify: Callable[[], None]) -> "MemoryMembership":
+    def join(self, group: str, topic: str, partitions: int, notify: Callable[[], None]) -> MemoryMembership:
         return MemoryMembership(self.cluster, group, partitions, notify)
 
     async def close(self) -> None:

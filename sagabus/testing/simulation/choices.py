@@ -3,11 +3,8 @@
 import random
 import re
 from collections.abc import Iterator, Sequence
-from typing import TypeVar
 
 from sagabus.errors import BadInput
-
-T = TypeVar("T")
 
 _SEED = re.compile(r"[0-9]{1,18}|x([0-9]{1,9}\.[0-9]{1,3}(-[0-9]{1,9}\.[0-9]{1,3})*)?")
 # Trouble must stop, or nothing could be said about how runs end.
@@ -28,7 +25,7 @@ class Choices:
         self._widths: list[int] = []
         self._troubles = 0
 
-    def choose(self, options: Sequence[T], weight: float = 1) -> T:
+    def choose[T](self, options: Sequence[T], weight: float = 1) -> T:
         """The first option is what happens when all is well."""
         index = len(self._widths)
         self._widths.append(len(options))
@@ -39,7 +36,7 @@ class Choices:
             return self.random.choice(options[1:])
         return options[0]
 
-    def pick(self, options: Sequence[T]) -> T:
+    def pick[T](self, options: Sequence[T]) -> T:
         """Among the forms of a trouble that has been chosen, or of a setting. At random, each is as likely."""
         return self.random.choice(options) if self.random else self.choose(options)
 

@@ -2,15 +2,13 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any
 
 import orjson
 
 from sagabus.errors import BadInput, DefinitionError
 from sagabus.wire.codec import decode
 from sagabus.wire.messages import Message
-
-M = TypeVar("M", bound=Message)
 
 _FORMATS = {
     "date-time": "2030-01-01T00:00:00Z",
@@ -30,10 +28,10 @@ class Examples:
         for message in given:
             self._given.setdefault(type(message), []).append(message)
 
-    def all_of(self, cls: type[M]) -> list[M]:
+    def all_of[M: Message](self, cls: type[M]) -> list[M]:
         return self._given.get(cls) or [self.one(cls, {})]
 
-    def one(self, cls: type[M], known: Mapping[str, Any]) -> M:
+    def one[M: Message](self, cls: type[M], known: Mapping[str, Any]) -> M:
         """The user's, or else one made up. Fields named like one in `known` take its value, as ids usually do."""
         if cls in self._given:
             return self._given[cls][0]  # type: ignore[no-any-return]

@@ -23,7 +23,7 @@ from sagabus.worker.timed_writer import COMMIT_TIMEOUT
 from sagabus.worker.worker import Worker
 from sagabus.worker.writers import Writers
 
-current: ContextVar["Process"] = ContextVar("process")
+current: ContextVar[Process] = ContextVar("process")
 
 _COMMITS = (
     "",

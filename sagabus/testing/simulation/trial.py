@@ -3,7 +3,6 @@
 import asyncio
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import TypeVar
 
 from pydantic import BaseModel
 
@@ -23,8 +22,6 @@ from sagabus.wire.messages import Message
 from sagabus.wire.requests import RunStatus
 from sagabus.worker.rows import unpack
 
-Model = TypeVar("Model", bound=BaseModel)
-
 _LONGEST = 400 * 86400.0
 # Time for whatever is stuck to be tried again, twice.
 _GRACE = 2.5 * SLOW_RETRY / 1000
@@ -39,7 +36,7 @@ class Trial:
     """Both by ProcessId. Children are among the runs. Where sagas share a ProcessId, it is the run that began first."""
     _world: World = field(repr=False)
 
-    def states(self, participant: str, model: type[Model]) -> dict[str, Model]:
+    def states[Model: BaseModel](self, participant: str, model: type[Model]) -> dict[str, Model]:
         """A participant's keyed state."""
         rows = ((key, value) for (service, key), value in self._world.rows.items() if service == participant)
         return {
