@@ -4,11 +4,10 @@ from collections.abc import Collection
 from typing import Any
 
 from aiokafka.protocol.api import Request, RequestStruct, Response
-from aiokafka.protocol.types import Boolean, CompactArray, CompactString, Int16, Int32, Int64, Schema, TaggedFields
+from aiokafka.protocol.types import Boolean, CompactArray, CompactString, Int16, Int32, Int64, Schema
 
 _TEXT = CompactString("utf-8")
 _UUID = Schema(("high", Int64), ("low", Int64))
-_TAGS = ("tags", TaggedFields)
 _NODES = CompactArray(Int32)
 
 
@@ -17,7 +16,7 @@ class _Response(Response):  # type: ignore[misc]
     API_VERSION = 10
     SCHEMA = Schema(
         ("throttle_time_ms", Int32),
-        ("brokers", CompactArray(("node", Int32), ("host", _TEXT), ("port", Int32), ("rack", _TEXT), _TAGS)),
+        ("brokers", CompactArray(("node", Int32), ("host", _TEXT), ("port", Int32), ("rack", _TEXT), tagged_fields=())),
         ("cluster_id", _TEXT),
         ("controller_id", Int32),
         (
@@ -37,29 +36,28 @@ class _Response(Response):  # type: ignore[misc]
                         ("replicas", _NODES),
                         ("in_sync", _NODES),
                         ("offline", _NODES),
-                        _TAGS,
+                        tagged_fields=(),
                     ),
                 ),
                 ("authorized_operations", Int32),
-                _TAGS,
+                tagged_fields=(),
             ),
         ),
         ("authorized_operations", Int32),
-        _TAGS,
+        tagged_fields=(),
     )
 
 
 class _Request(RequestStruct):  # type: ignore[misc]
     API_KEY = 3
     API_VERSION = 10
-    FLEXIBLE_VERSION = True
     RESPONSE_TYPE = _Response
     SCHEMA = Schema(
-        ("topics", CompactArray(("id", _UUID), ("name", _TEXT), _TAGS)),
+        ("topics", CompactArray(("id", _UUID), ("name", _TEXT), tagged_fields=())),
         ("allow_auto_topic_creation", Boolean),
         ("include_cluster_operations", Boolean),
         ("include_topic_operations", Boolean),
-        _TAGS,
+        tagged_fields=(),
     )
 
 
@@ -67,7 +65,7 @@ class MetadataRequest(Request[_Request]):  # type: ignore[misc]
     API_KEY = 3
 
     def __init__(self, topics: Collection[str] | None) -> None:
-        self._topics: Any = None if topics is None else [((0, 0), name, {}) for name in topics]
+        self._topics: Any = None if topics is None else [((0, 0), name) for name in topics]
 
     def build(self, request_struct_class: type[_Request]) -> _Request:
-        return request_struct_class(self._topics, False, False, False, {})
+        return request_struct_class(self._topics, False, False, False)

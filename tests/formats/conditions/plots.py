@@ -332,6 +332,16 @@ async def show_all(client):
     return {name: each.model_dump(mode="json", exclude=_NEWER) for name, each in zip(runs, statuses, strict=True)}
 
 
+def shown_today(released, now):
+    """What the release showed, but a reaction goes by its name, and a function that raises again says more."""
+    return {
+        name: run
+        | {"steps": ["react" if step == "reactions" else step for step in run["steps"]]}
+        | ({"stuck": now[name]["stuck"]} if run["stuck"] and now[name]["stuck"].startswith(run["stuck"]) else {})
+        for name, run in released.items()
+    }
+
+
 async def start_again(client):
     """A receipt still tells its own start from another, though it has only digests of it."""
     for start in sparse_start("completed"), s.Tale(plot="completed"):

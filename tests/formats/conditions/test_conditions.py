@@ -40,13 +40,7 @@ def box(folder, shown):
 def test_every_run_is_shown_as_it_was(box, shown):
     box.deploy(*s.deployment("broken"))
     now = box.wait(plots.show_all(box.client))
-    for name, run in shown["runs"].items():
-        # A function that raises again gives a longer reason, and a reaction now goes by its name.
-        assert now[name]["stuck"].startswith(run["stuck"])
-        assert now[name] == run | {
-            "stuck": run["stuck"] and now[name]["stuck"],
-            "steps": ["react" if step == "reactions" else step for step in run["steps"]],
-        }
+    assert now == plots.shown_today(shown["runs"], now)
 
 
 def test_nothing_is_sent_or_done_because_of_the_upgrade(box):

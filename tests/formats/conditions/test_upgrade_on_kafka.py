@@ -38,6 +38,9 @@ def released(tmp_path_factory):
         pytest.skip(f"This needs a clone with commit {RELEASE[:7]}. In a shallow one, run `git fetch --unshallow`")
     folder = tmp_path_factory.mktemp("released")
     subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)
+    # It uses private parts of aiokafka that have since changed, so it gets the version that it pinned.
+    pip = [sys.executable, "-m", "pip", "install", "--quiet", "--disable-pip-version-check", "--no-deps"]
+    subprocess.run([*pip, "--target", folder, "aiokafka==0.14.0", "async-timeout==5.0.1"], check=True)
     copytree(ROOT / PACKAGE, folder / PACKAGE, ignore=ignore_patterns("__pycache__", "*.json*"))
     return folder
 
@@ -113,7 +116,7 @@ async def test_this_build_ends_every_run_that_the_release_left(broker, namespace
                 process.start()
             await serving(THIS_BUILD, *workers)
             after = await plots.show_all(client)
-            assert after | dict.fromkeys(FREED) == before | dict.fromkeys(FREED)
+            assert after | dict.fromkeys(FREED) == plots.shown_today(before, after) | dict.fromkeys(FREED)
             assert monitor.read(run_path("tale", "stuck-undo"))["stuck"] == before["stuck-undo"]["stuck"]
 
             outcomes = await plots.end_all(client, world.advance)
