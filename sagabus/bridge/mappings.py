@@ -11,7 +11,7 @@ from sagabus.plan.contexts import own_context
 from sagabus.plan.deferred import immediate, wraps_async
 from sagabus.plan.signatures import Problem, Wanted, name_of, signature
 from sagabus.wire.builtin import Done, describe
-from sagabus.wire.messages import BUILT_IN, Command, Message, is_message, spec_of
+from sagabus.wire.messages import BUILT_IN, Command, Message, is_alias, is_message, members, spec_of
 from sagabus.wire.routing import key_of
 
 
@@ -86,10 +86,12 @@ def _only_parameter(function: Callable[..., Any]) -> Any:
 
 
 def _messages_in(annotation: Any) -> Iterator[type[Message]]:
-    if is_message(annotation):
-        yield annotation
-    for part in get_args(annotation):
-        yield from _messages_in(part)
+    for member in members(annotation):
+        if is_message(member):
+            yield member
+        for part in get_args(member):
+            if not is_alias(part) or all(map(is_message, members(part))):  # any other alias may be recursive
+                yield from _messages_in(part)
 
 
 def _call(function: Callable[[Any], Any], argument: Any) -> Any:

@@ -10,7 +10,7 @@ from sagabus.plan import retry
 from sagabus.plan.deferred import is_async, wraps_async
 from sagabus.plan.signatures import UNSAID, Problem, Wanted, name_of, signature
 from sagabus.telemetry.watchdog import HANDLER_TASK
-from sagabus.wire.messages import BUILT_IN, Command, Event, Message, is_message, spec_of
+from sagabus.wire.messages import BUILT_IN, Command, Event, Message, complete, is_message, spec_of
 
 Middleware = Callable[[Any, Context, Callable[[], Awaitable[Any]]], Awaitable[Any]]
 """An `async (message, ctx, call_next)` function that wraps a handler, and returns `await call_next()`."""
@@ -54,6 +54,8 @@ def read_handler(
     ]:
         handler.inbox_params[name] = handler.wants.pop(name)
     _read_returns(handler, found.return_annotation)
+    for cls in *takes, *handler.returns:
+        complete(cls)
     for cls in takes:
         _check_taken(participant, handler, cls)
     return handler

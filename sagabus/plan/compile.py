@@ -19,7 +19,7 @@ from sagabus.plan.nodes import Node, Plan, Version
 from sagabus.plan.signatures import Problem, name_of
 from sagabus.plan.steps import StepCompiler, duration
 from sagabus.wire.headers import check_policy
-from sagabus.wire.messages import BUILT_IN, NAME, is_message, spec_of
+from sagabus.wire.messages import BUILT_IN, NAME, complete, is_message, spec_of
 
 UNTIL = "until"
 
@@ -67,6 +67,11 @@ def compile_plan(saga: Declaration) -> Plan:
             compiler.bind(binder)
     plan = _plan(saga, nodes, binder, problems)
     plan.locals = [local for compiler in compilers.values() for local in compiler.locals.values()]
+    answers = (each for node in nodes.values() for each in (node.answers, node.triggers, node.compensation_answers))
+    commands = (cls for node in nodes.values() for cls in (*node.commands, *node.compensations))
+    for cls in {saga.start, *commands, *(cls for each in answers for cls in each.values())}:
+        with problems.about():
+            complete(cls)
     for name, problem in check_plan(plan, flow):
         problems.add(problem, name)
     problems.stop()

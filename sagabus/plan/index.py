@@ -3,10 +3,11 @@
 import contextlib
 import dataclasses
 import unicodedata
+from annotationlib import Format, get_annotations
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from enum import Enum
-from types import NoneType, UnionType
-from typing import Annotated, Any, Union, cast, get_args, get_origin, get_type_hints
+from types import NoneType
+from typing import Annotated, Any, NewType, cast, get_args, get_origin, get_type_hints
 
 from pydantic import BaseModel, PydanticUserError, RootModel, create_model, field_validator
 
@@ -14,6 +15,7 @@ from sagabus.errors import BadInput
 from sagabus.plan import limits
 from sagabus.plan.edges import plain
 from sagabus.plan.signatures import Problem, name_of
+from sagabus.wire.messages import complete, members
 from sagabus.wire.routing import key_of
 
 _READ = "value"
@@ -156,16 +158,15 @@ def _annotations(annotation: Any, path: Sequence[str]) -> Iterator[Any]:
 
 
 def _members(annotation: Any) -> Iterator[Any]:
-    origin = get_origin(annotation)
-    if origin in (Union, UnionType, Annotated):
-        for member in get_args(annotation)[: 1 if origin is Annotated else None]:
-            yield from _members(member)
-    elif _is_a(annotation, RootModel):
-        yield from _members(annotation.model_fields["root"].annotation)
-    elif inner := getattr(annotation, "__supertype__", None) or getattr(annotation, "__value__", None):
-        yield from _members(inner)  # a NewType, or an alias
-    elif annotation is not NoneType:
-        yield annotation
+    for member in members(annotation):
+        if get_origin(member) is Annotated:
+            yield from _members(get_args(member)[0])
+        elif _is_a(member, RootModel):
+            yield from _members(member.model_fields["root"].annotation)
+        elif isinstance(member, NewType):
+            yield from _members(member.__supertype__)
+        elif member is not NoneType:
+            yield member
 
 
 def _fields_of(cls: Any) -> dict[str, Any]:
@@ -173,13 +174,14 @@ def _fields_of(cls: Any) -> dict[str, Any]:
     if not isinstance(cls, type) or issubclass(cls, Enum):
         return {}
     if issubclass(cls, BaseModel):
+        complete(cls)
         return {name: field.rebuild_annotation() for name, field in cls.model_fields.items()}
     if not (dataclasses.is_dataclass(cls) or hasattr(cls, "_fields") or hasattr(cls, "__total__")):
         return {}
     try:
         return get_type_hints(cls)
     except NameError:
-        return dict.fromkeys(cls.__annotations__, Any)
+        return dict.fromkeys(get_annotations(cls, format=Format.STRING), Any)
 
 
 def _is_many(cls: Any) -> bool:

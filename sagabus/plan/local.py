@@ -2,7 +2,7 @@
 
 from functools import reduce
 from operator import or_
-from typing import Any
+from typing import Any, Union, get_args, get_origin
 
 from pydantic import BaseModel, PydanticSchemaGenerationError, create_model
 
@@ -13,7 +13,7 @@ from sagabus.plan.deferred import check_ran
 from sagabus.plan.nodes import Bound, Injected, Local, Value
 from sagabus.plan.signatures import UNSAID, Problem, Wanted, name_of, signature
 from sagabus.wire.builtin import Done, Payload
-from sagabus.wire.messages import Command, Event, is_message
+from sagabus.wire.messages import Command, Event, is_alias, is_message
 from sagabus.wire.readings import forwarded
 
 
@@ -26,7 +26,7 @@ def declare(type_name: str, function: Function, keeps_value: bool) -> Local:
     found = signature(function)
     returns = Wanted.of(None if found.return_annotation is UNSAID else found.return_annotation)
     answers: list[type[Event]] = [each for each in returns.types if is_message(each, Event)]
-    values = [each for each in returns.types if each not in answers and keeps_value]
+    values = _values(found.return_annotation) if keeps_value and found.return_annotation is not UNSAID else []
     carrier = _carrier(f"{type_name}.value", function, values) if values else None
     answers += [carrier] if carrier else []
     answers += [Done] if returns.optional or not keeps_value else []
@@ -70,6 +70,16 @@ def bind(local: Local, binder: Binder, scope: Scope) -> Bound:
 def _payloads(argument: Any) -> list[Payload]:
     models = argument if isinstance(argument, list) else [] if argument is None else [argument]
     return [Payload(type=getattr(getattr(m, "__wire__", None), "type", ""), text=forwarded(m).decode()) for m in models]
+
+
+def _values(annotation: Any) -> list[Any]:
+    """What it may return beside events. An alias of plain values stays whole, since it may say how to store them."""
+    values = []
+    for part in get_args(annotation) if get_origin(annotation) is Union else (annotation,):
+        types = Wanted.of(part).types
+        others = [each for each in types if not is_message(each, Event)]
+        values += [part] if is_alias(part) and 0 < len(others) == len(types) else others
+    return values
 
 
 def _carrier(type_name: str, function: Function, values: list[Any]) -> type[Value]:

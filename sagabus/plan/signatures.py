@@ -1,5 +1,6 @@
 """Reading the annotations of users' functions."""
 
+import functools
 import inspect
 from dataclasses import dataclass
 from types import NoneType
@@ -73,6 +74,10 @@ def signature(function: Function) -> inspect.Signature:
             f"has a function, {name_of(function)}, whose annotations cannot be read: {error}. "
             "Import each name at the top of its module, outside `if TYPE_CHECKING`."
         ) from None
+    # What `partial` has bound is given already, though the signature shows it as a default.
+    inner = inspect.unwrap(function, stop=lambda each: isinstance(each, functools.partial))
+    bound = inner.keywords if isinstance(inner, functools.partial) else {}
+    found = found.replace(parameters=[param for param in found.parameters.values() if param.name not in bound])
     for param in found.parameters.values():
         if param.kind not in (param.POSITIONAL_OR_KEYWORD, param.KEYWORD_ONLY):
             remedy = "Use plain parameters, each with a type."

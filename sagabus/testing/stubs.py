@@ -4,6 +4,7 @@ import copy
 import functools
 import inspect
 import operator
+from annotationlib import Format
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -54,7 +55,9 @@ def _handler(cls: type[Command[Any]], answers: list[Any]) -> Any:
         if isinstance(answer, Exception):
             raise answer
         if callable(answer):
-            answer = answer(*(command, ctx)[: len(inspect.signature(answer).parameters)])
+            answer = answer(
+                *(command, ctx)[: len(inspect.signature(answer, annotation_format=Format.STRING).parameters)]
+            )
         return await answer if inspect.isawaitable(answer) else answer
 
     stub.__annotations__ = {"command": cls, "ctx": Context}

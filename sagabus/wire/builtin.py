@@ -138,11 +138,17 @@ STANDS_IN = ("sagabus.failed", "sagabus.error")
 
 
 def kinds_of(error: BaseException) -> list[str]:
-    return [cls.__name__ for cls in type(error).__mro__[:-2]]
+    """A group, as from a TaskGroup, is also of each kind that all its exceptions are."""
+    kinds = [cls.__name__ for cls in type(error).__mro__[:-2]]
+    first, *others = map(kinds_of, error.exceptions) if isinstance(error, BaseExceptionGroup) else [[]]
+    return kinds + [kind for kind in first if kind not in kinds and all(kind in each for each in others)]
 
 
 def describe(error: BaseException) -> str:
-    return clip(f"{type(error).__name__}: {text_of(error)}".removesuffix(": "))
+    said = f"{type(error).__name__}: {text_of(error)}".removesuffix(": ")
+    if isinstance(error, BaseExceptionGroup):
+        said += f": {'; '.join(map(describe, error.exceptions[:10]))}"
+    return clip(said)
 
 
 def text_of(error: BaseException) -> str:

@@ -1,10 +1,13 @@
 """The base classes of messages, and the checks of their declarations."""
 
+import contextlib
 import re
+from annotationlib import Format, get_annotations
 from collections.abc import Iterator
-from types import NoneType, UnionType
-from typing import Any, ClassVar, Final, Generic, TypeVar, Union, get_args, get_origin
+from types import NoneType
+from typing import Any, ClassVar, Final, Generic, TypeAliasType, TypeVar, Union, get_args, get_origin
 
+import typing_extensions
 from pydantic import BaseModel, ConfigDict, Secret, SecretBytes, SecretStr, TypeAdapter
 
 from sagabus.errors import DefinitionError
@@ -64,7 +67,7 @@ class Command(Message, Generic[Answer]):
 def adapter_of(annotation: Any) -> TypeAdapter[Any]:
     """Not in a compiled module: pydantic looks names up in its caller's frame, and compiled functions have none."""
     if isinstance(annotation, type) and issubclass(annotation, BaseModel) and annotation is not BaseModel:
-        annotation.model_rebuild()  # one that names a class defined after it is finished only on first use
+        complete(annotation)
     return TypeAdapter(annotation)
 
 
@@ -73,10 +76,44 @@ def is_message(annotation: Any, kind: type[Message] = Message) -> bool:
 
 
 def members(annotation: Any) -> tuple[Any, ...]:
-    """The alternatives of a union, or the annotation alone. `None` comes back as `NoneType`."""
-    if get_origin(annotation) in (Union, UnionType):
-        return get_args(annotation)
+    """The alternatives of a union, or the annotation alone, through aliases. `None` comes back as `NoneType`."""
+    if is_alias(annotation):
+        return members(_meaning(annotation))
+    if get_origin(annotation) is Union:
+        return tuple(dict.fromkeys(each for member in get_args(annotation) for each in members(member)))
     return (NoneType if annotation is None else annotation,)
+
+
+def is_alias(annotation: Any) -> bool:
+    """Of a `type` statement, with or without arguments."""
+    return isinstance(get_origin(annotation) or annotation, TypeAliasType | typing_extensions.TypeAliasType)
+
+
+def _meaning(alias: Any) -> Any:
+    try:
+        value = alias.__value__
+    except NameError as error:
+        raise _undefined(alias.__name__, error) from None
+    given = dict(zip(alias.__type_params__, get_args(alias), strict=False))
+    if isinstance(value, TypeVar):
+        return given.get(value, value)
+    unfilled = getattr(value, "__parameters__", ()) if given else ()
+    return value[tuple(given.get(each, each) for each in unfilled)] if unfilled else value
+
+
+def complete(cls: type[BaseModel]) -> None:
+    """A model that names a class defined after it is finished only on first use. Raises `DefinitionError`."""
+    try:
+        cls.model_rebuild()
+    except NameError as error:
+        raise _undefined(cls.__name__, error) from None
+
+
+def _undefined(where: str, error: NameError) -> DefinitionError:
+    return DefinitionError(
+        f"{where} cannot be read: name {error.name!r} is not defined. Define it before it is used, or import it "
+        "outside `if TYPE_CHECKING`."
+    )
 
 
 def defined(type_name: str) -> list[type[Message]]:
@@ -84,7 +121,7 @@ def defined(type_name: str) -> list[type[Message]]:
     return list(_DEFINED.get(type_name, {}).values())
 
 
-def leaves(annotation: Any, seen: set[type] | None = None) -> Iterator[Any]:
+def leaves(annotation: Any, seen: set[Any] | None = None) -> Iterator[Any]:
     """Every type within an annotation, through containers and the fields of models and dataclasses."""
     seen = set() if seen is None else seen
     yield get_origin(annotation) or annotation
@@ -94,7 +131,11 @@ def leaves(annotation: Any, seen: set[type] | None = None) -> Iterator[Any]:
         if issubclass(annotation, BaseModel):
             inner += [field.annotation for field in annotation.model_fields.values()]
         else:
-            inner += getattr(annotation, "__annotations__", {}).values()
+            inner += get_annotations(annotation, format=Format.FORWARDREF).values()
+    elif is_alias(annotation) and (alias := get_origin(annotation) or annotation) not in seen:
+        seen.add(alias)
+        with contextlib.suppress(NameError):  # it names a class that is defined later
+            inner.append(alias.__value__)
     for part in inner:
         yield from leaves(part, seen)
 
