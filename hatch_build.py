@@ -95,7 +95,7 @@ def compile_modules(patterns: list[str], scratch: Path) -> dict[str, Path]:
 def _mend_throw(runtime: Path) -> None:
     """mypyc passes an exception into what a coroutine awaits as `throw(type, value, traceback)`.
 
-    From Python 3.12 that warns at every cancellation and timeout, and where warnings are errors it replaces them.
+    That warns at every cancellation and timeout, and where warnings are errors it replaces them.
     """
     text, deprecated = runtime.read_text(), "(_m, type, value, traceback, NULL)"
     if text.count(deprecated) != 1:

@@ -96,5 +96,5 @@ def _is_begin(statement: str) -> bool:
 
 
 def _autocommit(driver: Any) -> Any:
-    """The setting of Python 3.12 and later. aiosqlite wraps the connection that has it."""
+    """aiosqlite wraps the connection that has it."""
     return getattr(getattr(driver, "_conn", driver), "autocommit", None)

@@ -75,7 +75,7 @@ async def measured(bench, partition, start=0):
         tracemalloc.stop()
 
 
-@pytest.mark.parametrize("name", ["gzip", "snappy", "lz4"])
+@pytest.mark.parametrize("name", ["gzip", "snappy", "lz4", "zstd"])
 async def test_a_batch_of_any_size_is_read_in_parts(bench, written, name):
     seen, peak = await measured(bench, await written(name, rows(bytes(MIB // 2)) * 200))
     assert seen == [*((offset, MIB // 2) for offset in range(200)), (200, 5)]
@@ -88,9 +88,8 @@ async def test_reading_can_begin_inside_a_large_batch(bench, written, name):
     assert seen == [*((offset, 500 + offset % 7) for offset in range(4321, 9000)), (9000, 5)]
 
 
-@pytest.mark.parametrize("name", ["zstd", "bare snappy"])
-async def test_a_batch_that_has_no_parts_is_refused_past_the_limit(bench, written, name):
-    ((first, why), after), peak = await measured(bench, await written(name, rows(bytes(MIB // 2)) * 200))
+async def test_a_batch_that_has_no_parts_is_refused_past_the_limit(bench, written):
+    ((first, why), after), peak = await measured(bench, await written("bare snappy", rows(bytes(MIB // 2)) * 200))
     assert (first, after) == (0, (200, 5))
     assert "offsets 0 to 199" in why and "more than 32 MiB" in why
     assert peak < MOST_BYTES + 16 * MIB
@@ -109,7 +108,7 @@ async def test_one_huge_record_is_refused_and_its_neighbours_are_read(bench, wri
 async def test_what_cannot_be_read_becomes_a_dead_letter_and_the_service_goes_on(broker, namespace, tmp_path):
     async with Stage(broker.address, namespace, tmp_path, partitions=1) as stage:
         await stage.start(counter)
-        await stage.outside.produce(stage.topic("counter.commands"), batch("zstd", rows(bytes(MIB)) * 40))
+        await stage.outside.produce(stage.topic("counter.commands"), batch("bare snappy", rows(bytes(MIB)) * 40))
         assert await stage.count("a") == [1]
         (letter,) = await stage.outside.read(stage.topic("counter.dead"))
     assert header(letter, "sagabus_origin").startswith(f"{stage.topic('counter.commands')} 0 0 ")

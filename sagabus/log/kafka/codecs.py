@@ -1,7 +1,9 @@
 """Decompressing a batch a piece at a time: a few kilobytes can stand for gigabytes."""
 
+import io
 import zlib
 from collections.abc import Callable, Iterator
+from compression import zstd
 
 import cramjam
 
@@ -22,7 +24,7 @@ def decompress(codec: int, data: memoryview) -> Iterator[bytes]:
         raise Unreadable(f"they are compressed with codec {codec}, which this release does not know")
     try:
         yield from _CODECS[codec](data)
-    except (zlib.error, cramjam.DecompressionError, IndexError) as error:
+    except (zlib.error, zstd.ZstdError, cramjam.DecompressionError, EOFError, IndexError) as error:
         raise Unreadable(f"their compressed form is damaged ({error})") from None
 
 
@@ -57,7 +59,7 @@ def _snappy(data: memoryview) -> Iterator[bytes]:
 
 def _snappy_block(block: memoryview) -> bytes:
     if cramjam.snappy.decompress_raw_len(block) > MOST_BYTES:
-        raise _too_large("snappy")
+        raise Unreadable(f"their snappy batch holds more than {MOST_BYTES >> 20} MiB. Send them in smaller batches")
     return bytes(cramjam.snappy.decompress_raw(block))
 
 
@@ -75,23 +77,9 @@ def _lz4(data: memoryview) -> Iterator[bytes]:
 
 
 def _zstd(data: memoryview) -> Iterator[bytes]:
-    """cramjam cannot stop halfway and go on, but it does stop when the room that it is given is full."""
-    for size in MOST_BYTES // 256, MOST_BYTES // 16, MOST_BYTES:
-        room = bytearray(size)
-        try:
-            used = cramjam.zstd.decompress_into(data, room)
-        except cramjam.DecompressionError as error:
-            if "whole buffer" not in str(error):
-                raise
-        else:
-            yield from _plain(memoryview(room)[:used])
-            return
-    del room
-    raise _too_large("zstd")
-
-
-def _too_large(codec: str) -> Unreadable:
-    return Unreadable(f"their {codec} batch holds more than {MOST_BYTES >> 20} MiB. Send them in smaller batches")
+    with zstd.open(io.BytesIO(data)) as frames:
+        while piece := frames.read(_PIECE):
+            yield piece
 
 
 _CODECS: dict[int, Callable[[memoryview], Iterator[bytes]]] = {0: _plain, 1: _gzip, 2: _snappy, 3: _lz4, 4: _zstd}
