@@ -39,14 +39,19 @@ class VirtualLoop(asyncio.BaseEventLoop):
         return []
 
     def run_in_executor(self, executor: Any, func: Callable[..., Any], *args: Any) -> asyncio.Future[Any]:  # type: ignore[override]
-        future = self.create_future()
-        asyncio._set_running_loop(None)  # as in a thread
+        future, task = self.create_future(), asyncio.current_task(self)
+        # As in a thread, there is no loop and no task, so the function can run a loop of its own.
+        if task:
+            asyncio.tasks._leave_task(self, task)
+        asyncio._set_running_loop(None)
         try:
             future.set_result(func(*args))
         except Exception as error:
             future.set_exception(error)
         finally:
             asyncio._set_running_loop(self)
+            if task:
+                asyncio.tasks._enter_task(self, task)
         return future
 
     async def create_connection(self, *_: Any, **__: Any) -> Any:
