@@ -111,7 +111,7 @@ def install(tmp_path, monkeypatch):
         (None, "`java` is not on PATH"),
         ("Unable to locate a Java Runtime.", "does not run"),
         ('java version "1.8.0_402"', "is Java 8"),
-        ('openjdk version "21.0.2"', "Install Maven"),
+        ('openjdk version "25.0.3"', "Install Maven"),
     ],
 )
 def test_a_missing_toolchain_is_named(install, banner, message):

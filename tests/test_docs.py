@@ -121,7 +121,7 @@ def test_pictures_parse():
     given = json.dumps(["flowchart TD\n    a --> [", *pictures]).encode()
     command = [require("node"), "--input-type=module", "-e", PARSE_PICTURES]
     of_the_broken_one, *problems = json.loads(subprocess.check_output(command, cwd=folder, input=given))
-    assert "Parse error" in of_the_broken_one
+    assert "Error at line 2" in of_the_broken_one
     assert problems == [""] * len(pictures)
 
 

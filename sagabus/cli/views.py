@@ -57,6 +57,7 @@ def _facts(run: RunStatus) -> Iterator[tuple[str, str]]:
         yield "Pending", f'A rollback, if the pivot "{run.pivot}" fails. {run.pending_cause.message}'
     if run.stuck:
         yield "Stuck", run.stuck
+        yield "To do", run.advice
     yield from (("Open", _pending(each)) for each in run.pending)
     if run.kept_events:
         yield "Kept", counted(run.kept_events, "event")

@@ -1,5 +1,7 @@
 """An error or a failure has come for a command or compensation: whether to try again, or to let it end."""
 
+from typing import Final
+
 from sagabus.engine import outcomes, sending
 from sagabus.engine.operation import Operation
 from sagabus.engine.parts import Item, Stored
@@ -9,6 +11,10 @@ from sagabus.errors import is_interrupt
 from sagabus.plan.nodes import Node
 from sagabus.wire.builtin import NO_HANDLER, Errored, describe
 from sagabus.wire.messages import Event
+
+_UNKNOWN: Final = (
+    " (Nobody knows whether it happened, and it cannot be undone blindly, so it is asked again until it answers.)"
+)
 
 
 def erred(turn: Turn, operation: Operation, node: Node, error: Errored, answer: Stored) -> None:
@@ -23,7 +29,10 @@ def erred(turn: Turn, operation: Operation, node: Node, error: Errored, answer: 
     if is_command and node.undoes_unknown and not turn.goes_only_forward(node):
         if delay is None or turn.run.phase in ROLLBACK:
             return outcomes.end(turn, operation, "unknown", None, cause_of("error", node.name, error.message, answer))
-    outcomes.back_off(turn, operation, delay, answer.type, error.message)
+    is_blind = delay is None and is_command and not node.undoes_unknown
+    outcomes.back_off(
+        turn, operation, delay, answer.type, error.message[:700] + _UNKNOWN if is_blind else error.message
+    )
 
 
 def failed(

@@ -19,8 +19,6 @@ from sagabus.wire.routing import routing_key
 
 # A local step is sent its RunInfo, so a larger failure is left out of that. Functions can still ask for it by type.
 _INFO_BYTES: Final = 16 * 1024
-_LONGEST_ERROR: Final = 700
-_IN_THE_CODE: Final = " (The fault is in the saga's own code. The run goes on by itself once a fix is deployed.)"
 AT_ONCE: Final = 1
 """The duration of what is already past, since 0 stands for none."""
 
@@ -48,7 +46,7 @@ def call(turn: Turn, bound: Bound, step: str, event: Message | None = None, undo
     except BaseException as error:
         if is_interrupt(error):
             raise
-        raise Faulted(step, f"{bound.name} raised {describe(error)[:_LONGEST_ERROR]}{_IN_THE_CODE}", error) from None
+        raise Faulted(step, f"{bound.name} raised {describe(error)}", error) from None
     try:
         return immediate(returned, bound.name)
     except TypeError as error:

@@ -16,8 +16,7 @@ from sagabus.wire.builtin import Cause, clip
 End = Literal["succeeded", "failed", "unknown", "overruled", "handled", "dropped"]
 """"handled": a reaction's command failed, and another reaction has taken that up. "dropped": nobody needs the wait."""
 
-# Leaves room in a reason for the advice.
-_LONGEST_WHY: Final = 600
+_MOOT: Final = "Not sent again: the run is rolling back, or another item of this step has failed."
 
 
 def end(
@@ -102,22 +101,14 @@ def wind_down(turn: Turn, name: str) -> None:
             node = turn.node_of(operation)
             is_cancellable = turn.run.item(name, operation.index).is_child and not node.compensate
             if is_cancellable or (operation.is_between_attempts and is_moot(turn, operation)):
-                give_up(
-                    turn,
-                    operation,
-                    cause_of(
-                        "cancelled",
-                        node.name,
-                        "Not sent again: the run is rolling back, or another item of this step has failed.",
-                    ),
-                )
+                give_up(turn, operation, cause_of("cancelled", node.name, _MOOT))
 
 
 def back_off(turn: Turn, operation: Operation, delay: int | None, type_name: str, why: str) -> None:
     """The operation does not end, and is tried again after `delay`. With none left it is stuck, and tried slowly."""
     operation.back_off(turn.now + (SLOW_RETRY if delay is None else delay))
     if delay is None:
-        get_stuck(turn, operation, _sentence(why[:_LONGEST_WHY]) + _advice(turn, operation))
+        get_stuck(turn, operation, why)
     turn.note("retrying", operation.step, operation.index, "", type_name, why)
 
 
@@ -128,20 +119,6 @@ def get_stuck(turn: Turn, operation: Operation, why: str) -> None:
     operation.stuck, turn.has_got_stuck = clip(f'{what} "{node.name}"{item}: {why}'), True
     if operation.state == "waiting":
         operation.due = 0
-
-
-def _sentence(text: str) -> str:
-    return f"{text} " if text.endswith((".", "!", "?")) else f"{text}. "
-
-
-def _advice(turn: Turn, operation: Operation) -> str:
-    """For an operator, who can repair the run and cannot change its code."""
-    again = f"It is tried again every {SLOW_RETRY // 60_000} minutes. Mend the cause and retry it, or "
-    if operation.kind == "compensation":
-        return f"{again}undo the step by hand and resolve it."
-    if turn.goes_only_forward(turn.node_of(operation)):
-        return f"The run can no longer roll back. {again}carry the step out by hand and resolve it as done."
-    return f"Nobody knows whether it happened, and it cannot be undone blindly. {again}find out and resolve it."
 
 
 def _undone(turn: Turn, compensation: Operation, step: StepState, item: Item, answer: Stored) -> None:

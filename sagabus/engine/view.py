@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import Any, Final
 
+from sagabus.engine.advice import advice
 from sagabus.engine.operation import Operation
 from sagabus.engine.parts import NOTHING, REACTIONS, Item
 from sagabus.engine.run import AT_PIVOT, PAGE, RunState
@@ -104,6 +105,7 @@ def status(versions: Versions, run: RunState, since: int | None) -> RunStatus:
     pivots = [name for name in run.active if name in nodes and nodes[name].pivot]
     return RunStatus(
         **dict(summary(versions.name, run)),
+        advice=advice(run),
         cause=run.cause,
         pending_cause=run.pending_cause,
         pivot=pivots[0] if pivots and run.phase in AT_PIVOT else "",

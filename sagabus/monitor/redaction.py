@@ -24,7 +24,7 @@ _OPEN_FIELDS = frozenset(
 _NAMES = frozenset(
     {"saga", "name", "version", "step", "pivot", "type", "kind", "status", "service", "services"}
     | {"process_id", "transaction_id", "stream", "revision", "id", "origin", "after"}
-    | {"state", "failed_as", "action", "who", "outcome", "obstacle", "note", "notes", "error", "text"}
+    | {"state", "failed_as", "action", "who", "outcome", "obstacle", "advice", "note", "notes", "error", "text"}
 )
 
 # Objects, and lists of objects, whose fields are judged one by one.

@@ -171,6 +171,8 @@ class RunSummary(BaseModel):
 class RunStatus(RunSummary, Event, type="sagabus.status"):
     """A run in full, from `Run.status`: the fields of `RunSummary`, what the run waits for, and its timeline."""
 
+    advice: str = ""
+    """What an operator can do, if it is stuck."""
     cause: Cause | None = None
     pending_cause: Cause | None = None
     """A cancel or the deadline, which rolls the run back only if the open `pivot` fails."""

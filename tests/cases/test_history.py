@@ -130,19 +130,24 @@ def test_a_signal_for_a_run_that_never_started_is_mentioned(play):
 
 
 @pytest.mark.parametrize(
-    ("scripts", "begins", "ends"),
+    ("scripts", "reason", "advice"),
     [
-        ({"b": NO, "undo_a": ERR}, 'The compensation of "a": OSError: down. It is tried', "by hand and resolve it."),
-        ({"b": TimeoutError()}, 'Step "b": TimeoutError. Nobody knows', "find out and resolve it."),
-        ({"c": OSError("x" * 5000)}, 'Step "c": OSError: xxx', "carry the step out by hand and resolve it as done."),
+        ({"b": NO, "undo_a": ERR}, 'The compensation of "a": OSError: down', "undo the step by hand and resolve it."),
+        ({"b": TimeoutError()}, 'Step "b": TimeoutError (Nobody knows', "resolve it as done or failed."),
+        ({"c": NO}, 'Step "c": Denied: no', "carry the step out by hand and resolve it as done."),
+        ({}, 'Step "broken": broken raised KeyError', "once a fix is deployed."),
     ],
 )
-def test_a_stuck_reason_tells_an_operator_what_to_do(play, scripts, begins, ends):
+def test_a_stuck_run_tells_an_operator_what_to_do(play, scripts, reason, advice):
+    def broken() -> Do:
+        raise KeyError
+
     saga = chain("a", retry=Retry.constant(retries=1, delay=1))
     step(saga, "b", pivot=True)
     step(saga, "c", compensate=None)
-    reason = play(saga, **scripts).after(10).stuck
-    assert (reason[: len(begins)], reason[-len(ends) :]) == (begins, ends)
+    saga.step(broken)
+    status = play(saga, **scripts).after(10)
+    assert (status.stuck[: len(reason)], status.advice[-len(advice) :]) == (reason, advice)
 
 
 def test_a_stuck_item_of_a_fan_out_is_named(play):
@@ -151,4 +156,4 @@ def test_a_stuck_item_of_a_fan_out_is_named(play):
 
     saga = job(retry=Retry.constant(retries=1, delay=1))
     saga.step(each)
-    assert play(saga, y=ERR).after(10).stuck.startswith('Step "each", item 1: OSError: down.')
+    assert play(saga, y=ERR).after(10).stuck.startswith('Step "each", item 1: OSError: down')

@@ -131,7 +131,7 @@ def test_a_compensation_is_never_given_up(play, go_ahead, meanwhile):
 
 def test_a_compensation_that_fails_is_stuck_and_tried_again_as_a_new_transaction(play):
     scene = play(chain("ab"), b=NO, undo_a=[Denied(reason="too late"), OK])
-    assert scene.status.stuck.startswith('The compensation of "a": Denied: too late. It is tried again')
+    assert scene.status.stuck == 'The compensation of "a": Denied: too late'
     assert scene.after(300).status == "compensated"
     assert (len(set(scene.ids["undo_a"])), scene.standing) == (2, "")
 

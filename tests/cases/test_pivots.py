@@ -30,7 +30,7 @@ def test_a_pivots_failure_rolls_back(play):
 
 def test_after_the_pivot_a_failure_is_stuck_and_the_run_only_goes_forward(play):
     scene = play(pivoted(), c=[NO, OK])
-    assert scene.status.stuck.startswith('Step "c": Denied: no. The run can no longer roll back.')
+    assert scene.status.stuck == 'Step "c": Denied: no'
     with pytest.raises(Refused, match="past its pivot"):
         scene.repair("cancel")
     with pytest.raises(Refused, match='"c" cannot fail'):

@@ -153,7 +153,7 @@ def test_a_step_function_that_raises(play, repair, ending, calls):
     saga.step(broken)
     step(saga, "c")
     scene = play(saga)
-    assert scene.status.stuck.startswith("""Step "broken": broken raised KeyError: 'price' (The fault is in""")
+    assert scene.status.stuck == """Step "broken": broken raised KeyError: 'price'"""
     assert scene.repair("retry").status == "stuck"
     scene.repair(*repair)
     assert (scene.end().status, scene.calls) == (ending, calls)

@@ -14,6 +14,7 @@ from sagabus.engine import ending
 from sagabus.participant import backlog
 from sagabus.participant.backlog import Backlog
 from sagabus.wire import headers as h
+from sagabus.wire.marks import Signature
 from tests.cases.kit import DAY, HOUR, NO, OK, Denied, Desk, Did, Do, Go, chain, job, reasons, records, step
 
 
@@ -239,7 +240,8 @@ def test_a_dead_letter_and_its_replay_keep_repeated_headers_in_order(sandbox, wa
     key = b"a" if way != "forwarded" else b"d"
     box.write("sagabus.clock.commands", key, b'{"account": "a"}', [(h.TYPE, b"clock.tick"), *own, *delay])
     box.advance(10)
-    box.wait(dead.replay(box.client, box.wait(dead.latest(box.client, "clock"))[0]))
+    box.wait((index := dead.Index(box.client, "clock")).refresh())
+    box.wait(dead.replay(index, list(index.shelf), Signature()))
     letters = [each for partition in box.cluster.partitions.items() for each in dead_records(*partition)]
     assert [[header for header in each.headers if header[0] in ("hop", "other")] for each in letters] == [own] * 2
     assert (h.PROCESS_ID in dict(letters[0].headers)) == (way == "forwarded")

@@ -75,7 +75,7 @@ def test_search_looks_through_all_sagas(shop):
 
 def test_the_monitor_searches_and_filters(shop, broker, tmp_path):
     with Stage(tmp_path, broker.address, shop.settings.namespace) as stage:
-        monitor = stage.monitor("order", "refund", "never-ran").start().wait_ready()
+        monitor = stage.monitor("order", "refund", "never-ran").wait_ready()
         runs = monitor.read("/api/runs?saga=order&where.customer=c7&status=running&prefix=")["runs"]
         assert [run["process_id"] for run in runs] == OF_C7
         sagas = monitor.read("/api/search?q=%20c7%C2%A0")["sagas"]

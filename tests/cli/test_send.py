@@ -74,7 +74,7 @@ def test_standard_input(desk):
 @pytest.mark.parametrize(
     ("text", "saying"),
     [
-        ('{"a": 1,\n}', "line 2 column 1"),
+        ('{"a": 1,\n}', "trailing comma"),
         ("{a: 1}", "single quotes"),
         ("", "it has nothing more"),
         ("// order\n{}", "line 1 column 1 it has '// order"),
@@ -87,7 +87,7 @@ def test_standard_input(desk):
         ('{"a": NaN}', "NaN is no JSON number"),
         ('{"amount": 1, "amount": 2}', "'amount' is given twice"),
         ('{"a": "\udce9"}', "not UTF-8"),
-        pytest.param('{"a":' * 50_000, "recursion", id="deep"),
+        pytest.param('{"a":' * 50_000 + "1" + "}" * 50_000, "recursion", id="deep"),
         pytest.param(json.dumps({"note": "x" * 600_000}), "over the limit of 524,288", id="large"),
     ],
 )

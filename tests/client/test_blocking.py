@@ -35,8 +35,13 @@ def bus(served):
 
 
 def python(code, *arguments):
+    """Python itself warns a script that forks while it has threads."""
     done = subprocess.run(
-        [sys.executable, "-c", code, *arguments], cwd=ROOT, capture_output=True, text=True, timeout=200
+        [sys.executable, "-W", "ignore:This process", "-c", code, *arguments],
+        cwd=ROOT,
+        capture_output=True,
+        text=True,
+        timeout=200,
     )
     assert (done.returncode, done.stderr) == (0, "")
     return done.stdout

@@ -96,12 +96,18 @@ async def test_a_folder_that_cannot_be_made_is_refused_with_the_remedy(stage):
 
 async def test_a_full_disk_is_reported_and_work_goes_on_once_there_is_room(stage):
     """A limit on the size of files stands in for the disk, which only root could make small."""
-    process, keys, chance = await stage.spawn(COUNTER), keys_on(0, 200), random.Random(0)
+    process, (*keys, last), chance = await stage.spawn(COUNTER), keys_on(0, 201), random.Random(0)
     _, most = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.prlimit(process.pid, resource.RLIMIT_FSIZE, (2**20, most))
     for key in keys:
         await stage.bus.send(Count(padding=chance.randbytes(100_000).hex()), key)
-    await until_async(lambda: "Check that its disk has room" in process.output, PATIENCE)
+
+    async def is_reported():
+        """RocksDB fails in the background, and says so at a later write."""
+        await stage.bus.send(Count(padding=chance.randbytes(100_000).hex()), last)
+        return "Check that its disk has room" in process.output
+
+    await until_async(is_reported, PATIENCE)
     resource.prlimit(process.pid, resource.RLIMIT_FSIZE, (most, most))
     assert set(await stage.count(*keys)) == {2}
     assert await stage.bus.state("counter", keys[0], Total) == Total(total=2)

@@ -231,8 +231,9 @@ async def test_a_service_that_never_ran_keeps_its_input_and_where_each_record_ca
         (letter,) = await until_async(lambda: read(settings, "bank.dead"), PATIENCE)
     assert letter["headers"]["sagabus_origin"] == f"{settings.namespace}.bank.commands 0 30 {timestamp}"
     await repartition(settings, 1, drop_history=True)
+    first_place = {"sagabus_letter": f"{letter['partition']}-{letter['offset']}-{letter['ts']}"}
     assert [(each["payload"], each["headers"]) for each in read(settings, "bank.dead")] == [
-        ("nonsense", letter["headers"])
+        ("nonsense", letter["headers"] | first_place)
     ]
 
 

@@ -1,6 +1,7 @@
 """The shop's checkout over TLS and SCRAM, each service and client with its own user and the documented ACLs."""
 
 import asyncio
+import contextlib
 import shlex
 import ssl
 from decimal import Decimal
@@ -15,10 +16,12 @@ from consumers.shipping import shipping
 from consumers.stock import stock
 from sagabus import App, Client, Refused
 from sagabus.cli.connect import read_meta
+from sagabus.client import dead
 from sagabus.contracts.access import Acl
 from sagabus.log.kafka import KafkaLog
 from sagabus.log.reading import read_all
 from sagabus.log.topics import Topics
+from sagabus.wire.marks import Signature
 from schemas.checkout import PlaceOrder
 from schemas.payments import CardCharged
 from tests.security.conftest import json_lines, running, sagabus
@@ -48,6 +51,14 @@ async def dead_letters(settings):
         topic = f"{NAMESPACE}.checkout.dead"
         await bus.connection.topics.require([topic])
         return await read_all(bus.connection.log, [(topic, 0)])
+
+
+async def dismiss_a_letter(secured, bus):
+    with contextlib.closing(await (log := KafkaLog(secured.settings("checkout"))).writer()) as writer:
+        await writer.write({(f"{NAMESPACE}.checkout.dead", 0): [(None, b"nonsense", [])]})
+    await log.close()
+    await (index := dead.Index(bus, "checkout")).refresh()
+    await dead.dismiss(index, list(index.shelf), Signature())
 
 
 async def open_step(run, step):
@@ -172,7 +183,7 @@ async def act_as(role, settings, secured, id):
         if role == "checkout.starter":
             await bus.start(order(), id)
         else:
-            await dead_letters(settings)
+            await dismiss_a_letter(secured, bus)
         # No tracker runs, so one that is allowed everything waits here.
         asked = [bus.status("checkout", id, 60)]
         if role == "checkout.operator":

@@ -65,7 +65,7 @@ function heading(run, repair) {
     repair && !over && h("div", { class: "row push" }, actionButtons("", repair, run.stuck && "retry")));
 }
 
-function callouts({ stuck, paused, cause, pending_cause: wish, pivot, result, timeline, pending }) {
+function callouts({ stuck, advice, paused, cause, pending_cause: wish, pivot, result, timeline, pending }) {
   const last = (wanted) => timeline.findLast(({ kind }) => kind === wanted);
   const [pause, cancel] = [paused && last("pause"), last("cancel")];
   const cameTooLate = cancel && !wish && !last("rolling back");
@@ -76,7 +76,7 @@ function callouts({ stuck, paused, cause, pending_cause: wish, pivot, result, ti
       soft(reasonOf(wish.message))),
     cameTooLate && callout("bad", "The cancel came too late",
       h("p", {}, `It was asked for at ${dayAndClock(cancel.at)}, but the pivot had been sent and then succeeded. The run went on, and nothing was undone.`)),
-    stuck && callout("stuck", "Why it is stuck", h("p", {}, reasonOf(stuck)), soft("Mend the cause and retry, or do the work by hand and resolve.")),
+    stuck && callout("stuck", "Why it is stuck", h("p", {}, reasonOf(stuck)), soft(advice)),
     pause && callout("paused", "Why it is paused", h("p", {}, reasonOf(detailOf(pause))), soft(`Since ${dayAndClock(pause.at)}. A retry ends the pause.`)),
     overdue.length > 0 && callout("overdue", "Why it is overdue",
       h("p", {}, `${stepName(overdue[0])} has had no answer since ${dayAndClock(overdue[0].since)}.`, overdue.length > 1 && ` ${number(overdue.length - 1)} more are late too.`)),

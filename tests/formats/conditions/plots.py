@@ -320,7 +320,7 @@ def call_once(client):
     return client.call(s.job("answered", "one"), "answered", idempotency_key="once", timeout=PATIENCE)
 
 
-_NEWER = dict.fromkeys(("revision", "indexed", "pending_cause", "pivot"), True)
+_NEWER = dict.fromkeys(("revision", "advice", "indexed", "pending_cause", "pivot"), True)
 _NEWER |= {name: {"__all__": {"fan_out"}} for name in ("pending", "timeline")}
 
 
@@ -332,12 +332,10 @@ async def show_all(client):
     return {name: each.model_dump(mode="json", exclude=_NEWER) for name, each in zip(runs, statuses, strict=True)}
 
 
-def shown_today(released, now):
-    """What the release showed, but a reaction goes by its name, and a function that raises again says more."""
+def shown_today(released):
+    """What the release showed, but a reaction goes by its name."""
     return {
-        name: run
-        | {"steps": ["react" if step == "reactions" else step for step in run["steps"]]}
-        | ({"stuck": now[name]["stuck"]} if run["stuck"] and now[name]["stuck"].startswith(run["stuck"]) else {})
+        name: run | {"steps": ["react" if step == "reactions" else step for step in run["steps"]]}
         for name, run in released.items()
     }
 

@@ -39,8 +39,7 @@ def box(folder, shown):
 
 def test_every_run_is_shown_as_it_was(box, shown):
     box.deploy(*s.deployment("broken"))
-    now = box.wait(plots.show_all(box.client))
-    assert now == plots.shown_today(shown["runs"], now)
+    assert box.wait(plots.show_all(box.client)) == plots.shown_today(shown["runs"])
 
 
 def test_nothing_is_sent_or_done_because_of_the_upgrade(box):

@@ -116,7 +116,7 @@ async def test_this_build_ends_every_run_that_the_release_left(broker, namespace
                 process.start()
             await serving(THIS_BUILD, *workers)
             after = await plots.show_all(client)
-            assert after | dict.fromkeys(FREED) == plots.shown_today(before, after) | dict.fromkeys(FREED)
+            assert after | dict.fromkeys(FREED) == plots.shown_today(before) | dict.fromkeys(FREED)
             assert monitor.read(run_path("tale", "stuck-undo"))["stuck"] == before["stuck-undo"]["stuck"]
 
             outcomes = await plots.end_all(client, world.advance)
