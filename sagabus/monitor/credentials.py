@@ -14,12 +14,17 @@ MAIN_TOKEN = "SAGABUS_MONITOR_TOKEN"
 
 _TOKENS = {MAIN_TOKEN: granted(GRANTS)} | {f"SAGABUS_MONITOR_{role.upper()}_TOKEN": may for role, may in GRANTS.items()}
 _TOKEN_NAME = re.compile(r"SAGABUS_MONITOR_(\w+_)?TOKEN")
+_QUOTED = re.compile(r"""(["']).*\1""", re.DOTALL)
 _SHORTEST_TOKEN = 16
 
 
 class Credentials:
     def __init__(self, environment: Mapping[str, str]) -> None:
         """Raises `BadInput` if one is unsafe."""
+        for name, value in environment.items():
+            # Release 0.1.0 took quotes as a part of the main token.
+            if name.startswith("SAGABUS_MONITOR_") and name != MAIN_TOKEN and _QUOTED.fullmatch(value.strip()):
+                raise BadInput(f"{name} is in quotes, which Docker's --env-file does not remove. Write it without.")
         self._tokens = _tokens(environment)
         self._proxy = Proxy.configured(environment)
 

@@ -4,6 +4,7 @@ PyJWT's own client blocks, and while its server is down it fetches again for eve
 """
 
 import asyncio
+import json
 import logging
 import math
 import time
@@ -110,9 +111,10 @@ async def _fetch(url: str) -> bytes:
 
 
 def _parse(data: bytes) -> dict[str | None, jwt.PyJWK]:
-    if data.lstrip().startswith(b"-----BEGIN"):
-        return {None: _from_pem(data)}
-    document = orjson.loads(data)
+    text = data.decode(json.detect_encoding(data))
+    if text.lstrip().startswith("-----BEGIN"):
+        return {None: _from_pem(text.encode())}
+    document = orjson.loads(text)
     listed = jwt.PyJWKSet.from_dict(document if isinstance(document, dict) else {})
     if keys := {key.key_id: key for key in listed if key.key_type != "oct" and key.public_key_use in ("sig", None)}:
         return keys

@@ -1,7 +1,7 @@
 """The routes for dead letters."""
 
 import asyncio
-from typing import Any, get_args
+from typing import Any, Literal, get_args
 
 from aiohttp import web
 from pydantic import Field
@@ -17,7 +17,7 @@ routes = web.RouteTableDef()
 
 class Search(Strict):
     service: str | None = None
-    state: dead.State | None = None
+    state: dead.State | Literal["all"] = "all"
     type: str | None = None
     q: str = Field("", max_length=2000)
     marks: str = ""
@@ -42,14 +42,15 @@ async def search(request: web.Request) -> web.Response:
     kept, asked, payloads = request.app[INDEXES], query(request, Search), "payloads" in caller(request).may
     services = await kept.services()
     indexes, denials = ([await kept.of(asked.service)], []) if asked.service else await kept.of_all(services)
-    wanted = dead.Query(asked.state, asked.type, asked.q, payloads, set(asked.marks.split(",")) - {""})
+    state = None if asked.state == "all" else asked.state
+    wanted = dead.Query(state, asked.type, asked.q, payloads, set(asked.marks.split(",")) - {""})
     page = dead.page(indexes, wanted, asked.limit, asked.after)
     return web.json_response(
         {
             "services": services,
             "letters": [letter.summary() for letter in page.letters],
             "total": page.total,
-            "states": {state: page.states[state] for state in get_args(dead.State)},
+            "states": {each: page.states[each] for each in get_args(dead.State)},
             "after": page.after,
             "note": note(indexes, denials),
         }

@@ -35,7 +35,7 @@ async def status(request: web.Request) -> web.Response:
     except Unavailable as error:
         return web.json_response(about | {"live": False, "current_at": None, "note": str(error), "stuck": {}})
     stuck = {saga: progress.counts["stuck"] for saga, progress in feed.progress.items()}
-    note = "" if feed.live else "The monitor is catching up, or cannot reach Kafka. Its figures may be old."
+    note = "" if feed.live else "The monitor is catching up, or cannot reach Kafka."
     current = {"live": feed.live, "current_at": feed.current_at or None, "note": note}
     return web.json_response(about | current | {"stuck": stuck})
 

@@ -80,9 +80,9 @@ class Proxy:
         )
 
 
-def _values(claims: dict[str, Any], name: str) -> list[str]:
-    """A claim's own name may have dots, as a URL does. Otherwise they lead into objects."""
-    found: Any = claims
-    for part in [name] if name in claims else name.split("."):
-        found = found.get(part) if isinstance(found, dict) else None
-    return [each for each in (found if isinstance(found, list) else [found]) if isinstance(each, str)]
+def _values(found: Any, name: str) -> list[str]:
+    """Dots lead into objects, but a name may have its own, as a URL or a client's id does."""
+    if not name:
+        return [each for each in (found if isinstance(found, list) else [found]) if isinstance(each, str)]
+    keys = [key for key in found if f"{name}.".startswith(f"{key}.")] if isinstance(found, dict) else []
+    return _values(found[key := max(keys, key=len)], name[len(key) + 1 :]) if keys else []

@@ -247,3 +247,37 @@ def test_an_index_keeps_to_its_limit_and_follows_expiry(office):
     office.box.cluster.partition(("sagabus.mail.dead", 0)).start = newest[1].offset
     office.refreshed(index)
     assert (list(index.shelf), index.shelf.states["open"], index.note()) == (newest, 2, "")
+
+
+def test_an_old_id_does_not_override_the_dismissal_of_the_letter_that_it_became(office):
+    office.send("a")
+    office.act(dead.replay)
+    index, office.broken = office.index(), False
+    office.box.wait(dead.dismiss(index, list(index.shelf), BOB))
+    (left,) = office.act(dead.replay_named, again=False).left
+    assert (left.standing(), office.states(), office.posted) == (
+        "It was dismissed by bob.",
+        ["failed", "dismissed"],
+        [],
+    )
+    office.act(dead.replay_named, again=True)
+    assert (office.states(), office.posted) == (["failed", "taken"], ["a"])
+
+
+def test_a_letter_that_failed_again_keeps_its_place_among_those_of_its_key(office):
+    for name in "abc":
+        office.box.write("sagabus.mail.commands", "one key", f'{{"to": "{name}"}}', {"ce_type": "mail.post"})
+    office.act(dead.replay)
+    index, office.broken = office.index(), False
+    office.box.wait(dead.replay(index, list(index.shelf), ANN))
+    office.box.advance()
+    assert office.posted == ["a", "b", "c"]
+
+
+def test_two_replays_that_both_fail_both_say_so(office):
+    office.box.write("sagabus.mail.commands", "a", "{", {"ce_type": "mail.post"})
+    office.box.deploy()
+    office.act(dead.replay)
+    office.act(dead.replay_named, again=True)
+    office.box.deploy(office.participant)
+    assert [mark["outcome"] for mark in office.letters()[0].summary()["marks"]] == ["failed", "failed"]

@@ -36,7 +36,7 @@ EMPTY = {
     "search": ("search?q=nobody", "text=Nothing matched"),
     "runs": ("runs", "text=No run matches"),
     "run": ("run?saga=checkout&id=order-1", "[role=alert]"),
-    "dead": ("dead", ".empty"),
+    "dead": ("dead", "text=No dead letters"),
 }
 FULL = {
     "saga": ("saga?saga=checkout&seconds=60", ".tile.completed:not(.zero)"),

@@ -70,7 +70,12 @@ async def replay(
 async def replay_named(index: Index, letters: Collection[Letter], signature: Signature, again: bool) -> Report:
     """For letters that a person has named. One that failed again stands for the letter that it became."""
     states: list[State] = ["open", "dismissed", "waiting", "taken"] if again else ["open", "dismissed"]
-    return await replay(index, [letter.newest() for letter in letters], signature, states)
+    newest = {letter.newest() for letter in letters}
+    # Whoever names an earlier letter may not know that a colleague has dismissed the last.
+    unseen = set() if again else {each for each in newest - set(letters) if each.state == "dismissed"}
+    report = await replay(index, newest - unseen, signature, states)
+    report.left += sorted(unseen, key=order)
+    return report
 
 
 def check_replayable(letters: Iterable[Letter]) -> None:
@@ -83,7 +88,8 @@ def check_replayable(letters: Iterable[Letter]) -> None:
 
 
 def _choose(index: Index, letters: Iterable[Letter], states: Collection[State]) -> tuple[Report, Seen]:
-    chosen = sorted(set(letters), key=order)
+    # In the order in which they first failed, which for one key is the order in which they were sent.
+    chosen = sorted(set(letters), key=lambda letter: order(index.shelf.first_of(letter)))
     report = Report(index.client.connection.log.unique(), left=[each for each in chosen if each.state not in states])
     return report, {letter: letter.revision for letter in chosen if letter.state in states}
 

@@ -132,7 +132,9 @@ class Letter:
             return self.state
         if deed.action == "dismiss":
             return "dismissed"
-        return "unsent" if deed.progress == "unsent" else _STATE_AFTER[deed.progress]
+        if deed.progress == "unsent":
+            return "unsent"
+        return "failed" if self.successor else _STATE_AFTER[deed.progress]
 
 
 def details(letter: Letter, record: Envelope) -> dict[str, Any]:

@@ -37,6 +37,10 @@ class Shelf:
         place = bisect.bisect_left(letters, offset, key=_OFFSET)
         return letters[place] if place < len(letters) and letters[place].offset == offset else None
 
+    def first_of(self, letter: Letter) -> Letter:
+        """The earliest letter that its record became."""
+        return self._first_by_source.get(letter.source, letter)
+
     def add(self, letter: Letter) -> None:
         if letter.key in self._by_key:  # a service of release 0.1.0 copies every header to the next letter
             letter.key = f"{letter.id}-{letter.at}"

@@ -22,5 +22,5 @@ const servicesCard = (all) => card("Trackers and participants", soft("of the sag
   State: (each) => badge(...STATES[each.state]),
   Input: (each) => waitingInput(each) || soft("–"),
   Noticed: (each) => soft(each.since ? ago(each.since) : "–"),
-  Why: (each) => each.note && h("span", { class: "wrap whole" }, each.note),
+  Why: (each) => each.note ? h("span", { class: "wrap whole" }, each.note) : "–",
 }, all, (each) => each.name));

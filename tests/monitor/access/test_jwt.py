@@ -114,6 +114,7 @@ async def test_other_algorithms_in_the_authorization_header(guarded, tmp_path, a
         ("realm.roles", {"realm": {"roles": ["on call"]}}, ["view", "send"], "ann@example.com"),
         ("realm.roles", {"realm": "on call"}, ["view"], "ann@example.com"),
         ("https://a.example/roles", {"https://a.example/roles": ["on call"]}, ["view", "send"], "ann@example.com"),
+        ("access.a.b.roles", {"access": {"a": 1, "a.b": {"roles": ["on call"]}}}, ["view", "send"], "ann@example.com"),
         ("email", {}, ["view", "send"], "ann@example.com"),
         ("email", {"email_verified": False}, ["view"], "17"),
     ],
@@ -188,3 +189,18 @@ async def test_old_keys_serve_through_an_outage_but_not_for_ever(guarded, served
 def test_unsafe_settings_are_refused(changes, cause):
     with pytest.raises(BadInput, match=cause):
         Credentials(proxy_variables("https://sign-in.example/keys", **changes))
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("form", ["pem", "jwks"])
+async def test_a_key_file_may_have_been_saved_on_windows(guarded, signer, tmp_path, form, encoding):
+    file = tmp_path / "keys"
+    text = pem(signer.key, file).read_text() if form == "pem" else json.dumps(signer.jwks, indent=2)
+    file.write_text(text, encoding, newline="\r\n")
+    assert (await (await guarded(file))(signer.sign("send")))["may"] == ["send"]
+
+
+@pytest.mark.parametrize("name", ["VIEW_TOKEN", "JWT_CLAIM", "JWT_ISSUER"])
+def test_a_value_that_kept_its_quotes_is_refused(name):
+    with pytest.raises(BadInput, match=f"{name} is in quotes"):
+        Credentials(proxy_variables("https://sign-in.example") | {f"SAGABUS_MONITOR_{name}": f'"{SHARED}"'})
