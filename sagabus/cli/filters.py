@@ -24,6 +24,7 @@ class Filter:
     older_than: Annotated[str | None, typer.Option(metavar="AGE", help="Such as 90s, 15m, 2h or 7d.")] = None
     prefix: Annotated[str | None, typer.Option(metavar="TEXT", help="Only ProcessIds that begin so.")] = None
     overdue: Annotated[bool, typer.Option("--overdue", help="Only runs with an overdue step.")] = False
+    failing: Annotated[bool, typer.Option("--failing", help="Only runs that keep retrying.")] = False
     paused: Annotated[bool, typer.Option("--paused", help="Only runs that are paused.")] = False
     where: Annotated[
         list[str] | None, typer.Option(metavar="FIELD=VALUE", help="Only runs with this indexed value. Repeatable.")
@@ -40,6 +41,7 @@ class Filter:
             "started_before": self.older_than and _time_before(self.older_than),
             "prefix": self.prefix,
             "overdue": self.overdue,
+            "failing": self.failing,
             "paused": self.paused,
             "where": _values(self.where or []),
         }

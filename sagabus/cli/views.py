@@ -18,7 +18,7 @@ def one_line(json_text: str) -> str:
 
 
 def state_of(run: RunSummary) -> str:
-    return ", ".join([run.status, *["paused"] * run.paused, *["overdue"] * run.overdue])
+    return ", ".join([run.status, *["paused"] * run.paused, *["overdue"] * run.overdue, *["failing"] * run.failing])
 
 
 def say_runs(runs: Sequence[RunSummary], file: TextIO | None = None) -> None:

@@ -119,8 +119,9 @@ class Client:
     async def page(self, /, saga: str, timeout: float = PATIENCE, **filters: Any) -> RunPage:
         """One page of runs, in the order of their ProcessIds.
 
-        The filters are `status`, `step`, `version`, `overdue`, `paused`, `prefix`, `started_before` (milliseconds since
-        1970), `where` (a dict of values by indexed field) and `search` (the beginning of a ProcessId, or any of those).
+        The filters are `status`, `step`, `version`, `overdue`, `failing`, `paused`, `prefix`, `started_before`
+        (milliseconds since 1970), `where` (a dict of values by indexed field) and `search` (the beginning of a
+        ProcessId, or any indexed value).
         `limit` is the size of the page, and `after` takes the `after` of the page before.
         """
         return await listing.page(self.connection, saga, listing.request_for(filters), timeout)

@@ -43,6 +43,8 @@ PAGE: Final = "p"
 _FIRST_ITEM: Final = f"{ITEM}0:"
 _START_ITEM: Final = _FIRST_ITEM + START
 
+_FAILING_FROM: Final = 3
+
 During = Literal["begin", "undo", "event", "result", "version"]
 
 
@@ -236,6 +238,15 @@ class RunState:
             if operation.silences:
                 return True
         return False
+
+    @property
+    def is_failing(self) -> bool:
+        """Not stuck yet, but something keeps going wrong: three times, or once more after a person's retry."""
+        return not self.stuck and any(
+            each.retries >= _FAILING_FROM
+            or (self.last_repair == "retry" and (each.retries or each.is_between_attempts))
+            for each in self.operations.values()
+        )
 
     @property
     def awaits_function(self) -> bool:

@@ -43,6 +43,7 @@ def progress(saga: str, run: RunState) -> RunSummary:
         ended=run.ended or None,
         steps=steps,
         overdue=run.is_overdue,
+        failing=run.is_failing,
         paused=run.paused,
         stuck=run.stuck,
         indexed={field: value for field, value in (run.indexed or {}).items() if value},

@@ -22,7 +22,7 @@ from sagabus.wire.requests import RunSummary
 logger = logging.getLogger("sagabus")
 
 # Rises when the table's rows change shape. A table of another format is rebuilt.
-_FORMAT = 2
+_FORMAT = 3
 # Kafka removes a tombstone after a day. A table that has not read for half of that may have missed one.
 _TRUSTED_MS = 12 * 3_600_000
 _SAMPLE_SECONDS = 1

@@ -98,7 +98,8 @@ def _about(feed: Feed, saga: str, now: int, seconds: int) -> dict[str, Any]:
     return {
         "name": saga,
         "counts": progress.counts,
-        "paused": progress.paused,
+        "failing": progress.troubled("failing"),
+        "paused": progress.troubled("paused"),
         "graphs": feed.graphs[saga].newest_first(),
         "at_step": [
             {"line": line, "step": step, "status": status, "runs": runs}

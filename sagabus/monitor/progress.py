@@ -16,7 +16,7 @@ from sagabus.wire.requests import Ending, RunSummary, Status
 from sagabus.worker import checkpoint, rows
 
 STATUSES: tuple[Status, ...] = get_args(Status)
-TROUBLES = ("stuck", "overdue", "paused")
+TROUBLES = ("stuck", "overdue", "failing", "paused")
 
 _ENDINGS = frozenset(get_args(Ending))
 _HEAD = HEAD.encode()
@@ -33,6 +33,7 @@ class Row(NamedTuple):
     ended: int | None
     steps: list[str]
     overdue: bool
+    failing: bool
     paused: bool
     stuck: str
     overdue_steps: list[str]
@@ -77,9 +78,8 @@ class Progress:
         self._drop_oldest()
         return [summary for summary in changed if summary]
 
-    @property
-    def paused(self) -> int:
-        return len(self._lists["paused"])
+    def troubled(self, name: str) -> int:
+        return len(self._lists[name])
 
     def latest(self, name: str, count: int) -> list[RunSummary]:
         """Of the runs that have "ended", or have one of the `TROUBLES`."""
@@ -168,5 +168,7 @@ def _troubles_of(row: Row) -> Iterator[str]:
         yield "stuck"
     elif row.overdue:
         yield "overdue"
+    elif row.failing:
+        yield "failing"
     if row.paused:
         yield "paused"

@@ -29,7 +29,7 @@ _NAMES = frozenset(
 
 # Objects, and lists of objects, whose fields are judged one by one.
 _PARTS = frozenset(
-    {"sagas", "latest", "stuck", "overdue", "paused", "ended", "runs", "letters", "marks"}
+    {"sagas", "latest", "stuck", "overdue", "failing", "paused", "ended", "runs", "letters", "marks"}
     | {"cause", "pending_cause", "pending", "timeline"}
 )
 

@@ -49,7 +49,7 @@ class Listing:
         if request.search:
             by_value = (self._with_value(field, values) for field, values in self._anywhere.items())
             sources.append(_merged([self._by_status(row_key(HEAD, request.search)), *by_value]))
-        if request.status or request.overdue or request.paused or not sources:
+        if request.status or request.overdue or request.failing or request.paused or not sources:
             sources.append(self._by_status(self._prefix))
         furthest: list[bytes] = []
         for source in sources:
@@ -60,7 +60,7 @@ class Listing:
 
     def _by_status(self, prefix: bytes) -> Iterator[bytes]:
         request, store = self._request, self._store
-        statuses = [request.status] if request.status else _LIVE if request.paused else list(TAGS)
+        statuses = [request.status] if request.status else _LIVE if request.failing or request.paused else list(TAGS)
         tags = [tag for status in statuses for tag in TAGS[status][request.overdue :] if store.counts.get(tag)]
         return _merged(store.tagged(tag, prefix, self._after) for tag in tags)
 
@@ -84,6 +84,7 @@ class Listing:
             and (request.version is None or f"{run.version}.".startswith(f"{request.version}."))
             and (request.started_before is None or run.started < request.started_before)
             and (run.overdue or not request.overdue)
+            and (run.failing or not request.failing)
             and (run.paused or not request.paused)
             and run.process_id.startswith(request.prefix)
             and all(run.indexed.get(field) in _for(run, values) for field, values in self._where.items())

@@ -55,6 +55,7 @@ class ListRuns(Command, type="sagabus.list"):
     version: str | None = None
     """A whole version, or a line such as "1.2"."""
     overdue: bool = False
+    failing: bool = False
     paused: bool = False
     prefix: str = ""
     where: dict[str, str] = {}
@@ -159,6 +160,8 @@ class RunSummary(BaseModel):
     steps: list[str] = []
     """The steps that the run is at."""
     overdue: bool = False
+    failing: bool = False
+    """It is not stuck, but a command has gone wrong three times, or again after an operator's retry."""
     paused: bool = False
     stuck: str = ""
     """Why it is stuck."""

@@ -157,3 +157,15 @@ def test_a_stuck_item_of_a_fan_out_is_named(play):
     saga = job(retry=Retry.constant(retries=1, delay=1))
     saga.step(each)
     assert play(saga, y=ERR).after(10).stuck.startswith('Step "each", item 1: OSError: down')
+
+
+def test_a_run_is_failing_after_three_retries_and_at_once_after_a_person_s(play):
+    def listed():
+        return len(scene.box.wait(scene.box.client.page("job", failing=True)).runs)
+
+    scene = play(chain("ab", retry=Retry.constant(retries=5, delay=10)), b=NO, undo_a=ERR)
+    assert (scene.after(25).failing, listed()) == (False, 0)
+    assert (scene.after(10).failing, listed()) == (True, 1)
+    assert (scene.after(30).status, scene.status.failing) == ("stuck", False)
+    scene.repair("retry")
+    assert [scene.after(seconds).failing for seconds in (0, 10)] == [True, True]

@@ -27,6 +27,9 @@ class Declined(Failure, type="depot.declined"): ...
 class HandOver(Command[Declined], type="depot.hand-over"): ...
 
 
+class Rebate(Command, type="rebate.ask"): ...
+
+
 depot = Participant("depot", retry=Retry.none())
 
 
@@ -63,3 +66,11 @@ def hand_over() -> HandOver:
 parcel = Saga("parcel", version="1.0.0", start=Send, retry=Retry.none(), overdue_after=3600, index=["customer_id"])
 parcel.step(pack, compensate=unpack)
 parcel.step(hand_over, name=PIVOT, pivot=True)
+
+
+def pay() -> None:
+    raise ConnectionError("the bank is down")
+
+
+rebate = Saga("rebate", version="1.0.0", start=Rebate, retry=Retry.none())
+rebate.local(pay, compensate=pay, compensation_retry=Retry.constant(retries=10_000, delay=0.2))

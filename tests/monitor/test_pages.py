@@ -10,10 +10,10 @@ import pytest
 from playwright.sync_api import expect
 
 from sagabus import BlockingClient
-from tests.monitor.browser import chromium, tab
+from tests.monitor.browser import tab
 from tests.monitor.claims import Claim
 from tests.monitor.operators import press
-from tests.monitor.parcels import PIVOT, Send
+from tests.monitor.parcels import PIVOT, Rebate, Send
 from tests.monitor.stage import TOKEN, Stage
 from tests.support import until
 from tests.support.processes import PATIENCE
@@ -34,7 +34,7 @@ class Desk:
         self.folder, self.bus = folder, bus
         stage.start("tests.monitor.parcels", DEPOT=folder)
         self.claims = stage.start("tests.monitor.claims")
-        self.monitor = stage.monitor("parcel", "claim", SAGABUS_MONITOR_VIEW_TOKEN=VIEWER)
+        self.monitor = stage.monitor("parcel", "claim", "rebate", SAGABUS_MONITOR_VIEW_TOKEN=VIEWER)
         stage.wait_ready()
         self.monitor.wait_deployed()
 
@@ -60,12 +60,6 @@ def desk(broker, tmp_path_factory):
     folder = tmp_path_factory.mktemp("depot")
     with Stage(folder, broker.address, f"test-{uuid.uuid4().hex[:12]}") as stage, BlockingClient(stage.settings) as bus:
         yield Desk(stage, folder, bus)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as browser:
-        yield browser
 
 
 @pytest.fixture
@@ -323,16 +317,26 @@ def test_no_reason_is_blank(desk, page):
     expect(page.locator(".timeline")).to_contain_text("no reason was given")
 
 
+def test_a_refund_that_keeps_failing_needs_a_person_and_is_not_taken_for_its_step(desk, page):
+    desk.bus.start(Rebate(), "rebate-1")
+    desk.visit(page, "")
+    page.get_by_role("link", name="1 failing run of rebate").click()
+    page.get_by_role("link", name="rebate-1").click()
+    expect(page.locator(".callout.failing")).to_contain_text("the bank is down")
+    expect(page.locator(".timeline li", has_text="retrying").first).to_contain_text("the compensation of")
+    desk.bus.resolve("rebate", "rebate-1", step="pay")
+
+
 def test_one_box_finds_a_customer_in_all_sagas_on_a_phone(desk, page):
     desk.parcels("found-parcel", customer="c-found")
     for number in range(51):
         desk.bus.start(Claim(customer_id="c-found"), f"found-claim-{number:02}")
     page.set_viewport_size(PHONE)
     desk.visit(page, "dead")
-    find(page, " \tc-found\u00a0 ")
+    find(page, " \tC-Found\u00a0 ")
     expect(ids(page)).to_have_count(51)
     expect(page.get_by_role("row").filter(has_text="found-parcel")).to_contain_text("customer_id")
-    page.get_by_role("link", name="All with this customer_id").click()
+    page.get_by_role("link", name="All that match").click()
     page.get_by_role("link", name="Next page").click()
     expect(ids(page)).to_have_text(["found-claim-50"])
 

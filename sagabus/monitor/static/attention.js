@@ -6,7 +6,7 @@ import { isAnswering, isCurrent, services, sources } from "./health.js";
 import { runTable } from "./listing.js";
 import { waitingInput } from "./page-services.js";
 
-const TROUBLES = ["stuck", "overdue", "paused"];
+const TROUBLES = ["stuck", "overdue", "failing", "paused"];
 const SHOWN_PER_SAGA = 4;
 
 // The arguments of `attention`, as plain data. `isFresh` says whether `sagas` have just been fetched.
@@ -21,8 +21,8 @@ const silences = () => services("silent").map((each) => ({
   text: [`${each.name} is not answering`, waitingInput(each)].filter(Boolean).join(": "),
 }));
 
-const troubledRuns = ({ name, counts, paused }) => TROUBLES.flatMap((status) => {
-  const count = { ...counts, paused }[status];
+const troubledRuns = ({ name, counts, failing, paused }) => TROUBLES.flatMap((status) => {
+  const count = { ...counts, failing, paused }[status];
   return count ? { label: status, tone: status, subject: name, href: link("runs", { saga: name, status }), text: `${plural(count, `${status} run`)} of ${name}` } : [];
 });
 
@@ -36,7 +36,7 @@ function doubts(isFresh) {
   const unknown = services("unknown");
   const which = unknown.length === 1 ? `${unknown[0].name} is` : unknown.length ? `${plural(unknown.length, "service")} are` : "the services are";
   return [
-    !(isFresh && isCurrent(sources.status)) && doubt("runs", "Whether runs are stuck, overdue or paused", link("runs"), sources.status.answer.note),
+    !(isFresh && isCurrent(sources.status)) && doubt("runs", "Whether runs are stuck, overdue, failing or paused", link("runs"), sources.status.answer.note),
     (unknown.length > 0 || !isCurrent(sources.services)) && doubt("services", `Whether ${which} answering`, link("services"), sources.services.error || unknown[0]?.note),
     !isCurrent(sources.dead) && doubt("dead", "Whether there are dead letters", link("dead", { state: "open" }), sources.dead.error || sources.dead.answer?.note),
   ].filter(Boolean);
@@ -44,7 +44,7 @@ function doubts(isFresh) {
 
 export function attention(concerns, doubts, runs) {
   if (!concerns.length && !doubts.length) {
-    return callout("good", "Nothing needs a person", soft("Every service is answering. No run is stuck, overdue or paused, and no dead letter is open."));
+    return callout("good", "Nothing needs a person", soft("Every service is answering. No run is stuck, overdue, failing or paused, and no dead letter is open."));
   }
   return card(concerns.length ? "Needs a person" : "Cannot tell whether all is well", null,
     h("ul", { class: "concerns" }, [...concerns, ...doubts].map(line)),

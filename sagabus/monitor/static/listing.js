@@ -10,18 +10,19 @@ const PAGE = 1000;
 const MOST_AT_ONCE = 10_000;
 const MOST_PLACES = 5;
 
-export const needsPerson = (run) => !!run.stuck || run.paused || run.overdue;
+export const needsPerson = (run) => !!run.stuck || run.paused || run.overdue || run.failing;
 
 // The step is shown beside it.
 const stuckReason = (run) => reasonOf(run.stuck).replace(/^Step "[^"]*": /, "");
 
 const why = (run) => [
   stuckReason(run), run.paused && "Somebody paused it. A retry ends the pause.", !run.stuck && run.overdue && "An answer or event is later than the saga allows.",
+  run.failing && "A command keeps going wrong, and is being tried again.",
 ].filter(Boolean).join(" ");
 
 export const stepName = ({ step, item, fan_out }) => (fan_out || item ? `${step} [${item}]` : step);
 
-export const badges = (run) => [badge(run.status), run.paused && badge("paused"), run.overdue && badge("overdue")];
+export const badges = (run) => [badge(run.status), run.paused && badge("paused"), run.overdue && badge("overdue"), run.failing && badge("failing")];
 
 const COLUMNS = {
   ProcessId: (run) => h("a", { class: "id clip", href: link("run", { saga: run.saga, id: run.process_id }) }, run.process_id),

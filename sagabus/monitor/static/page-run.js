@@ -65,7 +65,7 @@ function heading(run, repair) {
     repair && !over && h("div", { class: "row push" }, actionButtons("", repair, run.stuck && "retry")));
 }
 
-function callouts({ stuck, advice, paused, cause, pending_cause: wish, pivot, result, timeline, pending }) {
+function callouts({ stuck, advice, failing, paused, cause, pending_cause: wish, pivot, result, timeline, pending }) {
   const last = (wanted) => timeline.findLast(({ kind }) => kind === wanted);
   const [pause, cancel] = [paused && last("pause"), last("cancel")];
   const cameTooLate = cancel && !wish && !last("rolling back");
@@ -77,6 +77,7 @@ function callouts({ stuck, advice, paused, cause, pending_cause: wish, pivot, re
     cameTooLate && callout("bad", "The cancel came too late",
       h("p", {}, `It was asked for at ${dayAndClock(cancel.at)}, but the pivot had been sent and then succeeded. The run went on, and nothing was undone.`)),
     stuck && callout("stuck", "Why it is stuck", h("p", {}, reasonOf(stuck)), soft(advice)),
+    failing && callout("failing", "Why it is failing", h("p", {}, reasonOf(last("retrying")?.detail ?? "")), soft("It is tried again by itself, until its retries run out.")),
     pause && callout("paused", "Why it is paused", h("p", {}, reasonOf(detailOf(pause))), soft(`Since ${dayAndClock(pause.at)}. A retry ends the pause.`)),
     overdue.length > 0 && callout("overdue", "Why it is overdue",
       h("p", {}, `${stepName(overdue[0])} has had no answer since ${dayAndClock(overdue[0].since)}.`, overdue.length > 1 && ` ${number(overdue.length - 1)} more are late too.`)),
@@ -113,10 +114,20 @@ const pendingCard = (pending) => pending.length > 0 && card("Waiting for", null,
 // A fan-out's timeline can be very long. Its two ends say the most.
 function timelineCard(entries, started) {
   const hidden = entries.length - MOST_ROWS;
-  const items = entries.map((entry, index) =>
+  const items = withUndoing(entries).map((entry, index) =>
     (index < MOST_ROWS / 2 || index >= MOST_ROWS / 2 + hidden) && timelineItem(entry, index, entries[index - 1], started));
   const gap = h("li", { key: "gap" }, h("span"), h("div", { class: "soft" }, `${number(hidden)} more entries, which sagabus show prints`));
   return card("Timeline", null, h("ol", { class: "timeline" }, hidden > 0 ? items.toSpliced(MOST_ROWS / 2, hidden, gap) : items));
+}
+
+// An entry names only its step, so a refund that is tried again would read as another charge.
+function withUndoing(entries) {
+  const open = new Set();
+  return entries.map((entry) => {
+    if (entry.kind === "compensating") open.add(stepName(entry));
+    if (entry.kind === "undone") open.delete(stepName(entry));
+    return { ...entry, undoing: entry.kind !== "compensating" && open.has(stepName(entry)) && entry.kind !== "late answer" };
+  });
 }
 
 const timelineItem = (entry, key, previous, started) =>
@@ -126,7 +137,7 @@ const timelineItem = (entry, key, previous, started) =>
       h("span", { class: "clock" }, clock(entry.at)), `+${duration(Math.max(0, entry.at - started))}`),
     h("div", {},
       h("div", { class: "row" },
-        h("b", { class: "toned" }, entry.kind), entry.step && h("b", {}, stepName(entry)), entry.type && h("code", { class: "soft" }, entry.type),
+        h("b", { class: "toned" }, entry.kind), entry.undoing && soft("the compensation of"), entry.step && h("b", {}, stepName(entry)), entry.type && h("code", { class: "soft" }, entry.type),
         entry.transaction_id && h("span", { class: "id soft push", title: "TransactionId" }, entry.transaction_id)),
       detailOf(entry) && h("p", {}, detailOf(entry)),
       entry.payload && entry.payload.text !== "{}" && payloadOf(entry.payload)));

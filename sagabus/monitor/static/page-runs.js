@@ -10,8 +10,8 @@ import { silence } from "./silence.js";
 
 const AGES = [["", "any age"], ["60", "a minute"], ["600", "10 minutes"], ["3600", "an hour"], ["86400", "a day"]];
 // The form offers these as statuses, but the API has a filter for each.
-const MARKS = ["overdue", "paused"];
-const LABELS = { prefix: "ProcessId begins with", status: "Status", step: "At step", version: "Version", age: "Older than" };
+const MARKS = ["overdue", "failing", "paused"];
+const LABELS = { search: "ProcessId or indexed value", prefix: "ProcessId begins with", status: "Status", step: "At step", version: "Version", age: "Older than" };
 const WHERE = "where.";
 const PAGE = 50;
 
@@ -42,9 +42,9 @@ export function runs(given, status) {
 }
 
 function filtersOf(asked) {
-  const { saga, prefix, status, step, version, age } = asked;
+  const { saga, search, prefix, status, step, version, age } = asked;
   return {
-    saga, prefix, step, version, started_before: age && now() - 1000 * age,
+    saga, search, prefix, step, version, started_before: age && now() - 1000 * age,
     ...(MARKS.includes(status) ? { [status]: true } : { status }), ...Object.fromEntries(indexedOf(asked)),
   };
 }
@@ -62,6 +62,7 @@ function form(asked, sagas, index) {
   const indexed = new Set([...index.map((name) => WHERE + name), ...indexedOf(asked).map(([name]) => name)]);
   return h("form", { id: "filters", class: "card row filters", submit: search, change: (event) => event.target.matches("select") && search(event) },
     field("Saga", select("saga", sagas.map((name) => [name, name]), asked.saga)),
+    asked.search && input("search"),
     input("prefix"),
     [...indexed].map(input),
     field(LABELS.status, select("status", statuses, asked.status)),
@@ -92,7 +93,7 @@ function bulkButtons() {
 function resultCard(asked, page) {
   if (!page) return h("p", { class: "empty waiting" }, "Asking the trackers…");
   const { runs, after } = page;
-  if (!runs.length) return h("section", { class: "card" }, empty("No run matches."));
+  if (!runs.length) return h("section", { class: "card" }, empty("No run matches.", indexedOf(asked).some(([, value]) => value) && " Capitals count in an indexed value here, but not in the search box."));
   return [
     card(plural(runs.length, "run"), soft(after === null ? "by ProcessId" : "by ProcessId, and more follow"),
       runTable(runs, "ProcessId", "Status", "Step", "Started", ...(runs.some(needsPerson) ? ["Why"] : ["Took", "Version"]))),

@@ -8,7 +8,7 @@ import { graph } from "./graph.js";
 import { ENDINGS, runTable, tiles, UNFINISHED } from "./listing.js";
 
 const WINDOWS = { 60: "1 min", 300: "5 min", 900: "15 min", 3600: "1 h" };
-const TROUBLES = { stuck: "Stuck lately", overdue: "Overdue lately", paused: "Paused lately" };
+const TROUBLES = { stuck: "Stuck lately", overdue: "Overdue lately", failing: "Failing lately", paused: "Paused lately" };
 const SHOWN = 4;
 
 export function saga({ saga, seconds = "300" }) {

@@ -45,18 +45,14 @@ function resultCards(waiting, answer) {
   return [
     failed.length > 0 && callout("bad", `${plural(failed.length, "saga")} could not be searched, so runs may be missing`,
       failed.map(({ saga, error }) => h("p", { key: saga }, h("b", {}, saga), `: ${error}`))),
-    !found.length && callout("idle", "Nothing matched", h("p", {}, note)),
+    !found.length && callout("idle", "Nothing matched", h("p", {}, note), h("a", { href: link("dead", { q: text, state: "all" }) }, "Look among the dead letters")),
     found.map((each) => h("div", { key: each.saga }, sagaCard(text, each))),
     found.length > 0 && h("p", { class: "soft" }, `Searched ${searched.join("; ")}.`),
   ];
 }
 
 function sagaCard(text, { saga, runs, more }) {
-  const ways = [...new Set(runs.flatMap(({ matched }) => matched))];
-  const rest = (way) => way === "ProcessId"
-    ? h("a", { href: link("runs", { saga, prefix: text }) }, "All whose ProcessId begins so")
-    : h("a", { href: link("runs", { saga, [`where.${way}`]: text }) }, `All with this ${way}`);
   return card(h("a", { href: link("saga", { saga }) }, saga),
-    [soft(plural(runs.length, "run"), more && ", and there are more"), more && h("span", { class: "row push" }, ways.map(rest))],
+    [soft(plural(runs.length, "run"), more && ", and there are more"), more && h("a", { class: "push", href: link("runs", { saga, search: text }) }, "All that match")],
     runTable(runs, "ProcessId", "Matched", "Status", "Step", "Started", "Took"));
 }

@@ -320,7 +320,7 @@ def call_once(client):
     return client.call(s.job("answered", "one"), "answered", idempotency_key="once", timeout=PATIENCE)
 
 
-_NEWER = dict.fromkeys(("revision", "advice", "indexed", "pending_cause", "pivot"), True)
+_NEWER = dict.fromkeys(("revision", "advice", "failing", "indexed", "pending_cause", "pivot"), True)
 _NEWER |= {name: {"__all__": {"fan_out"}} for name in ("pending", "timeline")}
 
 
