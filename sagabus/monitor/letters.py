@@ -17,7 +17,7 @@ routes = web.RouteTableDef()
 
 class Search(Strict):
     service: str | None = None
-    state: dead.State | Literal["all"] = "all"
+    state: Literal[dead.State, "all"] = "all"
     type: str | None = None
     q: str = Field("", max_length=2000)
     marks: str = ""
