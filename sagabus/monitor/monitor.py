@@ -7,6 +7,7 @@ from typing import Any
 
 from sagabus.client import Client
 from sagabus.errors import NotFound, Unavailable
+from sagabus.log.starting import set_up_patiently
 from sagabus.monitor.feed import Feed
 from sagabus.monitor.hub import Hub
 from sagabus.monitor.services import Services
@@ -56,7 +57,8 @@ class Monitor:
 
     async def run(self) -> None:
         """Until cancelled."""
-        await self.bus.connection.log.create([changelog_of(self._table)])
+        log, changelog = self.bus.connection.log, changelog_of(self._table)
+        await set_up_patiently(log, "The monitor", changelog.name, lambda: log.create([changelog]))
         running = [asyncio.create_task(job) for job in (self._run_faust(), self.services.run())]
         try:
             done, _ = await asyncio.wait([*running, self._failed], return_when=asyncio.FIRST_COMPLETED)

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import Literal
 
 from sagabus.errors import Refused, SagabusError, Unavailable
+from sagabus.log.starting import set_up_patiently
 from sagabus.tally import Series
 from sagabus.worker.files import is_out_of_files, out_of_files
 from sagabus.worker.intake import Poison
@@ -60,7 +61,7 @@ class Worker:
 
     async def run(self) -> None:
         site = self._site
-        if not await self._set_up():
+        if not await set_up_patiently(site.topics.log, self.name, site.meta.topic, site.set_up, lambda: self._stopping):
             return
         self._phase = "starting"
         async with site.service.running(site.meta):
@@ -98,18 +99,6 @@ class Worker:
         for partition, session in self._sessions.items():
             is_outdated = site.inputs(partition) != before[partition] or session.is_needlessly_apart()
             session.stop() if is_outdated else session.notify()
-
-    async def _set_up(self) -> bool:
-        """An address at which nothing answers is an error. A cluster that has answered, and is slow, is waited for."""
-        await self._site.topics.log.describe([self._site.meta.topic])
-        while not self._stopping:
-            try:
-                await self._site.set_up()
-                return True
-            except Unavailable as error:
-                logger.warning("%s waits for its topics. %s", self.name, error)
-                await asyncio.sleep(_LONGEST_PAUSE)
-        return False
 
     def _stall(self, partition: int) -> Stall | None:
         session, (failures, cause) = self._sessions.get(partition), self._failures.get(partition, (0, ""))
