@@ -20,7 +20,8 @@ if TYPE_CHECKING:
         TooLarge,
         Unavailable,
     )
-    from sagabus.participant import Context, Middleware, Participant
+    from sagabus.participant import Context, Limit, Middleware, Participant, RetryLater
+    from sagabus.plan.declaration import Lock
     from sagabus.plan.edges import START, Step, any_of
     from sagabus.plan.nodes import From, RunInfo
     from sagabus.plan.retry import Retry
@@ -62,6 +63,8 @@ __all__ = [
     "Failure",
     "From",
     "HandlerError",
+    "Limit",
+    "Lock",
     "Middleware",
     "NotFound",
     "Outcome",
@@ -71,6 +74,7 @@ __all__ = [
     "Received",
     "Refused",
     "Retry",
+    "RetryLater",
     "Run",
     "RunInfo",
     "RunStatus",
@@ -89,7 +93,8 @@ _HOMES = {
     "app": "App",
     "client": "BlockingClient BlockingRun Client Received Run",
     "errors": "BadInput Conflict DefinitionError HandlerError NotFound Refused SagabusError TooLarge Unavailable",
-    "participant": "Context Middleware Participant",
+    "participant": "Context Limit Middleware Participant RetryLater",
+    "plan.declaration": "Lock",
     "plan.edges": "START Step any_of",
     "plan.nodes": "From RunInfo",
     "plan.retry": "Retry",

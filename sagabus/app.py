@@ -8,13 +8,15 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Self
 
 from sagabus import tracing
+from sagabus.claims.locks import LockService
 from sagabus.errors import DefinitionError
 from sagabus.log.base import Log
 from sagabus.log.memory import MemoryLog
 from sagabus.log.topics import Topics
 from sagabus.participant import Middleware, Participant
 from sagabus.participant.quarantine import Quarantine, of_this_process
-from sagabus.participant.service import ParticipantService
+from sagabus.participant.service import ParticipantService, shared_limits
+from sagabus.plan.locks import deadlocks
 from sagabus.plan.nodes import Plan
 from sagabus.plan.saga import Saga
 from sagabus.settings import Settings
@@ -50,6 +52,12 @@ def build_services(
     for versions in filter(None, plans.values()):
         with _collecting(problems):
             services.append(Tracker(versions, trace, middleware))
+    locks = sorted({lock for service in services if isinstance(service, Tracker) for lock in service.locks})
+    services += map(LockService, locks)
+    problems += [
+        *deadlocks([plan for versions in plans.values() for plan in versions]),
+        *shared_limits(participants_in(services)),
+    ]
     names = [service.name for service in {*services, *participants_in(services)}]
     problems += [
         f'Two services are named "{name}", and would share topics. Rename one.'
@@ -119,7 +127,7 @@ class App:
         self.settings = settings = settings or Settings.load()
         self.metrics, self.watchdog = Metrics(), Watchdog()
         self.metrics.gauges.append(self.watchdog.series)
-        named = settings.of_service(min(service.name for service in self.services))
+        named = settings.of_service(min(each.name for each in self.services if not isinstance(each, LockService)))
         self._log, self._stores = log or _kafka(named), stores or _rocks(settings)
         # Only a real cluster is changed under a process, and a virtual clock should not have to tick.
         self._recheck_every = None if isinstance(log, MemoryLog) else _RECHECK_EVERY

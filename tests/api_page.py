@@ -14,7 +14,11 @@ from pathlib import Path
 PAGE = Path(__file__).parent.parent / "docs/api.md"
 PACKAGES = ["sagabus", "sagabus.testing", "sagabus.sql", "sagabus.bridge", "sagabus.broker", "sagabus.repartition"]
 # Users are handed these, but have no need to import them.
-RETURNED = {"sagabus.participant": ["Original"], "sagabus.wire.requests": ["Entry", "Pending", "RunPage", "RunSummary"]}
+RETURNED = {
+    "sagabus.participant": ["Original"],
+    "sagabus.wire.claims": ["LockedKey", "Schedule", "UnmatchedEvent"],
+    "sagabus.wire.requests": ["Entry", "Holding", "Pending", "RunPage", "RunSummary"],
+}
 WIDTH = 120
 
 HEAD = """\

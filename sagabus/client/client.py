@@ -3,23 +3,27 @@
 import contextlib
 from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
 from typing import Any, Self, cast
+from zoneinfo import ZoneInfo
 
 from pydantic import BaseModel
 
 from sagabus.client import listing
 from sagabus.client.connection import Connection
-from sagabus.client.records import Draft, as_command, check_name, delayed, draft
+from sagabus.client.records import Draft, as_command, check_name, checked, delayed, draft
 from sagabus.client.runs import PATIENCE, Run
 from sagabus.client.subscriptions import Received, subscription
 from sagabus.client.watch import Watch, starting
 from sagabus.log.base import Log
+from sagabus.plan.declaration import Lock
 from sagabus.plan.durations import Duration
 from sagabus.settings import Settings
 from sagabus.wire import headers as h
 from sagabus.wire.builtin import Done, Fail, Failed, Payload
+from sagabus.wire.claims import ListRows, LockedKey, RowPage, Schedule, UnmatchedEvent
 from sagabus.wire.messages import Command, Event, Message, spec_of
 from sagabus.wire.requests import Outcome, ReadState, RunPage, RunStatus, RunSummary, State
 from sagabus.wire.routing import Channel, check_key, digest, key_of
+from sagabus.wire.schedules import SetSchedule, Unschedule, Unscheduled
 
 UserHeaders = Mapping[str, str] | None
 
@@ -63,7 +67,8 @@ class Client:
     ) -> Run:
         """Start a run, or join the one that has this ProcessId. Without one, every call is a new run.
 
-        Name the `saga` if it is started by an event of another service.
+        Name the `saga` if it is started by an event of another service. With a `delay` the run is "scheduled" until
+        then, and can be listed, shown and cancelled.
         """
         watch, record = await starting(self.connection, message, process_id, saga, delay, headers)
         run = Run(watch)  # first, since it gives the slot back if the write fails
@@ -138,6 +143,61 @@ class Client:
     async def counts(self, saga: str, timeout: float = PATIENCE) -> dict[str, int]:
         """The number of stored runs in each status, and under "overdue" the number that are overdue."""
         return await listing.counts(self.connection, saga, timeout)
+
+    async def schedule(
+        self,
+        name: str,
+        message: Message | Payload,
+        *,
+        cron: str,
+        zone: str | ZoneInfo = "UTC",
+        saga: str | None = None,
+        headers: UserHeaders = None,
+        timeout: float = PATIENCE,
+    ) -> Schedule:
+        """Start a run with this message at each time of the cron line. A schedule of the same name is replaced.
+
+        Each run's ProcessId is the name and its time in UTC, such as "sub-1@2027-02-01T08:00:00Z".
+        """
+        connection, name = self.connection, check_key(name, "The schedule's name")
+        start = draft(connection.source, name, message, name, saga, None)
+        payload = Payload(type=h.last(start.headers, h.TYPE).decode(), text=(start.value or b"").decode())
+        request = checked(SetSchedule, cron=cron, zone=zone.key if isinstance(zone, ZoneInfo) else zone, start=payload)
+        request.check(name, connection.log.now())
+        record = draft(connection.source, connection.next_id(), request, name, start.service, "commands", headers)
+        return Schedule.model_validate((await connection.ask(record, RowPage, timeout)).rows[0])
+
+    async def unschedule(self, saga: str, name: str, timeout: float = PATIENCE) -> bool:
+        """Remove a schedule, and return whether there was one. The runs that it has started go on."""
+        record = self.connection.request(saga, check_key(name, "The schedule's name"), Unschedule(), "commands")
+        return (await self.connection.ask(record, Unscheduled, timeout)).existed
+
+    async def schedules(
+        self, saga: str, *, prefix: str = "", after: str = "", limit: int | None = None, timeout: float = PATIENCE
+    ) -> list[Schedule]:
+        """The saga's schedules whose names begin with `prefix`, in the order of their names."""
+        request = checked(ListRows, kind="schedules", prefix=prefix, after=after)
+        return await listing.rows(self.connection, saga, Schedule, request, limit, timeout)
+
+    async def locks(
+        self,
+        lock: Lock | str,
+        *,
+        prefix: str = "",
+        after: str = "",
+        limit: int | None = None,
+        timeout: float = PATIENCE,
+    ) -> list[LockedKey]:
+        """The keys of a lock that are held and begin with `prefix`, in order, each with its holder."""
+        request, name = checked(ListRows, kind="locks", prefix=prefix, after=after), getattr(lock, "name", lock)
+        return await listing.rows(self.connection, check_name(name), LockedKey, request, limit, timeout)
+
+    async def unmatched(
+        self, saga: str, *, prefix: str = "", after: str = "", limit: int | None = None, timeout: float = PATIENCE
+    ) -> list[UnmatchedEvent]:
+        """The events that the saga holds until a run claims their value, if that begins with `prefix`."""
+        request = checked(ListRows, kind="unmatched", prefix=prefix, after=after)
+        return await listing.rows(self.connection, saga, UnmatchedEvent, request, limit, timeout)
 
     async def publish(
         self,

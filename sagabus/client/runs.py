@@ -3,6 +3,7 @@
 import asyncio
 from typing import Literal
 
+from sagabus.client import listing
 from sagabus.client.connection import Connection
 from sagabus.client.records import Draft, checked
 from sagabus.client.watch import PATIENCE as PATIENCE
@@ -13,6 +14,8 @@ from sagabus.wire.messages import Event, spec_of
 from sagabus.wire.requests import Outcome, Repair, RunStatus, Show
 
 _PAST_ANY_TIMELINE = 2**31
+# A lock that is silent must not hide the status of the runs that wait for it.
+_HOLDER_PATIENCE = 3.0
 
 
 class Run:
@@ -61,6 +64,9 @@ class Run:
         timeline = list(status.timeline)
         while len(timeline) < status.entries and (more := (await self._show(len(timeline), timeout)).timeline):
             timeline += more
+        for pending in status.pending:
+            if pending.lock:
+                pending.holder = await listing.holder(self._connection, pending, min(timeout, _HOLDER_PATIENCE))
         return status.model_copy(update={"timeline": timeline[: status.entries]})
 
     async def cancel(

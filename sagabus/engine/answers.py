@@ -9,7 +9,7 @@ from sagabus.engine.run import ROLLBACK
 from sagabus.engine.turn import SLOW_RETRY, Faulted, Turn, cause_of
 from sagabus.errors import is_interrupt
 from sagabus.plan.nodes import Node
-from sagabus.wire.builtin import NO_HANDLER, Errored, describe
+from sagabus.wire.builtin import EXPIRED, NO_HANDLER, Errored, describe
 from sagabus.wire.messages import Event
 
 _UNKNOWN: Final = (
@@ -18,6 +18,8 @@ _UNKNOWN: Final = (
 
 
 def erred(turn: Turn, operation: Operation, node: Node, error: Errored, answer: Stored) -> None:
+    if error.message == EXPIRED and 0 < operation.expires <= turn.now:
+        return  # its timer is due, and says whether that was the step's timeout or the deadline
     if error.kinds == [NO_HANDLER]:
         # A deploy that is on its way will mend it, so it spends no retry and rolls nothing back.
         await_deploy(turn, operation, error.message)

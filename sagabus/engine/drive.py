@@ -2,7 +2,7 @@
 
 import orjson
 
-from sagabus.engine import ending, events, forward, mailbox, reactions, records, rollback, timers, view, waits
+from sagabus.engine import ending, events, forward, locks, mailbox, reactions, records, rollback, timers, view, waits
 from sagabus.engine.calls import AT_ONCE, duration, start_message
 from sagabus.engine.parts import START
 from sagabus.engine.run import ROLLBACK, UNDOING, Fault, Offer
@@ -14,7 +14,7 @@ def drive(turn: Turn) -> None:
     run = turn.run
     todo = run.todo
     try:
-        while not run.fault:
+        while not run.fault and run.phase != "scheduled":
             turn.during, turn.mail = "begin", 0
             if run.pending_cause:
                 turn.roll_back(run.pending_cause)  # if the pivot has been declined since
@@ -99,7 +99,8 @@ def _conclude(turn: Turn) -> None:
     """No step is active."""
     run = turn.run
     if run.phase == "draining":
-        rollback.begin(turn)
+        if not locks.retake(turn):
+            rollback.begin(turn)
     elif run.unhandled:
         forward.roll_back_for(turn, run.unhandled[0])
     else:

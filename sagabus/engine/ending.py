@@ -4,7 +4,7 @@ from typing import Any, Final
 
 import orjson
 
-from sagabus.engine import records
+from sagabus.engine import claims, correlation, records
 from sagabus.engine.calls import call
 from sagabus.engine.parts import Stored
 from sagabus.engine.run import Parent, RunState
@@ -30,6 +30,8 @@ def end(turn: Turn) -> None:
     # On a whole second, so that runs which expire together do so in one transaction.
     run.end(ending, turn.now, (turn.now + plan.retention + 999) // 1000 * 1000)
     turn.note(ending)
+    if run.claims or plan.keyed_waits:
+        _give_keys_back(turn)
     if effects.is_traced:
         effects.ended.append(run)
     effects.tally.counts["runs_ended", plan.name, ending] += 1
@@ -93,6 +95,16 @@ def let_go(turn: Turn) -> None:
     # Any other run is kept whole, since a late event may need undoing.
     if run.phase == "completed" and not run.expects_late_events:
         run.reduce_to_receipt(turn.plan.keep_payloads)
+
+
+def _give_keys_back(turn: Turn) -> None:
+    lingering = correlation.lingers(turn)
+    # Two waits may share a value, so the last word about it is to be that the run lingers.
+    for claim in turn.run.claims:
+        if claim not in lingering:
+            claims.release(turn, claim)
+    for claim in lingering:
+        claims.linger(turn, claim)
 
 
 def _result(turn: Turn, bound: Bound) -> Stored | None:

@@ -1,14 +1,15 @@
 """The inputs of a run. Each leaves the run changed in place, and what is to be sent in `effects`."""
 
-from sagabus.engine import ending, events, mailbox, records, repair, strays, timers
+from sagabus.engine import claims, correlation, ending, events, locks, mailbox, records, repair, strays, timers
 from sagabus.engine.drive import drive, record_fault
 from sagabus.engine.parts import START, Item, StepState, Stored
-from sagabus.engine.run import Begin, Parent, RunState
+from sagabus.engine.run import UNBEGUN, Begin, Parent, RunState
 from sagabus.engine.turn import Effects, Faulted, LocalCommand, Turn, cause_of
 from sagabus.plan import limits
 from sagabus.plan.nodes import Plan, line_of
 from sagabus.plan.versions import Versions
 from sagabus.wire import headers as h
+from sagabus.wire.claims import Granted, Reply, Unclaim
 from sagabus.wire.envelope import Envelope
 from sagabus.wire.ids import TrackedId
 from sagabus.wire.readings import first_reading
@@ -32,7 +33,8 @@ class Engine:
         turn = Turn(plan, run, now, self.effects)
         if parent and (refusal := _refusal(envelope, depth, now, plan)):
             return records.answer_parent(turn, parent, run.process_id, *refusal)
-        run.start(digest(plan.name, envelope.origin(), envelope.text(h.ID)), plan.version, now)
+        token, due = digest(plan.name, envelope.origin(), envelope.text(h.ID)), envelope.number(h.NOT_BEFORE)
+        run.schedule(token, plan.version, due) if due > now else run.start(token, plan.version, now)
         if self._versions.index.fields:
             run.indexed = self._versions.index.values_in(message)
         item = Item(Stored(envelope.type, stored.decode(), message))
@@ -47,18 +49,19 @@ class Engine:
             id = TrackedId.parse(run.process_id)
             # A compensation is never undone.
             run.parent = Parent(parent, depth, "released" if id and id.is_compensation else "may undo", [])
+            run.parent.holds = envelope.text(h.HOLDS)
         if reply_to:
             ending.await_end(turn, reply_to)
-        turn.note("started", START, 0, "", envelope.type)
-        self.effects.tally.counts["runs_started", plan.name] += 1
-        records.announce(turn, "sagabus.started", f'{{"saga":"{plan.name}","version":"{plan.version}"}}')
-        run.todo += [Begin(), *plan.roots] if plan.deadline or plan.reactions else plan.roots
-        drive(turn)
+        if due > now:
+            turn.note("scheduled", START, 0, "", envelope.type)
+        else:
+            _begin(turn)
 
     def event(self, run: RunState, envelope: Envelope, now: int) -> None:
-        if run.phase == "early":
+        if run.phase in UNBEGUN:
             mailbox.enqueue(run, envelope)
-            run.expires = now + self._versions.newest.retention
+            if run.phase == "early":
+                run.expires = now + self._versions.newest.retention
             return
         if run.is_receipt or (self._is_retired(run) and envelope.text(h.TRANSACTION_ID).startswith(h.TRACKED)):
             return
@@ -72,6 +75,23 @@ class Engine:
                 mailbox.enqueue(run, envelope)  # where it faults again, and stays
         drive(turn)
 
+    def replied(self, run: RunState | None, process_id: str, lock: str, id: str, reply: Reply, now: int) -> None:
+        """The row of a key has written to a run, which may have ended or expired since it asked."""
+        name = lock, id, reply.key, reply.scope
+        found = [each for each in run.claims if (each.lock, each.id, each.key, each.scope) == name] if run else []
+        found = [each for each in found if each.state != "released"]
+        if run and found and not run.ending:
+            turn = self._turn(run, now)
+            for claim in found:
+                (locks.replied if lock else correlation.replied)(turn, claim, reply)
+            drive(turn)
+        elif isinstance(reply, Granted):
+            request = Unclaim(key=reply.key, scope=reply.scope, linger=run.expires if run and found else 0)
+            claims.post(self.effects, lock, process_id, id, request)
+
+    def probed_until(self, run: RunState, needed: int, until: int, now: int) -> int:
+        return correlation.probed_until(Turn(self._versions.newest, run, now, self.effects), needed, until)
+
     def adopt(self, run: RunState, stray: Envelope, now: int) -> bool:
         """Whether the run can undo what this answers. If so, it is to be given to `event` next."""
         try:
@@ -81,6 +101,8 @@ class Engine:
 
     def wake(self, run: RunState, now: int, until: int) -> None:
         """Fire the timers up to `until`."""
+        if run.phase == "scheduled":
+            return _begin(self._start_scheduled(run, now)) if not run.paused and run.started <= until else None
         if run.fault and run.fault.due <= until:
             run.clear_fault()
         turn = self._turn(run, now)
@@ -107,7 +129,9 @@ class Engine:
 
     def repair(self, run: RunState, request: Repair, now: int) -> None:
         """Raises `Refused`."""
-        turn = self._turn(run, now, needs_plan=not self._is_retired(run))
+        if run.phase == "scheduled" and request.action == "cancel":
+            return self._cancel_scheduled(run, request, now)
+        turn = self._turn(run, now, needs_plan=not self._is_retired(run) and run.phase != "scheduled")
         try:
             repair.apply(turn, request)
         finally:
@@ -116,7 +140,7 @@ class Engine:
     def await_end(self, run: RunState, to: ReplyTo, now: int) -> None:
         ending.await_end(Turn(self._versions.newest, run, now, self.effects), to)
 
-    def cancel_child(self, run: RunState, parent_id: str, id: str, now: int) -> None:
+    def cancel_child(self, run: RunState, parent_id: str, id: str, holds: str, now: int) -> None:
         """The parent's compensation: cancel the run, or undo it if it has completed, and answer when that is done."""
         cause, newest = cause_of("cancelled", "", f"Cancelled by its parent, {parent_id}."), self._versions.newest
         parent = run.parent = run.parent or Parent(parent_id, 1, "released", [])
@@ -124,6 +148,7 @@ class Engine:
             # Its start was lost or refused. The receipt keeps a copy that comes later from running.
             run.cancel_unstarted(digest(newest.name, id), newest.version, cause, now, now + newest.retention)
         turn = self._turn(run, now, needs_plan=run.is_kept_for_parent or not self._is_retired(run))
+        parent.holds = holds
         if id not in parent.cancels:
             parent.cancels.append(id)
         if run.phase == "past pivot" or parent.hold == "cannot undo" or (run.ending and not run.is_kept_for_parent):
@@ -146,6 +171,25 @@ class Engine:
             ending.await_end(turn, reply_to)
         if run.parent and run.ending:
             ending.answer_start(turn, run.parent)
+        if run.phase == "scheduled" and not run.paused:
+            _begin(self._start_scheduled(run, now))
+
+    def _cancel_scheduled(self, run: RunState, request: Repair, now: int) -> None:
+        repair.check(Turn(self._versions.newest, run, now, self.effects), request)
+        due, turn = run.started, self._start_scheduled(run, now)
+        if run.fault:  # its version is gone, and it has done nothing that needs one
+            run.clear_fault()
+            run.version = turn.plan.version
+        self.effects.tally.counts["runs_started", turn.plan.name] += 1
+        self.repair(run, request.model_copy(update={"seen": None}), now)
+        # A repeat of its start is looked at when it is due, and must find the run cancelled.
+        run.expires = max(run.expires, due + turn.plan.retention)
+
+    def _start_scheduled(self, run: RunState, now: int) -> Turn:
+        """With the version that a start would get now."""
+        plan = self._versions.by_start.get(run.item(START, 0).command.type)
+        run.start_scheduled(plan.version if plan else run.version, now)
+        return self._turn(run, now)
 
     def _is_retired(self, run: RunState) -> bool:
         """It has ended, and its version has since been taken out. Only a late event to undo would need that back."""
@@ -171,6 +215,15 @@ class Engine:
             run.version = plan.version
             turn.note("version", detail=plan.version)
         return turn
+
+
+def _begin(turn: Turn) -> None:
+    run, plan = turn.run, turn.plan
+    turn.note("started", START, 0, "", run.item(START, 0).command.type)
+    turn.effects.tally.counts["runs_started", plan.name] += 1
+    records.announce(turn, "sagabus.started", f'{{"saga":"{plan.name}","version":"{run.version}"}}')
+    run.todo += [Begin(), *plan.roots] if plan.deadline or plan.reactions else plan.roots
+    drive(turn)
 
 
 def _refusal(envelope: Envelope, depth: int, now: int, plan: Plan) -> tuple[Stored, bytes] | None:

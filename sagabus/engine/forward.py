@@ -2,7 +2,7 @@
 
 from typing import Any, Literal
 
-from sagabus.engine import outcomes, sending, waits
+from sagabus.engine import correlation, locks, outcomes, sending, waits
 from sagabus.engine.calls import call, duration, written
 from sagabus.engine.parts import REACTIONS, Item, StepState
 from sagabus.engine.run import ROLLBACK, RunState
@@ -33,12 +33,17 @@ def begin(turn: Turn, node: Node) -> None:
         if returned is None and node.may_skip:
             return _skip(turn, name)
         items = items_of(turn, node, node.send, returned)
+    keys = (locks.wanted if node.lock else correlation.wanted)(turn, node, node.keys) if node.keys else None
     step = enter(turn, node, duration(turn, node.timeout, name))
+    if keys:
+        turn.run.claims += tuple(keys)
     if node.send:
         for item in items:
             turn.run.add_item(name, step, item)
     elif node.kind == "nothing":
         waits.add_item(turn, name, step, Item(outcome="succeeded", undo="needed"))
+    elif node.lock:
+        locks.begin(turn, node, step)
     else:
         waits.begin(turn, node, step)
     advance(turn, name, step)
@@ -85,6 +90,8 @@ def advance(turn: Turn, name: str, step: StepState) -> None:
         while step.cursor < step.items and sending.has_room(turn, step):
             sending.open_command(turn, name, step, step.cursor)
             step.cursor += 1
+    if not step.items and (operation := turn.run.operations.get(name)) and operation.kind == "lock":
+        locks.advance(turn, operation)
     if not step.open:
         _settle(turn, name, step)
 

@@ -2,14 +2,14 @@
 
 from collections import Counter
 
-from sagabus.engine.run import AT_PIVOT, MAIL, ROLLBACK, RunState
+from sagabus.engine.run import AT_PIVOT, MAIL, ROLLBACK, UNBEGUN, RunState
 
 
 def check(run: RunState) -> list[str]:
     """The rules that the run breaks."""
     operations, steps = list(run.operations.values()), {name: run.begun(name) for name in run.active}
     forward = [name for name, step in steps.items() if step.phase == "forward"]
-    is_halted, mailbox = bool(run.fault or run.paused), run.mailbox
+    is_halted, mailbox = bool(run.fault or run.paused or run.phase == "scheduled"), run.mailbox
     rules = {
         "Only a run that has started has a token": bool(run.token) == (run.phase != "early"),
         "Only an ended run has an end, and it has no deadline": bool(run.ending)
@@ -32,10 +32,17 @@ def check(run: RunState) -> list[str]:
         == bool(run.fault or run.blocked or any(each.stuck for each in operations)),
         "No work is left over unless the run is faulted or paused": is_halted or not run.todo,
         "Mail is queued only before the start, or behind a fault": mailbox.first == mailbox.end
-        or bool(run.fault or run.phase == "early"),
+        or bool(run.fault or run.phase in UNBEGUN),
         "An active step waits for something": is_halted
         or all(step.open or name in run.blocked for name, step in steps.items()),
         "A run that has not ended waits for something": is_halted or bool(steps or run.ending or not run.token),
+        "An ended run has given its keys back": not run.ending
+        or all(claim.state in ("released", "lingering") for claim in run.claims),
+        "Only an open step waits for the key of a lock": all(
+            claim.step in run.operations
+            for claim in run.claims
+            if claim.lock and claim.state not in ("held", "released")
+        ),
         "Held mail is stored": all(run.part(f"{MAIL}{number}") for number in mailbox.held),
         "A receipt is of an ended run with nothing open": not run.is_receipt or bool(run.ending and not steps),
     }

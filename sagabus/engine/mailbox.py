@@ -1,7 +1,7 @@
 """Events that a run keeps: queued until it starts or is repaired, or held until a step waits for them."""
 
 from sagabus.engine.parts import Mail
-from sagabus.engine.run import MAIL, NO_MAIL, Mailbox, Offer, RunState
+from sagabus.engine.run import MAIL, NO_MAIL, UNBEGUN, Mailbox, Offer, RunState
 from sagabus.errors import BadInput
 from sagabus.plan import limits
 from sagabus.wire.envelope import Envelope
@@ -9,7 +9,7 @@ from sagabus.wire.messages import Event
 
 
 def enqueue(run: RunState, envelope: Envelope) -> None:
-    why, limit = ("has not started", limits.HELD_EVENTS) if run.phase == "early" else ("is stuck", limits.QUEUED_EVENTS)
+    why, limit = ("has not started", limits.HELD_EVENTS) if run.phase in UNBEGUN else ("is stuck", limits.QUEUED_EVENTS)
     envelope.check_size()
     if run.mailbox.end - run.mailbox.first >= limit:
         raise BadInput(full(why, limit))

@@ -1,11 +1,11 @@
-"""An operation is something that a run waits for: the answer to a command or compensation, an event, or a time.
+"""An operation is what a run waits for: the answer to a command or compensation, an event, a lock or a time.
 
     State                  It waits for                                    Next
     sent                   An answer. At `due` it is sent again            backing off, unsent, undoing before retry
     backing off            `due`. The last attempt may have happened       sent, unsent, undoing before retry
     unsent                 `due`. Nothing has gone out under its id yet    sent
     undoing before retry   The compensation that holds it as `suspended`   unsent
-    waiting                An event, or the end of a sleep
+    waiting                An event, a lock, or the end of a sleep
 
 A failure closes a TransactionId, so the operation takes a new one and is unsent. It is done once `outcomes.end` has
 taken it out of the run. Being stuck is no state: a stuck command goes on being sent and backing off, slowly, in case
@@ -14,7 +14,7 @@ the trouble passes by itself.
 
 from typing import Literal
 
-Kind = Literal["command", "compensation", "wait", "sleep"]
+Kind = Literal["command", "compensation", "wait", "lock", "sleep"]
 State = Literal["sent", "backing off", "unsent", "undoing before retry", "waiting"]
 
 
@@ -53,7 +53,7 @@ class Operation:
         is_local: bool = False,
     ) -> None:
         self.id = id
-        """Its TransactionId; for a wait or a sleep, the name of its step."""
+        """Its TransactionId; for a wait, a lock or a sleep, the name of its step."""
         self.kind, self.state, self.step, self.index, self.since = kind, state, step, index, since
         self.expires = expires
         """When it times out, or a sleep ends; 0 for never."""

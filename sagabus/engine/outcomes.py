@@ -5,7 +5,7 @@ An answer, an event, a timer, a rollback and a person can each end one. All of t
 
 from typing import Final, Literal
 
-from sagabus.engine import sending
+from sagabus.engine import claims, sending
 from sagabus.engine.operation import Operation
 from sagabus.engine.parts import NOTHING, Item, ItemOutcome, StepState, Stored
 from sagabus.engine.run import AT_PIVOT
@@ -38,6 +38,8 @@ def end(
     del run.operations[operation.id]
     step.open -= 1
     run.todo.append(name)
+    if operation.kind == "lock":
+        claims.withdraw(turn, name)
     if how == "dropped":
         return
     if item and operation.kind == "compensation":
@@ -70,11 +72,12 @@ def time_out(turn: Turn, operation: Operation) -> None:
     """A step's `timeout` has passed, or its sleep is over. `sending.time_limit` says when that is."""
     if operation.kind == "sleep":
         return end(turn, operation, "succeeded")
-    node, is_wait = turn.node_of(operation), operation.kind == "wait"
-    why = f"No {'event' if is_wait else 'outcome'} within {(operation.expires - operation.since) / 1000:g} s."
-    if turn.goes_only_forward(node) or (is_wait and operation.stuck):
+    node, is_waiting = turn.node_of(operation), operation.state == "waiting"
+    lacking = {"wait": "No event", "lock": f'Lock "{node.lock}" was not free'}.get(operation.kind, "No outcome")
+    why = f"{lacking} within {(operation.expires - operation.since) / 1000:g} s."
+    if turn.goes_only_forward(node) or (operation.kind == "wait" and operation.stuck) or is_retaking(turn, operation):
         operation.expires = 0
-        return get_stuck(turn, operation, why) if is_wait else back_off(turn, operation, None, "", why)
+        return get_stuck(turn, operation, why) if is_waiting else back_off(turn, operation, None, "", why)
     give_up(turn, operation, cause_of("timeout", node.name, why))
 
 
@@ -91,11 +94,18 @@ def is_moot(turn: Turn, operation: Operation) -> bool:
     return operation.state == "unsent" or turn.node_of(operation).undoes_unknown
 
 
+def is_retaking(turn: Turn, operation: Operation) -> bool:
+    """It is a lock that the run has had before, and needs again for its compensations."""
+    return operation.kind == "lock" and turn.run.begun(operation.step).outcome == "succeeded"
+
+
 def wind_down(turn: Turn, name: str) -> None:
     """End what a stopped step has no reason to wait for. A command that is under way is left to answer or time out."""
     for operation in [each for each in turn.run.operations.values() if each.step == name]:
         if operation.state == "waiting":
-            if not operation.stuck:
+            # A wait that is stuck on an error has something for a person to look into.
+            is_queued = any(claim.state == "queued" for claim in claims.of_step(turn.run, name))
+            if (operation.kind == "lock" or is_queued or not operation.stuck) and not is_retaking(turn, operation):
                 end(turn, operation, "dropped")
         elif operation.kind == "command":
             node = turn.node_of(operation)

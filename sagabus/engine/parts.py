@@ -126,3 +126,21 @@ class Mail:
     envelope: Envelope
     decoded: Event | None = None
     """As it was decoded on arrival. If a wait is open, it takes the event before this is ever stored."""
+
+
+ClaimState = Literal["wanted", "asked", "queued", "held", "lingering", "released"]
+
+
+@dataclass(eq=False, slots=True)
+class KeyClaim:
+    """A key of a lock, or a value of an event's field, as the run that claims it knows it."""
+
+    step: str
+    lock: str
+    """Empty for a value, whose row the saga's own tracker has."""
+    key: str
+    scope: str
+    id: str
+    state: ClaimState
+    probed: int = 0
+    """Of a value: every event that was written before this time has been passed on to the run."""

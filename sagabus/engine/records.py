@@ -1,5 +1,6 @@
 """The records that a run sends, and the TransactionIds that they carry."""
 
+from sagabus.engine import claims
 from sagabus.engine.operation import Operation
 from sagabus.engine.parts import START, Item, Stored
 from sagabus.engine.turn import LocalCommand, Turn
@@ -32,6 +33,9 @@ def send(turn: Turn, operation: Operation, item: Item) -> None:
         headers.append(h.number(h.EXPIRES, operation.expires))
     if run.parent:
         headers.append(h.number(h.DEPTH, run.parent.depth))
+    # Any command without a key of its own may turn out to start a child.
+    if (run.claims or run.parent) and not key and (holds := claims.holdings(run)):
+        headers.append((h.HOLDS, holds.encode()))
     if undoing and (item.command.type or item.event_identity):
         headers += _original(turn, operation, item)
     node = turn.node(operation.step, item)

@@ -11,14 +11,15 @@ from sagabus.wire.codec import decode
 from sagabus.wire.requests import Repair
 
 
-def apply(turn: Turn, repair: Repair) -> None:
-    run, was_paused = turn.run, turn.run.paused
+def check(turn: Turn, repair: Repair) -> bool:
+    """Returns whether there is anything to do."""
+    run = turn.run
     is_stale = repair.seen is not None and repair.seen != view.revision(run)
     if run.ending and not run.stuck and not run.active:
         if repair.action == "cancel" and run.phase == "compensated" and not is_stale:
-            return
+            return False
         raise Refused(f"The run has already ended, as {run.ending}.")
-    if repair.skip_paused and was_paused:
+    if repair.skip_paused and run.paused:
         raise Refused("It is paused, so somebody may be mending it by hand. Repair it alone, or include paused runs.")
     if is_stale:
         now = ", ".join(view.progress(turn.plan.name, run).steps) or "no step"
@@ -26,6 +27,13 @@ def apply(turn: Turn, repair: Repair) -> None:
             f"It has moved on or been repaired since you looked, and is now {run.status} at {now}. "
             "Nothing was done. Look at it again."
         )
+    return True
+
+
+def apply(turn: Turn, repair: Repair) -> None:
+    run, was_paused = turn.run, turn.run.paused
+    if not check(turn, repair):
+        return
     if run.fault and run.fault.during == "version" and repair.action != "pause":
         if repair.action != "resolve" or not run.ending or run.active:
             raise Refused(run.fault.reason)
@@ -115,8 +123,13 @@ def _resolve(turn: Turn, repair: Repair) -> None:
             raise Refused(
                 f'It has been resolved already, and is now at "{node.name}". To resolve that too, name the step.'
             )
-        if operation.kind == "compensation":
+        if operation.kind == "compensation" or outcomes.is_retaking(turn, operation):
             _check_done(repair)
+        elif operation.kind == "lock" and repair.verdict == "done":
+            raise Refused(
+                f'"{node.name}" waits for a lock, and two runs must never hold one. Repair or cancel the run that '
+                "holds it, or resolve this step as failed."
+            )
         answer = NOTHING if operation.kind == "compensation" else _answer_for(turn, node, repair)
         _end(turn, operation, node, repair, answer)
     # Others that were paused with it may have been seen to by hand as well.
@@ -168,7 +181,9 @@ def _answer_for(turn: Turn, node: Node, repair: Repair) -> Stored:
 
 def _is_needed(turn: Turn, node: Node) -> bool:
     nodes = turn.plan.nodes.values()
-    functions = [part for each in nodes for part in (each.when, each.send, each.match, each.compensate, each.timeout)]
+    functions = [
+        part for each in nodes for part in (each.when, each.send, each.keys, each.match, each.compensate, each.timeout)
+    ]
     params = [param for bound in (*functions, turn.plan.result) if isinstance(bound, Bound) for param in bound.params]
     return any(node.name in param.steps and not param.optional and not param.many for param in params)
 

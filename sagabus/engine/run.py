@@ -5,15 +5,19 @@ from dataclasses import dataclass, field
 from typing import Any, Final, Literal, Protocol
 
 from sagabus.engine.operation import Operation
-from sagabus.engine.parts import START, Item, StepState, Stored
+from sagabus.engine.parts import START, Item, KeyClaim, StepState, Stored
 from sagabus.wire.builtin import Cause
 from sagabus.wire.requests import Ending, ReplyTo, Status
 
-Phase = Literal["early", "running", "at pivot", "rollback pending", "past pivot", "draining", "undoing", Ending]
+Phase = Literal[
+    "early", "scheduled", "running", "at pivot", "rollback pending", "past pivot", "draining", "undoing", Ending
+]
 
 _TRANSITIONS: Final[dict[Phase, tuple[Phase, ...]]] = {
     # Events have come for its ProcessId, and no start. A parent's cancel may also overtake the start.
-    "early": ("running", "compensated"),
+    "early": ("scheduled", "running", "compensated"),
+    # Its start has come, with a time that is still ahead.
+    "scheduled": ("running",),
     "running": ("at pivot", "draining", "completed", "partial"),
     # The pivot step is open. If it fails, the run is running again.
     "at pivot": ("past pivot", "rollback pending", "running"),
@@ -29,6 +33,7 @@ _TRANSITIONS: Final[dict[Phase, tuple[Phase, ...]]] = {
     "compensated": (),
 }
 _ENDINGS: Final[dict[Phase, Ending]] = {"completed": "completed", "partial": "partial", "compensated": "compensated"}
+UNBEGUN: Final = frozenset(("early", "scheduled"))
 AT_PIVOT: Final = frozenset(("at pivot", "rollback pending"))
 ROLLBACK: Final = frozenset(("draining", "undoing", "compensated"))
 # A late event is undone also after the end.
@@ -83,6 +88,8 @@ class Parent:
     hold: Literal["may undo", "cannot undo", "released"]
     cancels: list[str]
     """The parent's compensations that await this run's end."""
+    holds: str = ""
+    """The keys of locks that its ancestors hold, as `ce_holds` gives them."""
 
 
 @dataclass(eq=False, slots=True)
@@ -137,6 +144,7 @@ class RunState:
         """Failed steps on whose edges no step has run yet."""
         self.children: tuple[str, ...] = ()
         """The steps that have started any."""
+        self.claims: tuple[KeyClaim, ...] = ()
         self.cause: Cause | None = None
         self.pending_cause: Cause | None = None
         self.result: Stored | None = None
@@ -169,6 +177,17 @@ class RunState:
     def start(self, token: str, version: str, now: int) -> None:
         self._enter("running")
         self.token, self.version, self.started = token, version, now
+
+    def schedule(self, token: str, version: str, due: int) -> None:
+        self._enter("scheduled")
+        self.token, self.version, self.started = token, version, due
+
+    def start_scheduled(self, version: str, now: int) -> None:
+        # An entry's time counts from `started`.
+        pages = [self.timeline, *(self.part(f"{PAGE}{page}") for page in range(self.pages))]
+        for page in pages:
+            page[:] = [(entry[0] + self.started - now, *entry[1:]) for entry in page]
+        self.start(self.token, version, now)
 
     def cancel_unstarted(self, token: str, version: str, cause: Cause, now: int, expires: int) -> None:
         self._enter("compensated")
@@ -207,7 +226,7 @@ class RunState:
     def reduce_to_receipt(self, keep_payloads: bool) -> None:
         self.is_receipt, self.keeps_payloads, self.stuck = True, keep_payloads, ""
         self.clear_fault()
-        self.mailbox = NO_MAIL
+        self.mailbox, self.claims = NO_MAIL, ()
         self.parts = {key: part for key, part in self.parts.items() if self.is_in_receipt(key)}
 
     def is_in_receipt(self, key: str) -> bool:
@@ -230,6 +249,8 @@ class RunState:
     def status(self) -> Status:
         if self.stuck:
             return "stuck"
+        if self.phase == "scheduled":
+            return "scheduled"
         return _ENDINGS.get(self.phase) or ("compensating" if self.phase in ROLLBACK else "running")
 
     @property

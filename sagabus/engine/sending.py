@@ -13,8 +13,6 @@ from sagabus.wire.messages import service_of
 # Operations are in the run's head, which is written at every event. So a step has at most this many open.
 _WINDOW: Final = 128
 _CROWDED: Final = 1024
-# Re-sends back off to this many times `overdue_after`: about an hour, by default.
-_MOST_DOUBLINGS: Final = 7
 
 Compensation = tuple[Stored, str]
 """The command, and its routing key."""
@@ -95,5 +93,5 @@ def retry(turn: Turn, operation: Operation) -> None:
 
 
 def transmit(turn: Turn, operation: Operation, item: Item) -> None:
-    operation.due = turn.now + (turn.plan.overdue_after << min(operation.silences, _MOST_DOUBLINGS))
+    operation.due = turn.now + turn.plan.resend_after(operation.silences)
     records.send(turn, operation, item)

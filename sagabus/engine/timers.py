@@ -1,6 +1,6 @@
 """A run's one wake time, and what is due when it comes."""
 
-from sagabus.engine import outcomes, sending
+from sagabus.engine import claims, correlation, locks, outcomes, sending
 from sagabus.engine.operation import Operation
 from sagabus.engine.run import AT_PIVOT, ROLLBACK, RunState
 from sagabus.engine.turn import Turn, cause_of
@@ -10,6 +10,8 @@ def wake_time(run: RunState) -> int:
     """0 if only an input can move it."""
     if run.paused:
         return 0
+    if run.phase == "scheduled":
+        return run.started
     if run.fault:
         return min(run.fault.due, run.deadline) if deadline_frees(run) else run.fault.due
     if is_over(run):
@@ -69,6 +71,8 @@ def _overdue(turn: Turn, operation: Operation) -> None:
         turn.note("overdue", operation.step, operation.index)
     operation.silences += 1
     operation.due = 0
-    if operation.state == "sent" and (node := turn.node_of(operation)).resend:
+    if (claim := claims.awaited(turn.run, operation.step)) and claim.state == "asked":
+        locks.ask(turn, operation, claim) if claim.lock else correlation.ask(turn, operation.step)
+    elif operation.state == "sent" and (node := turn.node_of(operation)).resend:
         turn.effects.tally.counts["resends", turn.plan.name, node.name] += 1
         sending.transmit(turn, operation, turn.run.item(operation.step, operation.index))

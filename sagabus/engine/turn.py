@@ -44,7 +44,7 @@ class Effects:
     """Everything that the engine wants done, as data. The caller empties it."""
 
     def __init__(self, namespace: str, saga: str, tally: Tally, is_traced: bool) -> None:
-        self.namespace, self.source, self.tally = namespace, h.source_of(namespace, saga), tally
+        self.namespace, self.saga, self.source, self.tally = namespace, saga, h.source_of(namespace, saga), tally
         self.messages: defaultdict[tuple[str, Channel, bool], list[tuple[bytes, bytes, h.Headers]]] = defaultdict(list)
         """Keys, values and headers: by service, channel, and whether the key is the run's own ProcessId."""
         self.local: list[LocalCommand] = []

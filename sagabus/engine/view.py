@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import Any, Final
 
+from sagabus.engine import claims
 from sagabus.engine.advice import advice
 from sagabus.engine.operation import Operation
 from sagabus.engine.parts import NOTHING, REACTIONS, Item
@@ -12,7 +13,7 @@ from sagabus.plan.nodes import Node
 from sagabus.plan.versions import Versions
 from sagabus.wire.builtin import Payload
 from sagabus.wire.ids import tracked_id
-from sagabus.wire.requests import Entry, Pending, RunStatus, RunSummary
+from sagabus.wire.requests import Entry, Holding, Pending, RunStatus, RunSummary
 from sagabus.wire.routing import digest
 
 # Of timeline in one reply.
@@ -100,22 +101,29 @@ def status(versions: Versions, run: RunState, since: int | None) -> RunStatus:
             due=min(filter(None, (each.due, each.expires)), default=None),
             overdue=each.silences > 0,
             stuck=each.stuck,
+            **_key_of(run, each),
         )
         for each in run.operations.values()
     ]
     pivots = [name for name in run.active if name in nodes and nodes[name].pivot]
     return RunStatus(
         **dict(summary(versions.name, run)),
-        advice=advice(run),
+        advice=advice(run, nodes),
         cause=run.cause,
         pending_cause=run.pending_cause,
         pivot=pivots[0] if pivots and run.phase in AT_PIVOT else "",
         result=run.result and Payload(type=run.result.type, text=run.result.text),
         pending=pending,
+        locks=[Holding(lock=claim.lock, key=claim.key) for claim in run.claims if claim.state == "held"],
         kept_events=len(run.mailbox.held) + run.mailbox.end - run.mailbox.first,
         timeline=timeline,
         entries=run.pages * PAGE_ENTRIES + len(run.timeline),
     )
+
+
+def _key_of(run: RunState, operation: Operation) -> dict[str, Any]:
+    claim = claims.awaited(run, operation.step) if operation.state == "waiting" else None
+    return {"lock": claim.lock, "key": claim.key, "scope": claim.scope} if claim else {}
 
 
 def whole_status(versions: Versions, run: RunState) -> RunStatus:
@@ -143,7 +151,7 @@ def _entry(saga: str, nodes: dict[str, Node], run: RunState, row: Sequence[Any])
     after, kind, step, index, round, type, detail, *reaction = row
     item = (run.find_item(step, index) if type and run.keeps_payloads else None) or Item()
     kept = {
-        **dict.fromkeys(("started", "began"), item.command),
+        **dict.fromkeys(("scheduled", "started", "began"), item.command),
         **dict.fromkeys(("succeeded", "failed"), item.answer),
         "late answer": item.late_success if item.late_success.type else item.answer,
         "compensating": item.compensation,

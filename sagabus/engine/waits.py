@@ -2,10 +2,10 @@
 
 from typing import Literal
 
-from sagabus.engine import mailbox, outcomes
+from sagabus.engine import correlation, mailbox, outcomes
 from sagabus.engine.answers import describe_failure
 from sagabus.engine.calls import call
-from sagabus.engine.operation import Operation
+from sagabus.engine.operation import Kind, Operation
 from sagabus.engine.parts import Item, Mail, StepState, Stored
 from sagabus.engine.run import ROLLBACK, SEEN
 from sagabus.engine.turn import Faulted, Turn, Unsupplied, cause_of
@@ -26,11 +26,14 @@ def begin(turn: Turn, node: Node, step: StepState) -> None:
     elif node.name != turn.plan.until:
         operation.due = turn.now + turn.plan.overdue_after
     turn.note("began", node.name)
+    if node.key_field:
+        correlation.ask(turn, node.name)
     turn.offer_held_events()
 
 
 def open_operation(turn: Turn, node: Node, step: StepState) -> Operation:
-    operation = Operation(node.name, "sleep" if node.kind == "sleep" else "wait", "waiting", node.name, 0, turn.now)
+    kind: Kind = "sleep" if node.kind == "sleep" else "lock" if node.lock else "wait"
+    operation = Operation(node.name, kind, "waiting", node.name, 0, turn.now)
     turn.run.operations[node.name], step.open = operation, 1
     return operation
 
@@ -138,6 +141,8 @@ def _taker(turn: Turn, type_name: str, event: Event) -> Node | None:
 
 
 def _matches(turn: Turn, node: Node, type_name: str, event: Event) -> bool:
+    if node.key_field and type_name not in STANDS_IN and not correlation.is_claimed(turn.run, node, event):
+        return False
     if node.match is None or any(p.source == "event" and type_name not in p.classes for p in node.match.params):
         return True
     try:

@@ -28,6 +28,7 @@ CONFIGS: dict[str, dict[str, str]] = {
     "repairs": _config(2, 7 * 24),
     "queries": _config(2, 7 * 24),
     "replies": _config(8, 1) | {"segment.ms": str(_HOUR)},
+    "limits": _config(2, 1) | {"segment.ms": str(_HOUR)},
     "dead": _config(3, 30 * 24),
     "meta": _config(2, 0) | {"retention.bytes": "-1"},
     # A mark must outlast its letter, whose 30 days a repartition can begin anew.
@@ -36,7 +37,7 @@ CONFIGS: dict[str, dict[str, str]] = {
     "state": {"cleanup.policy": "compact", "max.message.bytes": str(8 * _MIB), "segment.bytes": str(64 * _MIB)},
 }
 
-SINGLE = ("meta", "marks")
+SINGLE = ("meta", "marks", "limits")
 """These have one partition whatever the namespace's count, so that all readers see their records in one order."""
 
 

@@ -2,7 +2,8 @@
 
 from sagabus.participant.context import Context
 from sagabus.participant.declarations import Middleware
+from sagabus.participant.limits import Limit, RetryLater
 from sagabus.participant.original import Original
 from sagabus.participant.participant import Participant
 
-__all__ = ["Context", "Middleware", "Original", "Participant"]
+__all__ = ["Context", "Limit", "Middleware", "Original", "Participant", "RetryLater"]

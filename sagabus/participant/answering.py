@@ -11,17 +11,19 @@ from sagabus.participant.call import Call, Emitted
 from sagabus.participant.inbox import Inbox
 from sagabus.participant.invocation import invoke
 from sagabus.participant.jobs import FORGOTTEN, STATE, Job, Recorded, Verdict
+from sagabus.participant.limits import RetryLater
 from sagabus.participant.original import Original
 from sagabus.participant.quarantine import ProcessDied
 from sagabus.participant.runtime import Runtime
 from sagabus.participant.undoing import shared_id
 from sagabus.wire import headers as h
-from sagabus.wire.builtin import Errored, Payload, clip, describe, kinds_of
+from sagabus.wire.builtin import EXPIRED, Errored, Payload, clip, describe, kinds_of
 from sagabus.wire.codec import decode, encode
 from sagabus.wire.messages import BUILT_IN, service_of
 from sagabus.wire.routing import digest
 from sagabus.worker.batch import Batch
 from sagabus.worker.rows import row_key
+from sagabus.worker.state_store import FAR
 from sagabus.worker.store import StoreFailed
 
 logger = logging.getLogger("sagabus")
@@ -54,6 +56,13 @@ class Answering:
                 # The topics of a command's answers were checked at the start.
                 topics += [] if job.handler.takes_commands else [self._topic_of(call.answer_type or BUILT_IN)]
                 await batch.topics.require_writable(topics)
+        except RetryLater as later:
+            self._count(job, "later", began)
+            # At its expiry it is refused, and makes way for its compensation.
+            self._again(job, min(batch.now() + later.milliseconds, job.expires or FAR))
+            # The record calls for a commit, which keeps that time, and says that the command has not been forgotten.
+            recorded.save(batch.table, job.lane, job.id, self._runtime.keep_until(job, job.retry_at))
+            return False
         except BaseException as error:
             # The task cannot be asked whether it was cancelled: a handler's own TaskGroup can leave it saying so.
             is_cancelled = isinstance(error, asyncio.CancelledError | GeneratorExit) and batch.lost.done()
@@ -94,7 +103,7 @@ class Answering:
                 headers = h.propagated(job.envelope.headers, self._runtime.propagate)
                 self._send(job, recorded.verdict, recorded.attempt, recorded.type, recorded.text, headers)
         elif 0 < job.expires <= now:
-            self._refuse(job, "It had expired before it could start.")
+            self._refuse(job, EXPIRED)
         elif recorded is None and self._runtime.may_have_forgotten(job, now):
             self._refuse(job, FORGOTTEN)
             if not job.tracked:
@@ -161,11 +170,14 @@ class Answering:
                 # With no verdict on record, a replay of the dead letter runs.
                 recorded.verdict = ""
         else:
-            job.attempt, job.retry_at = job.attempt + 1, now + delay
-            # This attempt may have changed a list in it.
-            job.message = decode(type(job.message), job.envelope.payload())
+            job.attempt += 1
+            self._again(job, now + delay)
         recorded.save(batch.table, job.lane, job.id, self._runtime.keep_until(job, now + (delay or 0)))
         return delay is None
+
+    def _again(self, job: Job, time: int) -> None:
+        # This attempt may have changed a list in it.
+        job.retry_at, job.message = time, decode(type(job.message), job.envelope.payload())
 
     def _delay(self, job: Job, event: Errored, now: int) -> int | None:
         job.since = job.since or now

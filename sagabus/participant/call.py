@@ -75,17 +75,19 @@ class Call:
             self.blocks = Blocks(results, self._save_blocks, self.batch.committed, runtime.block_threads, runtime.loop)
         return self.blocks.run(name, function)
 
-    def queue(self, message: Message, process_id: str, delay: object, headers: Any) -> None:
+    def queue(self, message: Message, process_id: str, delay: object, headers: Any, saga: str = "") -> None:
+        """With a `saga` it is a signal."""
         job, batch, spec = self.job, self.batch, spec_of(type(message))
         id = f"{batch.service}:{digest(job.id, job.key, str(len(self.outgoing)))}"
-        made = h.cloud_event(batch.source, f"{id}:1", spec.type, process_id, id if spec.is_command else job.id)
-        if not spec.is_command:
+        made = h.cloud_event(batch.source, f"{id}:1", spec.type, process_id, id if spec.is_command or saga else job.id)
+        if not spec.is_command and not saga:
             made.append((h.OUTCOME, h.INTERIM))
         if delay is not None:
             made.append((h.NOT_BEFORE, b"%d" % (batch.now() + remaining(delay, "`delay`"))))
         made += h.encoded(h.check_user_headers({**self.headers, **headers}) if headers else self.headers)
-        topic = batch.topics.name(*home_of(spec, batch.service))
-        self.outgoing.append((topic, routing_key(message, spec, process_id).encode(), encode(message), made))
+        topic = batch.topics.name(saga, "commands") if saga else batch.topics.name(*home_of(spec, batch.service))
+        key = process_id if saga else routing_key(message, spec, process_id)
+        self.outgoing.append((topic, key.encode(), encode(message), made))
 
     def _save_blocks(self, results: Results) -> None:
         self.recorded.blocks, job = results, self.job

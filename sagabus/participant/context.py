@@ -9,7 +9,8 @@ from sagabus.participant.original import Original
 from sagabus.plan.durations import Duration
 from sagabus.plan.nodes import Injected
 from sagabus.wire import headers as h
-from sagabus.wire.messages import Command, Event, Message
+from sagabus.wire.ids import TrackedId
+from sagabus.wire.messages import Command, Event, Message, is_service_name
 from sagabus.wire.routing import check_key
 
 
@@ -29,6 +30,12 @@ class Context(Injected):
     def process_id(self) -> str:
         """The ProcessId of the run that the message belongs to."""
         return self._call.job.process_id
+
+    @property
+    def saga(self) -> str | None:
+        """The name of the saga whose run sent the command. None for an event, or a command that no saga sent."""
+        id = TrackedId.parse(self._call.job.answers_id)
+        return id.saga if id else None
 
     @property
     def key(self) -> str:
@@ -93,6 +100,12 @@ class Context(Injected):
         """Send a command together with the answer. No tracker follows it, so it is never compensated."""
         self._queue(command, Command, self.process_id if process_id is None else process_id, delay, headers)
 
+    def signal(self, saga: str, process_id: str, event: Event, *, headers: Mapping[str, str] | None = None) -> None:
+        """Give one run an event, together with the answer. Nothing is sent if the handler raises."""
+        if not is_service_name(saga):
+            raise TypeError(f"`ctx.signal` takes a saga's name, a ProcessId and an event. {saga!r} is no name.")
+        self._queue(event, Event, process_id, None, headers, str.__str__(saga))
+
     @overload
     def run[T](self, name: str, function: Callable[[], Awaitable[T]]) -> Coroutine[Any, Any, T]: ...
     @overload
@@ -114,9 +127,10 @@ class Context(Injected):
         process_id: str,
         delay: Duration | None,
         headers: Mapping[str, str] | None,
+        saga: str = "",
     ) -> None:
         if not isinstance(message, kind):
             raise TypeError(
                 f"{type(message).__name__} is no {kind.__name__}. `ctx.emit` takes events and `ctx.send` commands."
             )
-        self._call.queue(message, check_key(process_id), delay, headers)
+        self._call.queue(message, check_key(process_id), delay, headers, saga)

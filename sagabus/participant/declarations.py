@@ -1,8 +1,9 @@
 """Reading a participant's handlers at start-up: what each takes, what it may answer, and what is wrong with it."""
 
 from collections.abc import Awaitable, Callable, Sequence
-from typing import Any
+from typing import Any, Concatenate
 
+from sagabus.participant import limits
 from sagabus.participant.context import Context
 from sagabus.participant.handler import Handler
 from sagabus.participant.participant import HandleOptions, OnOptions, Participant
@@ -12,7 +13,7 @@ from sagabus.plan.signatures import UNSAID, Problem, Wanted, name_of, signature
 from sagabus.telemetry.watchdog import HANDLER_TASK
 from sagabus.wire.messages import BUILT_IN, Command, Event, Message, complete, is_message, spec_of
 
-Middleware = Callable[[Any, Context, Callable[[], Awaitable[Any]]], Awaitable[Any]]
+Middleware = Callable[Concatenate[Any, Context, Callable[[], Awaitable[Any]], ...], Awaitable[Any]]
 """An `async (message, ctx, call_next)` function that wraps a handler, and returns `await call_next()`."""
 
 
@@ -47,6 +48,7 @@ def read_handler(
         [of] if isinstance(of, str) else of,
         first.name,
     )
+    handler.limit = options.get("limit")
     for param in rest:
         _read_param(handler, param.name, Wanted.of(param.annotation), has_default=param.default is not UNSAID)
     for name in [
@@ -78,6 +80,8 @@ def _check_options(options: dict[str, Any], allowed: Any) -> None:
         raise Problem(f"takes no `{unknown[0]}`. It takes: {', '.join(allowed.__annotations__)}.")
     if options.get("retry") is not None and (problem := retry.problem_with(options["retry"])):
         raise Problem(f"has a `retry` that cannot work: {problem}")
+    if options.get("limit") is not None and (problem := limits.problem_with(options["limit"])):
+        raise Problem(f"has a `limit` that cannot work: {problem}")
 
 
 def _read_param(handler: Handler, name: str, wanted: Wanted, has_default: bool) -> None:

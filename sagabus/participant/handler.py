@@ -4,6 +4,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from sagabus.participant.limiter import Limiter
+from sagabus.participant.limits import Limit
 from sagabus.plan.retry import Retry
 from sagabus.plan.signatures import Wanted
 from sagabus.wire.messages import Event, Message, spec_of
@@ -37,6 +39,10 @@ class Handler:
     resources: dict[str, Any] = field(default_factory=dict)
     """What it wants, once the lifespans have begun."""
     returns: tuple[type[Message], ...] = ()
+    middleware_resources: list[dict[str, Any]] = field(default_factory=list)
+    limit: Limit | None = None
+    limiter: Limiter | None = None
+    """While the participant runs."""
 
     def answer_types(self) -> list[str]:
         return [spec_of(cls).type for cls in self.returns]

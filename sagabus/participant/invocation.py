@@ -27,6 +27,8 @@ async def invoke(call: Call, resources: dict[str, Any]) -> None:
         elif handler.middleware:
             returned = await _Chain(call, arguments).run()
         else:
+            if call.job.permit:
+                call.job.permit.begin()
             returned = await (handler.function(**arguments) if handler.is_async else _in_thread(call, arguments))
             if type(returned) not in handler.returns:
                 returned = await finished(returned, handler.name)
@@ -60,8 +62,11 @@ class _Chain:
     async def _through(self, depth: int) -> Any:
         call, handler, arguments, self._is_unawaited = self._call, self._handler, self._arguments, False
         if depth < len(handler.middleware):
-            returned = handler.middleware[depth](call.job.message, Context(call), partial(self._next, depth + 1))
+            middleware, resources = handler.middleware[depth], handler.middleware_resources[depth]
+            returned = middleware(call.job.message, Context(call), partial(self._next, depth + 1), **resources)
             return await finished(returned, handler.name)
+        if call.job.permit:
+            call.job.permit.begin()
         returned = handler.function(**arguments) if handler.is_async else await _in_thread(call, arguments)
         self._handled = await finished(returned, handler.name)
         return self._handled

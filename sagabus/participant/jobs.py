@@ -3,6 +3,7 @@
 from typing import Any, Final, Literal, Self
 
 from sagabus.participant.handler import Handler
+from sagabus.participant.limiter import Permit
 from sagabus.wire import headers as h
 from sagabus.wire.envelope import Envelope
 from sagabus.wire.messages import Message
@@ -28,7 +29,7 @@ class Job:
     __slots__ = (
         *("attempt", "envelope", "expires", "handler", "id", "key", "lane", "message", "process_id", "reply_to"),
         *("answers_id", "retry_at", "row", "sent", "since", "tracked", "undoes", "undoes_event", "undoes_sent"),
-        *("began", "must_save", "size", "standing", "trials", "was_suspect"),
+        *("began", "must_save", "permit", "size", "standing", "trials", "was_suspect"),
     )
 
     def __init__(self, envelope: Envelope, handler: Handler, participant: str, reply_to: ReplyTo | None) -> None:
@@ -49,6 +50,7 @@ class Job:
         """Its row must commit before its handler is called: a suspect's is what counts a second crash."""
         self.was_suspect = False
         """Its row said so before this owner read it."""
+        self.permit: Permit | None = None
         self.trials = 0
         self.standing: Standing = "free"
         self.size, self.began = len(envelope.value or b""), 0

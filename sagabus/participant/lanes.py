@@ -12,6 +12,7 @@ from sagabus.errors import Refused, SagabusError, Unavailable
 from sagabus.participant.answering import Answering
 from sagabus.participant.backlog import Backlog, Revive
 from sagabus.participant.jobs import ANSWER, Job
+from sagabus.participant.limiter import Permit
 from sagabus.participant.quarantine import trial_seconds
 from sagabus.participant.runtime import Runtime
 from sagabus.plan.contexts import base_context
@@ -46,6 +47,8 @@ class Lanes(Processor):
         self._ready: deque[Job] = deque()
         self._running: dict[Job, asyncio.Task[None]] = {}
         self._backing_off: dict[Job, asyncio.TimerHandle] = {}
+        self._limited: dict[Job, asyncio.TimerHandle | None] = {}
+        """Those that wait for their handler's limit, each with the timer of its expiry."""
         self._trial_ends: set[asyncio.Task[None]] = set()
         self._spill_timer: asyncio.TimerHandle | None = None
         self._slow_timer: asyncio.TimerHandle | None = None
@@ -85,7 +88,10 @@ class Lanes(Processor):
     def gauges(self) -> Iterator[tuple[Series, float]]:
         since = self._batch.now() - SLOW_MS
         slow = Counter(job.handler.name for job in self._running if 0 < job.began <= since)
-        return ((("handlers_slow", self._runtime.name, name), count) for name, count in slow.items())
+        limited = Counter(job.handler.name for job in self._limited)
+        for gauge, counts in ("handlers_slow", slow), ("limit_waiting", limited):
+            for name, count in counts.items():
+                yield (gauge, self._runtime.name, name), count
 
     def calls_ended(self) -> int:
         return self._finished
@@ -95,6 +101,10 @@ class Lanes(Processor):
         for timer in (*self._backing_off.values(), self._spill_timer, self._slow_timer):
             if timer:
                 timer.cancel()
+        for job in list(self._limited):
+            self._leave_limit(job)
+        for job in self._ready:
+            _give_permit_back(job)
 
     async def abandon(self, patience: float) -> None:
         """A handler that went on while its partition restarted could run beside its own compensation."""
@@ -114,22 +124,40 @@ class Lanes(Processor):
             self._warn(job, "cannot be stopped, and is left behind. This process will not serve its key meanwhile")
 
     def _cancel(self) -> None:
-        if tasks := list(self._running.values()):
-            logger.warning("Cancelling %d handlers of %s. They will be run again.", len(tasks), self._runtime.name)
-            for task in tasks:
+        if count := len(self._running):
+            logger.warning("Cancelling %d handlers of %s. They will be run again.", count, self._runtime.name)
+            for job, task in self._running.items():
                 task.cancel()
+                if job.permit:  # a task that has not begun runs no `finally`
+                    task.add_done_callback(partial(_give_permit_back, job))
 
     def _schedule(self, job: Job) -> None:
         if self._backing_off:
             self._backing_off.pop(job, None)
         if self._stopped:
-            return
+            return _give_permit_back(job)
         if job.retry_at and (backoff := job.retry_at - self._batch.now()) > 0:
             self._backing_off[job] = self._loop.call_later(backoff / 1000, self._schedule, job)
+        elif (limiter := job.handler.limiter) and job.permit is None and not 0 < job.expires <= self._batch.now():
+            left = (job.expires - self._batch.now()) / 1000
+            self._limited[job] = self._loop.call_later(left, self._after_limit, job, None) if job.expires else None
+            limiter.wait(job, self._after_limit)
         elif self._ready or len(self._running) >= self._concurrency:
             self._ready.append(job)
         else:
             self._start(job)
+
+    def _after_limit(self, job: Job, permit: Permit | None) -> None:
+        """Without a permit it has expired. It is then refused, and makes way for its compensation."""
+        self._leave_limit(job)
+        job.permit = permit
+        self._schedule(job)
+
+    def _leave_limit(self, job: Job) -> None:
+        if timer := self._limited.pop(job):
+            timer.cancel()
+        if job.handler.limiter:
+            job.handler.limiter.withdraw(job)
 
     def _start(self, job: Job) -> None:
         self._running[job] = self._loop.create_task(
@@ -152,6 +180,8 @@ class Lanes(Processor):
         finally:
             self._quarantine.begun.discard(self._running.pop(job))
             self._batch.notify()
+            if job.permit:
+                _give_permit_back(job)
         self._finished += 1
         if self._ready and not self._stopped:
             self._start(self._ready.popleft())
@@ -259,3 +289,9 @@ class Lanes(Processor):
             logger.error("%s crashed on %s.", self._runtime.name, job.envelope.origin(), exc_info=error)
             error = Refused(f"sagabus crashed beside {job.handler.name}, which is a fault to report: {describe(error)}")
         self._error, self._stopped = error, True
+
+
+def _give_permit_back(job: Job, _: object = None) -> None:
+    permit, job.permit = job.permit, None
+    if permit:
+        permit.end()

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import wraps
+from inspect import Parameter, Signature
 from typing import Any
 
 from sagabus.participant.context import Context
@@ -22,7 +23,8 @@ def local_participant(plans: Sequence[Plan]) -> Participant | None:
     retention = max(plan.retention for plan in plans) / 1000
     participant = Participant(local_service(plans[0].name), retention=retention)
     for local, plan in locals:
-        participant.handle(_handler(local, plan))
+        participant.lifespans_of[participant.handle(_handler(local, plan))] = plan.lifespans
+    participant.lifespans += dict.fromkeys(lifespan for plan in plans for lifespan in plan.lifespans)
     return participant
 
 
@@ -36,16 +38,20 @@ def _handler(local: Local, plan: Plan) -> Any:
     async def finish(returned: Any) -> Any:
         return local.wrap(await finished(returned, local.bound.name))
 
-    async def awaited(command: Any, ctx: Context) -> Any:
-        return await finish(function(**arguments(command, ctx)))
+    async def awaited(_command: Any, _ctx: Context, **resources: Any) -> Any:
+        return await finish(function(**arguments(_command, _ctx), **resources))
 
-    def threaded(command: Any, ctx: Context) -> Any:
-        returned = function(**arguments(command, ctx))
+    def threaded(_command: Any, _ctx: Context, **resources: Any) -> Any:
+        returned = function(**arguments(_command, _ctx), **resources)
         return finish(returned) if is_deferred(returned) else local.wrap(returned)
 
+    own = [
+        Parameter(name, Parameter.POSITIONAL_OR_KEYWORD, annotation=cls)
+        for name, cls in (("_command", local.command), ("_ctx", Context))
+    ]
+    declared = Signature([*own, *(each.replace(kind=Parameter.KEYWORD_ONLY) for each in local.resources)])
     for handler in awaited, threaded:
-        handler.__name__ = local.bound.name
-        handler.__annotations__ = {"command": local.command, "ctx": Context}
+        handler.__name__, handler.__dict__["__signature__"] = local.bound.name, declared
     if is_async(function):
         return awaited
     return wraps(awaited)(threaded) if wraps_async(function) else threaded

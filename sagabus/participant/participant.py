@@ -7,6 +7,7 @@ from typing import Any, TypedDict, Unpack, overload
 from pydantic import BaseModel
 
 from sagabus.participant.inbox import Inbox
+from sagabus.participant.limits import Limit
 from sagabus.plan.durations import Duration
 from sagabus.plan.retry import Retry
 from sagabus.wire.headers import Propagate
@@ -18,6 +19,8 @@ class HandleOptions(TypedDict, total=False):
     retry: Retry
     """For messages that no tracker drives. Default: the participant's."""
     middleware: Sequence[Callable[..., Any]]
+    limit: Limit
+    """A call that would exceed it waits. That spends no retry, but a step's `timeout` still counts."""
 
 
 class OnOptions(HandleOptions, total=False):
@@ -39,6 +42,7 @@ class Participant:
             swamp whatever they call.
         propagate: The headers that go on from a message to what its handler sends: a list of names, or "all".
         middleware: Each is `async (message, ctx, call_next)`, and runs around every handler, the first outermost.
+            Further parameters are given resources, as a handler's are.
     """
 
     def __init__(
@@ -59,6 +63,8 @@ class Participant:
         self.declared: list[tuple[Callable[..., Any], bool, dict[str, Any]]] = []
         """Each handler's function, whether it takes commands, and its options."""
         self.lifespans: list[Callable[[], Any]] = []
+        self.lifespans_of: dict[Callable[..., Any], Sequence[Callable[[], Any]]] = {}
+        """Of the handlers that see only some: each version of a saga has its own."""
 
     def __repr__(self) -> str:
         return f'Participant "{self.name}"'

@@ -6,6 +6,7 @@ import inspect
 import threading
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from itertools import combinations
 from typing import Any
 
 from pydantic import BaseModel
@@ -13,15 +14,20 @@ from pydantic import BaseModel
 from sagabus.errors import DefinitionError
 from sagabus.format1.keys import old_spellings
 from sagabus.log.meta import Meta
+from sagabus.log.topics import Topics
 from sagabus.participant.answering import Answering
 from sagabus.participant.declarations import Middleware, check_original, read_handler
 from sagabus.participant.deploys import register_state
 from sagabus.participant.handler import Handler
 from sagabus.participant.jobs import STATE
+from sagabus.participant.limiter import Limiter
+from sagabus.participant.limits import Limit
 from sagabus.participant.participant import Participant
 from sagabus.participant.processor import ParticipantProcessor
 from sagabus.participant.quarantine import Quarantine, of_this_process
+from sagabus.participant.resources import for_middleware, supplied
 from sagabus.participant.runtime import Routes, Runtime
+from sagabus.participant.shares import Sharing
 from sagabus.plan import retry
 from sagabus.plan.deferred import wraps_async
 from sagabus.plan.durations import milliseconds
@@ -29,7 +35,7 @@ from sagabus.plan.signatures import Problem, name_of
 from sagabus.tally import Series
 from sagabus.wire.codec import decode
 from sagabus.wire.headers import check_policy
-from sagabus.wire.messages import BUILT_IN, NAME, RESERVED, Message, check_survives, spec_of
+from sagabus.wire.messages import BUILT_IN, Message, check_survives, is_service_name, spec_of
 from sagabus.wire.routing import home_of
 from sagabus.worker.batch import Batch
 from sagabus.worker.rows import unpack
@@ -60,6 +66,12 @@ class ParticipantService(Service):
         self._raise_problems()
         self.reads = sorted({address for address, _ in self.routes})
         self.writes = sorted({home_of(spec_of(cls), self.name) for handler in self.handlers for cls in handler.returns})
+        self.limits: dict[Limit, list[Handler]] = {}
+        for handler in self.handlers:
+            if handler.limit:
+                self.limits.setdefault(handler.limit, []).append(handler)
+        self.writes += [(self.name, "limits")] if self.limits else []
+        self._sharings: list[Sharing] = []
 
     @contextlib.asynccontextmanager
     async def running(self, meta: Meta) -> AsyncIterator[None]:
@@ -69,14 +81,17 @@ class ParticipantService(Service):
             spellings = await old_spellings(meta, self.name, self._key_fields(), self._holds_state)
             if self.inbox:
                 await stack.enter_async_context(self.inbox.running(self.name, self.retention))
-            resources: list[Any] = []
+            resources: dict[object, list[Any]] = {}
             for lifespan in self._participant.lifespans:
                 yielded = await self._enter(stack, lifespan)
-                resources += yielded if type(yielded) is tuple else [yielded]
+                resources[lifespan] = list(yielded) if type(yielded) is tuple else [yielded]
             for handler in self.handlers:
+                lifespans = self._participant.lifespans_of.get(handler.function, self._participant.lifespans)
                 with self._about(f"handler {handler.name}"):
-                    self._supply(handler, resources)
+                    self._supply(handler, [each for lifespan in lifespans for each in resources[lifespan]])
             self._raise_problems()
+            for limit, handlers in self.limits.items():
+                await stack.enter_async_context(self._limiting(limit, handlers, meta.topics))
             threads, block_threads = (ThreadPoolExecutor(_THREADS, name) for name in (self.name, f"{self.name}-block"))
             stack.callback(threads.shutdown, wait=False)
             stack.callback(block_threads.shutdown, wait=False)
@@ -92,11 +107,30 @@ class ParticipantService(Service):
     def open(self, batch: Batch, meta: Meta) -> ParticipantProcessor:
         return ParticipantProcessor(self.runtime, batch, Answering(self.runtime, self.inbox, batch))
 
+    def troubles(self) -> list[str]:
+        return [f"{self.name}: {each.trouble}" for each in self._sharings if each.trouble]
+
     def counters(self) -> Iterator[Series]:
         for _, type_name in self.routes:
             yield from (
                 ("messages_handled", self.name, type_name, outcome) for outcome in ("success", "failure", "error")
             )
+
+    @contextlib.asynccontextmanager
+    async def _limiting(self, limit: Limit, handlers: list[Handler], topics: Topics) -> AsyncIterator[None]:
+        limiter = Limiter(limit)
+        for handler in handlers:
+            handler.limiter = limiter
+        # By a message, which a deploy renames more seldom than a function.
+        name = min(spec_of(cls).type for handler in handlers for cls in handler.takes)
+        self._sharings.append(sharing := Sharing(limiter, topics.log, topics.name(self.name, "limits"), name))
+        task = asyncio.create_task(sharing.run())
+        try:
+            yield
+        finally:
+            task.cancel()
+            await asyncio.wait([task])
+        await sharing.leave()
 
     async def _enter(self, stack: contextlib.AsyncExitStack, lifespan: Callable[[], Any]) -> Any:
         """By what the call returns, since a decorator hides what kind of function it is."""
@@ -121,7 +155,7 @@ class ParticipantService(Service):
 
     def _check_settings(self) -> None:
         participant, problems = self._participant, []
-        if not isinstance(self.name, str) or not NAME.fullmatch(self.name) or self.name in RESERVED:
+        if not is_service_name(self.name):
             problems.append(
                 "needs a name of up to 80 ASCII letters, digits, `_` and `-`, other than `saga` and `sagabus`."
             )
@@ -154,13 +188,8 @@ class ParticipantService(Service):
                     raise Problem(f"takes {cls.__name__}, as {other.name} does. Merge them, or use two participants.")
 
     def _supply(self, handler: Handler, resources: list[Any]) -> None:
-        for name, wanted in handler.wants.items():
-            found = [resource for resource in resources if resource is not None and wanted.accepts(type(resource))]
-            if len(found) > 1 or (not found and not wanted.optional):
-                count = "more than one" if found else "none"
-                raise Problem(f"asks for {wanted} as `{name}`, and its lifespans yield {count}. Yield exactly one.")
-            if found or name not in handler.defaults:
-                handler.resources[name] = found[0] if found else None
+        handler.resources = supplied(handler.wants, handler.defaults, resources)
+        handler.middleware_resources = [for_middleware(each, resources) for each in handler.middleware]
 
     @contextlib.contextmanager
     def _about(self, what: str) -> Iterator[None]:
@@ -175,3 +204,12 @@ class ParticipantService(Service):
         if problems := self._problems:
             self._problems = []
             raise DefinitionError(problems)
+
+
+def shared_limits(services: Sequence[ParticipantService]) -> Iterator[str]:
+    for one, other in combinations(services, 2):
+        if one.limits.keys() & other.limits.keys():
+            yield (
+                f'Participants "{one.name}" and "{other.name}" are given the same `Limit`, but a limit holds in one '
+                "participant. Move those handlers into one, or give each a `Limit` with its part."
+            )

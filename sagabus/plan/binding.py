@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from inspect import Parameter
 from itertools import combinations
 from typing import Any, Literal
 
@@ -11,7 +12,7 @@ from sagabus.plan.flow import Flow
 from sagabus.plan.nodes import Bound, Injected, Node, Param, RunInfo, Value
 from sagabus.plan.signatures import UNSAID, Problem, Wanted, name_of, signature
 from sagabus.wire.builtin import Failed
-from sagabus.wire.messages import Message, spec_of
+from sagabus.wire.messages import Message, is_message, spec_of
 
 Classes = dict[str, type[Message]]
 
@@ -56,12 +57,22 @@ class Binder:
                 if found := self._param(param.name, Wanted.of(param.annotation), scope):
                     params.append(found)
                 elif param in required:
-                    problems.append(self._unknown(param.name, Wanted.of(param.annotation), function))
+                    problems.append(self._unknown(param.name, Wanted.of(param.annotation), function, scope))
             except Problem as problem:
                 problems.extend(problem.args)
         if problems:
             raise Problem(*problems)
         return tuple(params)
+
+    def is_resource(self, param: Parameter, scope: Scope) -> bool:
+        """Whether it has a type that is no message, and that nothing in the run gives it."""
+        wanted = Wanted.of(param.annotation)
+        if param.annotation is UNSAID or any(map(is_message, (wanted.element() or wanted).types)):
+            return False
+        try:
+            return self._param(param.name, wanted, scope) is None
+        except Problem:  # `params` reports it
+            return False
 
     def _start_param(self, name: str) -> Param:
         return Param(name, "start", {spec_of(self._start).type: self._start})
@@ -173,15 +184,16 @@ class Binder:
             return f'"{step.name}" can be skipped (it has `when=`, or may return None)'
         return f'"{step.name}" can end in another way'
 
-    def _unknown(self, name: str, wanted: Wanted, function: Function) -> str:
+    def _unknown(self, name: str, wanted: Wanted, function: Function, scope: Scope) -> str:
         if wanted.types == (UNSAID,):
             return f"cannot supply `{name}` to {name_of(function)}, because it has no type. Annotate it."
         if any(isinstance(each, type) and issubclass(each, Injected) for each in wanted.types):
             return f"asks for {wanted}, which only handlers and `local` steps have. Ask for RunInfo."
+        is_local = scope.node is not None and scope.node.kind == "local"
         return (
             f"asks for {wanted} (`{name}` of {name_of(function)}), which nothing gives it. Ask for "
             f"{name_of(self._start)}, RunInfo, or what an earlier step answers."
-        )
+        ) + " A local step can also ask for what a `lifespan` of the saga yields." * is_local
 
 
 def _gives(node: Node) -> Classes:

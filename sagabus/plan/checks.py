@@ -11,7 +11,7 @@ Found = Iterator[tuple[str, str]]
 
 def check_plan(plan: Plan, flow: Flow) -> Found:
     for node in plan.nodes.values():
-        for check in _undoing, _paths, _pivot, _partial:
+        for check in _undoing, _paths, _pivot, _partial, _keys:
             for problem in check(node, plan, flow):
                 yield node.name, problem
 
@@ -79,8 +79,23 @@ def _pivot(pivot: Node, plan: Plan, flow: Flow) -> Iterator[str]:
 
 
 def _partial(node: Node, plan: Plan, flow: Flow) -> Iterator[str]:
-    if plan.partial and (node.predecessors or node.pivot or node.kind in ("reaction", "nothing")):
+    if plan.partial and (node.predecessors or node.pivot or node.kind in ("reaction", "nothing", "lock")):
         yield (
             'does not fit `on_failure="compensate-failed"`, where independent steps all start at once: there is no '
-            "`after=`, pivot, reaction or compensation-only step."
+            "`after=`, pivot, lock, reaction or compensation-only step."
         )
+
+
+def _keys(node: Node, plan: Plan, flow: Flow) -> Iterator[str]:
+    for other in plan.nodes.values() if node.lock else ():
+        is_ordered = other.lock != node.lock or other.name >= node.name or flow.is_ordered(node.name, other.name)
+        if not is_ordered:
+            yield f'takes "{node.lock}" side by side with "{other.name}". Take all its keys in one step, as a list.'
+    for type_name in node.answers if node.key_field else ():
+        others = [*plan.waits[type_name], *plan.reactions.get(type_name, ())]
+        if other_way := next((each for each in others if each.key_field != node.key_field), None):
+            how = f'by "{other_way.key_field}"' if other_way.key_field else "by its ProcessId"
+            yield (
+                f'finds {type_name} by "{node.key_field}", but "{other_way.name}" finds it {how}, so two runs could '
+                "take one event. Give both the same `key`, or use two types of event."
+            )

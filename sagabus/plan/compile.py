@@ -162,7 +162,7 @@ def _plan(saga: Declaration, nodes: dict[str, Node], binder: Binder, problems: _
     go_ahead = bool(saga.go_ahead)
     plan = Plan(saga.name, str(saga.version), number, saga.start, partial, go_ahead, 0, 0, saga.propagate, nodes)
     plan.until = "" if saga.until is None else UNTIL
-    plan.keep_payloads = saga.keep_payloads
+    plan.keep_payloads, plan.lifespans = saga.keep_payloads, tuple(saga.lifespans)
     with problems.about():
         plan.index = checked_fields(saga.start, saga.index)
     for option in "overdue_after", "retention":

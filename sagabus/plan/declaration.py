@@ -10,7 +10,14 @@ from sagabus.plan.retry import Retry
 from sagabus.wire.headers import Propagate
 
 Function = Callable[..., Any]
-Kind = Literal["command", "local", "nothing", "wait", "sleep", "reaction"]
+Kind = Literal["command", "local", "nothing", "wait", "lock", "sleep", "reaction"]
+
+
+@dataclass(frozen=True)
+class Lock:
+    """Names a set of keys, each of which one run holds at a time: see `Saga.lock`. Equal names are the same lock."""
+
+    name: str
 
 
 class Placing(TypedDict, total=False):
@@ -49,6 +56,11 @@ class WaitOptions(Placing, Undoing, total=False):
     """The point of no return: once it has succeeded, the run only goes forward."""
 
 
+class LockOptions(Placing, total=False):
+    timeout: Duration | Function
+    """How long to wait for the keys, after which the step fails. Without one, the run waits for as long as it takes."""
+
+
 class StepOptions(WaitOptions, Sending, total=False):
     pass
 
@@ -63,6 +75,7 @@ OPTIONS: dict[Kind, set[str]] = {
     "local": set(StepOptions.__annotations__) - {"child"},
     "nothing": {*Placing.__annotations__, "compensate", "compensation_retry", "retry"},
     "wait": set(WaitOptions.__annotations__),
+    "lock": set(LockOptions.__annotations__),
     "sleep": set(Placing.__annotations__),
     "reaction": set(ReactionOptions.__annotations__),
 }
@@ -79,6 +92,10 @@ class DeclaredStep:
     fails_on: Any = None
     match: Function | None = None
     duration: Duration | Function | None = None
+    lock: Any = None
+    key_field: Any = None
+    keys: Function | None = None
+    """Gives the keys of the `lock`, or the value of the event's `key_field`."""
 
 
 @dataclass
@@ -98,3 +115,4 @@ class Declaration:
     keep_payloads: bool = True
     steps: list[DeclaredStep] = field(default_factory=list)
     results: list[Function] = field(default_factory=list)
+    lifespans: list[Function] = field(default_factory=list)

@@ -36,6 +36,10 @@ class Flow:
         """When `later` starts, `step` has finished or will never start."""
         return bool(self._settled[later] & self._bits[step])
 
+    def is_ordered(self, a: str, b: str) -> bool:
+        """They are never open at the same time."""
+        return self.settled_before(a, b) or self.settled_before(b, a)
+
     def exclusive(self, a: str, b: str) -> bool:
         """They never both pass."""
         return self._logic.both(self._holds(Edge(a)), self._holds(Edge(b))) == NEVER

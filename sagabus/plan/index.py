@@ -1,4 +1,4 @@
-"""The fields of a start by which its run can be found, and the one spelling of each value."""
+"""The fields of a start or an event by which a run can be found, and the one spelling of each value."""
 
 import contextlib
 import dataclasses
@@ -36,6 +36,23 @@ def checked_fields(start: type[BaseModel], given: object) -> tuple[str, ...]:
     return tuple(fields)
 
 
+def checked_key(events: Iterable[type[BaseModel]], given: object) -> str:
+    """The field by which a wait finds these events. Raises `Problem`."""
+    if not isinstance(given, str):
+        raise Problem(f'has `key={name_of(given)}`. Name a field of the event as text, such as "payment_id".')
+    field = plain(given)
+    if problems := [f'cannot find its event by "{field}": {why}' for cls in events if (why := _obstacle(cls, field))]:
+        raise Problem(*problems)
+    return field
+
+
+def value_at(whole: object, path: Iterable[str]) -> object:
+    """In a message, or in its JSON as plain data. None if it is not there."""
+    for name in path:
+        whole = _part(whole, name)
+    return whole
+
+
 class Index:
     """Of all the versions of one saga. A field that one of them names covers the runs of the others too."""
 
@@ -50,11 +67,8 @@ class Index:
         """Of a message, or of its JSON as plain data. A value that could not be a routing key is given as ""."""
         values = {}
         for field, path in self._paths:
-            value = start
-            for name in path:
-                value = _part(value, name)
             try:
-                values[field] = spelling(value)
+                values[field] = spelling(value_at(start, path))
             except BadInput:
                 values[field] = ""
         return values
@@ -128,7 +142,7 @@ def _obstacle(start: type[BaseModel], field: str) -> str:
             return _many(".".join(path[:depth]))
         if not any(_annotations(start, path[: depth + 1])):
             if any(hasattr(cls, name) for cls in holders if _fields_of(cls)):
-                return f'"{name}" is computed, and its code may change under stored runs. Index a field that is sent.'
+                return f'"{name}" is computed, and its code may change under stored runs. Name a field that is sent.'
             known = ", ".join(dict.fromkeys(each for cls in holders for each in _fields_of(cls)))
             owner = " | ".join(map(name_of, holders))
             return f'{owner} has no field "{name}".' + (f" It has: {known}." if known else "")
@@ -141,7 +155,7 @@ def _obstacle(start: type[BaseModel], field: str) -> str:
 
 
 def _many(field: str) -> str:
-    return f'"{field}" holds many values, and an index takes one for each run. Name a field that has one.'
+    return f'"{field}" holds many values, and only one can be looked up. Name a field that has one.'
 
 
 def _annotations(annotation: Any, path: Sequence[str]) -> Iterator[Any]:

@@ -14,3 +14,5 @@ QUEUED_EVENTS = 250_000
 """Events that wait for a repair: more than the widest fan-out can cause."""
 TIMELINE = 1_000_000
 INDEXED = 16
+LOCK_KEYS = 250
+"""Of one step."""

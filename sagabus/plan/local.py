@@ -54,9 +54,13 @@ def declare(type_name: str, function: Function, keeps_value: bool) -> Local:
     return Local(command, Bound(function, (), name_of(function)), tuple(contexts), wrap)
 
 
-def bind(local: Local, binder: Binder, scope: Scope) -> Bound:
+def bind(local: Local, binder: Binder, scope: Scope, has_lifespans: bool) -> Bound:
     """The tracker's half: it puts the arguments into the command. The run has the start already, and adds it later."""
-    params = binder.params(local.bound.function, scope, skip=local.contexts)
+    declared = signature(local.bound.function).parameters.values() if has_lifespans else ()
+    local.resources = tuple(
+        param for param in declared if param.name not in local.contexts and binder.is_resource(param, scope)
+    )
+    params = binder.params(local.bound.function, scope, (*local.contexts, *(each.name for each in local.resources)))
     local.bound = Bound(local.bound.function, params, local.bound.name)
 
     stored = [param.name for param in params if param.source != "start"]

@@ -8,7 +8,7 @@ from sagabus.plan.edges import Condition, Edge
 from sagabus.plan.nodes import Node, Plan
 from sagabus.wire.messages import spec_of
 
-_SHAPES = {"wait": ("([", "])"), "sleep": ("([", "])"), "reaction": ("[/", "/]")}
+_SHAPES = {"wait": ("([", "])"), "lock": ("([", "])"), "sleep": ("([", "])"), "reaction": ("[/", "/]")}
 _UNSAFE = re.compile(r"[^\w .,:-]")
 
 
@@ -34,6 +34,10 @@ def _details(node: Node) -> Iterator[str]:
         yield f"waits for {', '.join(name for name in node.answers if name not in node.failures)}"
         if failures := [name for name in node.answers if name in node.failures]:
             yield f"fails on {', '.join(failures)}"
+    if node.key_field:
+        yield f"by {node.key_field}"
+    if node.lock:
+        yield f"locks {node.lock}"
     if node.triggers:
         yield f"on each {', '.join(node.triggers)}"
     if node.kind != "local" and node.commands:

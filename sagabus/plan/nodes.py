@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import datetime
+from inspect import Parameter
 from typing import Any, Literal, NamedTuple
 
 from pydantic import BaseModel, ConfigDict
@@ -16,6 +17,9 @@ from sagabus.wire.messages import Command, Event, Message, spec_of
 
 # Set on a command class by the saga that it starts, which tells another saga that sending it makes a child.
 STARTS_SAGA = "__starts_saga__"
+
+# Re-sends back off to this many times `overdue_after`: about an hour, by default.
+_MOST_DOUBLINGS = 7
 
 Version = tuple[int, int, int]
 
@@ -81,6 +85,8 @@ class Local:
     bound: Bound
     contexts: tuple[str, ...]
     wrap: Callable[[Any], Event | None]
+    resources: tuple[Parameter, ...] = ()
+    """The parameters that the saga's lifespans supply."""
 
 
 @dataclass(eq=False, slots=True)
@@ -103,6 +109,10 @@ class Node:
     compensate: Bound | None = None
     timeout: int | Bound | None = None
     """For a sleep, its length."""
+    keys: Bound | None = None
+    """Gives the keys of its `lock`, or the value that its event must have in its `key_field`."""
+    lock: str = ""
+    key_field: str = ""
 
     commands: tuple[type[Command[Any]], ...] = ()
     compensations: tuple[type[Command[Any]], ...] = ()
@@ -142,6 +152,7 @@ class Plan:
     index: tuple[str, ...] = ()
     keep_payloads: bool = True
     locals: list[Local] = field(default_factory=list)
+    lifespans: tuple[Function, ...] = ()
 
     def __post_init__(self) -> None:
         steps = [node for node in self.nodes.values() if node.kind != "reaction"]
@@ -151,6 +162,7 @@ class Plan:
         self.starts_with_command = spec_of(self.start).is_command
         self.roots = [node.name for node in steps if _may_start(node.after)]
         self.sinks = [node.name for node in steps if not node.successors]
+        self.keyed_waits = [node for node in steps if node.key_field]
         self.waits: dict[str, list[Node]] = {}
         self.reactions: dict[str, list[Node]] = {}
         for node in self.nodes.values():
@@ -161,6 +173,9 @@ class Plan:
 
     def __str__(self) -> str:
         return f'Saga "{self.name}" {self.version}'
+
+    def resend_after(self, silences: int) -> int:
+        return self.overdue_after << min(silences, _MOST_DOUBLINGS)
 
     def graph(self) -> dict[str, Any]:
         """What a patch may not change, as plain data. Live runs depend on all of it."""
@@ -173,6 +188,7 @@ class Plan:
                 "compensations": _types(node.compensations),
                 "fan_out": node.fan_out,
                 "pivot": node.pivot,
+                **{part: name for part, name in (("lock", node.lock), ("key", node.key_field)) if name},
             }
             for node in self.nodes.values()
         }

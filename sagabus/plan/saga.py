@@ -10,6 +10,8 @@ from sagabus.plan.declaration import (
     DeclaredStep,
     Function,
     Kind,
+    Lock,
+    LockOptions,
     Placing,
     ReactionOptions,
     StepOptions,
@@ -85,13 +87,31 @@ class Saga:
         return self._add("local", _name_of(function), options, function=function)
 
     def wait(
-        self, event: Any, *, fails_on: Any = None, match: Function | None = None, **options: Unpack[WaitOptions]
+        self,
+        event: Any,
+        *,
+        fails_on: Any = None,
+        match: Function | None = None,
+        key: str | None = None,
+        equals: Function | None = None,
+        **options: Unpack[WaitOptions],
     ) -> Step:
         """Add a step that sends nothing, and waits for an event of this class or union. An early event counts.
 
         An event of `fails_on` fails the step. `match` is a predicate that picks among the events.
+        With `key`, the event's ProcessId is ignored: it is this run's if that field has the value from `equals`.
         """
-        return self._add("wait", _name_of(members(event)[0]), options, events=event, fails_on=fails_on, match=match)
+        name = _name_of(members(event)[0])
+        return self._add(
+            "wait", name, options, events=event, fails_on=fails_on, match=match, key_field=key, keys=equals
+        )
+
+    def lock(self, lock: Lock, keys: Function, **options: Unpack[LockOptions]) -> Step:
+        """Add a step that waits until the run holds the key, or the list of keys, that the function returns.
+
+        The run keeps them until it has ended, compensations included. The step is named after the lock.
+        """
+        return self._add("lock", getattr(lock, "name", "lock"), options, lock=lock, keys=keys)
 
     def sleep(self, duration: Duration | Function, **options: Unpack[Placing]) -> Step:
         """Add a step that only lets time pass. Its timer survives restarts."""
@@ -105,6 +125,12 @@ class Saga:
     def result[F: Callable[..., Any]](self, function: F) -> F:
         """Register the function that builds the result of a completed run. Use it as a decorator."""
         self.declaration.results.append(function)
+        self._plan = None
+        return function
+
+    def lifespan[F: Callable[..., Any]](self, function: F) -> F:
+        """An async generator that yields a resource, or a tuple of them, which local steps then ask for by type."""
+        self.declaration.lifespans.append(function)
         self._plan = None
         return function
 

@@ -6,11 +6,13 @@ from typing import Any
 
 from sagabus.plan import local, retry
 from sagabus.plan.binding import Binder, Scope
-from sagabus.plan.declaration import OPTIONS, Declaration, DeclaredStep, Function
+from sagabus.plan.declaration import OPTIONS, Declaration, DeclaredStep, Function, Lock
 from sagabus.plan.durations import milliseconds
+from sagabus.plan.edges import plain
+from sagabus.plan.index import checked_key
 from sagabus.plan.nodes import STARTS_SAGA, Bound, Local, Node, line_of
 from sagabus.plan.signatures import Problem, name_of, sends
-from sagabus.wire.messages import Command, Event, Message, is_message, members, spec_of
+from sagabus.wire.messages import Command, Event, Message, is_message, is_service_name, members, spec_of
 
 _NAME = re.compile(r"[\w-]{1,80}")
 _FLAGS = ("pivot", "read_only", "compensate_on_failure", "resend")
@@ -37,6 +39,13 @@ class StepCompiler:
             problems.append("needs a name of letters, digits, `_` and `-`. Give it `name=`.")
         if step.kind == "nothing" and "compensate" not in options:
             problems.append("does nothing. Give it a function, or `compensate=`.")
+        if step.kind == "lock" and not (isinstance(step.lock, Lock) and is_service_name(step.lock.name)):
+            problems = [
+                f'cannot take {step.lock!r}. Give a `Lock("name")`, whose name has up to 80 ASCII letters, digits, `_` '
+                "and `-`, since topics are named after it."
+            ]
+        if step.kind == "wait" and (step.key_field is None) != (step.keys is None):
+            problems.append("needs both `key`, a field of the event, and `equals`, a function that gives its value.")
         allowed = OPTIONS[step.kind]
         problems += [
             f"takes no `{option}`. It takes: {', '.join(sorted(allowed))}."
@@ -71,6 +80,10 @@ class StepCompiler:
             if both := successes.keys() & failures.keys():
                 raise Problem(f"both waits for and fails on {name_of(successes[both.pop()])}. Choose one.")
             node.answers, node.failures = successes | failures, frozenset(failures)
+            if step.key_field is not None:
+                node.key_field = checked_key(node.answers.values(), step.key_field)
+        if isinstance(step.lock, Lock):
+            node.lock = plain(step.lock.name)
 
     def bind(self, binder: Binder) -> None:
         node, step, problems = self.node, self._step, []  # type: ignore[var-annotated]
@@ -78,6 +91,7 @@ class StepCompiler:
         parts: list[tuple[str, Any, Scope]] = [
             ("when", self._options.get("when"), forward),
             ("send", step.function, forward),
+            ("keys", step.keys, forward),
             ("match", step.match, Scope("step", node, node.answers)),
             ("compensate", self._options.get("compensate"), Scope("compensation", node, node.triggers)),
             ("timeout", step.duration if step.kind == "sleep" else self._options.get("timeout"), forward),
@@ -85,10 +99,10 @@ class StepCompiler:
         for part, given, scope in parts:
             try:
                 if part in self.locals:
-                    setattr(node, part, local.bind(self.locals[part], binder, scope))
+                    setattr(node, part, local.bind(self.locals[part], binder, scope, bool(self._saga.lifespans)))
                 elif part == "timeout" and (given is not None or step.kind == "sleep"):
                     node.timeout = duration(given, binder, scope, "its length" if step.kind == "sleep" else "`timeout`")
-                elif given is not None:
+                elif given is not None or (part == "keys" and step.kind == "lock"):
                     setattr(node, part, binder.bind(given, scope))
             except Problem as problem:
                 problems.extend(problem.args)

@@ -45,11 +45,11 @@ def patch_problems(plan: Plan, version: str, graph: dict[str, Any]) -> list[str]
     changes = [f'step "{name}" is gone' for name in old if name not in new]
     changes += [f'step "{name}" is new' for name in new if name not in old]
     changes += [
-        f'step "{name}" has {part}={new[name][part]!r}, not {value!r}'
+        f'step "{name}" has {part}={new[name].get(part)!r}, not {old[name].get(part)!r}'
         for name in old
         if name in new
-        for part, value in old[name].items()
-        if new[name][part] != value
+        for part in old[name] | new[name]
+        if new[name].get(part) != old[name].get(part)
     ]
     changes += [
         f"{part}={ours[part]!r}, not {graph[part]!r}" for part in ("start", "partial") if ours[part] != graph[part]

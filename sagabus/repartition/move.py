@@ -32,7 +32,7 @@ Report = Callable[[str], None]
 # Only its own service reads or writes these, so a move can always make them anew.
 _PRIVATE: tuple[Channel, ...] = ("state", "forwarded")
 # Marks know their letters by a key that a move keeps, so they stay where they are.
-_MOVED = CONFIGS.keys() - {"marks"}
+_MOVED = CONFIGS.keys() - {"marks", "limits"}
 # Room for the 78 bytes of a transaction's marker, and for no message.
 _SEALED = {"max.message.bytes": "80"}
 

@@ -1,9 +1,11 @@
 """The graphs and stored fields of every version that has been deployed, kept in the saga's `meta` topic."""
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from sagabus.errors import DefinitionError
 from sagabus.log.meta import Fact, Meta
+from sagabus.plan.compile import parse_version
 from sagabus.plan.nodes import Plan, line_of
 from sagabus.plan.versions import Versions, patch_problems
 from sagabus.wire.messages import Message, spec_of
@@ -70,8 +72,31 @@ def _fact(plan: Plan) -> Fact:
     }
 
 
+class Awaited(NamedTuple):
+    """The types of events that runs wait for or react to."""
+
+    by_process_id: set[str]
+    by_field: dict[str, list[str]]
+
+
 def awaited_types(meta: Meta) -> set[str]:
-    """By any version. During a rolling deploy an old tracker must keep the events of runs that a new one began."""
+    """By any version that has ever been deployed."""
     return {
         name for fact in meta.of_kind("plan") for step in fact["graph"]["steps"].values() for name in step["awaits"]
     }
+
+
+def awaited(versions: Versions, meta: Meta) -> Awaited:
+    """Also by other versions: in a rolling deploy an old tracker must keep the events of runs that a new one began."""
+    found, retired = Awaited(set(), {}), set[str]()
+    for fact in meta.of_kind("plan"):
+        number = parse_version(fact["version"]) or (0, 0, 0)
+        is_retired = line_of(fact["version"]) not in versions.lines and number < versions.newest.number
+        for step in fact["graph"]["steps"].values():
+            if "key" not in step:
+                (retired if is_retired else found.by_process_id).update(step["awaits"])
+            for name in step["awaits"] if "key" in step else ():
+                found.by_field[name] = sorted({*found.by_field.get(name, ()), step["key"]})
+    # Once a type is found by a field, its ProcessIds mean nothing, and must not each be kept as an early run.
+    found.by_process_id.update(retired - found.by_field.keys())
+    return found

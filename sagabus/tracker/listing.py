@@ -15,7 +15,7 @@ from sagabus.worker.rows import row_key
 
 # A filter that few runs pass must not hold up the partition: the client asks again from where this one stopped.
 _SCANNED_AT_ONCE = 2000
-_LIVE: tuple[Status, ...] = "running", "compensating", "stuck"
+_LIVE: tuple[Status, ...] = "scheduled", "running", "compensating", "stuck"
 
 
 Spellings = dict[str, set[str]]

@@ -6,9 +6,10 @@ from functools import partial
 from itertools import islice
 from typing import Final
 
+from sagabus.claims.rows import KEY
 from sagabus.engine import view
 from sagabus.engine.engine import Engine
-from sagabus.engine.run import RunState
+from sagabus.engine.run import UNBEGUN, RunState
 from sagabus.engine.strays import STRAY, is_stray
 from sagabus.engine.timers import is_over, timeout_time, wake_time
 from sagabus.engine.turn import Effects
@@ -19,11 +20,15 @@ from sagabus.plan.versions import Versions
 from sagabus.tally import Series
 from sagabus.tracker.backfill import Backfill
 from sagabus.tracker.barrier import ASK, ASK_AGAIN_MS, PASSED, Barrier
+from sagabus.tracker.correlation import EVENT, UNMATCHED, Correlation, Delivery
+from sagabus.tracker.deploys import Awaited
 from sagabus.tracker.requests import Requests
 from sagabus.tracker.runs import HEAD, TAGS, Runs
+from sagabus.tracker.schedules import SCHEDULE, SCHEDULE_TAG, SCHEDULING, Schedules
 from sagabus.tracker.starts import check_same
 from sagabus.wire import headers as h
 from sagabus.wire.builtin import STANDS_IN
+from sagabus.wire.claims import REPLIES, REQUESTS, Granted, Probed, Queued
 from sagabus.wire.codec import check_json, decode
 from sagabus.wire.envelope import Envelope
 from sagabus.wire.messages import service_of
@@ -40,18 +45,23 @@ Observer = Callable[[str, RunState], None]
 _TRACKED: Final = h.TRACKED.encode()
 _HEADS: Final = HEAD.encode()
 _RECHECKED_AT_ONCE: Final = 500
+_AFTER_EXPIRY: Final = 60_000
 
 
 class TrackerProcessor(Processor):
     def __init__(
-        self, batch: Batch, versions: Versions, awaited: set[str], trace: Observer | None, after_input: Observer | None
+        self, batch: Batch, versions: Versions, awaited: Awaited, trace: Observer | None, after_input: Observer | None
     ) -> None:
-        self._batch, self._versions, self._awaited = batch, versions, awaited
+        self._batch, self._versions = batch, versions
+        self._awaited, self._by_field = {*awaited.by_process_id, *awaited.by_field}, awaited.by_field
+        self._correlation, self._schedules = Correlation(batch, versions, awaited), Schedules(batch, versions)
         self._trace, self._after_input = trace, after_input
         self.engine = Engine(versions, Effects(batch.topics.namespace, versions.name, batch.tally, trace is not None))
         self.runs = Runs(batch.table, batch.topics.partitions, versions)
         self._backfill = Backfill(batch, self.runs, versions.index.fields)
-        self._requests = Requests(batch, self.engine, self.runs, versions, self._backfill)
+        self._requests = Requests(
+            batch, self.engine, self.runs, versions, self._backfill, self._correlation, self._schedules
+        )
         self._own = versions.newest.id_prefix.encode()
         self._classes = {
             type_name: cls
@@ -59,7 +69,7 @@ class TrackerProcessor(Processor):
             for node in plan.nodes.values()
             for type_name, cls in (node.triggers or (node.answers if node.kind == "wait" else {})).items()
         }
-        hears_events = awaited or not all(plan.starts_with_command for plan in versions.lines.values())
+        hears_events = self._awaited or not all(plan.starts_with_command for plan in versions.lines.values())
         self._answers_only = {
             name for name in batch.topics.known if address_of(name)[1] == "events" and not hears_events
         }
@@ -83,23 +93,32 @@ class TrackerProcessor(Processor):
             self._from_events(envelope, sender)
         elif channel == "commands":
             self._from_commands(envelope)
+        elif channel == "forwarded" and envelope.type in REQUESTS:
+            self._correlation.receive(envelope)
+        elif channel == "forwarded" and envelope.type in REPLIES:
+            self._reply(envelope, "")
         else:
             self._requests.receive(envelope, channel)
         self._finish_input()
 
     def wake(self, key: bytes, until: int) -> None:
         if not key.startswith(_HEADS):
-            return self._batch.table.expire(key)  # the record of a local function's answer
+            return self._wake_other(key, until)
         if (run := self.runs.edit(key[1:].decode())) is None:
             return
         run.wake = 0
         if not is_over(run):
             if 0 < (timeout := timeout_time(run)) <= until:
-                if self._barrier.holds_back(max(timeout, min(wake_time(run), until)), until):
+                needed = max(timeout, min(wake_time(run), until))
+                if self._barrier.holds_back(needed, until):
                     run.held_until = self._batch.now() + ASK_AGAIN_MS
                     self._held[run.process_id] = None
                     return
                 until = min(until, self._barrier.passed)
+                # The barrier has brought each event to the row of its value. A probe brings it from there.
+                if run.claims and (until := self.engine.probed_until(run, needed, until, self._batch.now())) < needed:
+                    run.held_until = self._batch.now() + ASK_AGAIN_MS
+                    return
             self.engine.wake(run, self._batch.now(), until)
             self._finish_input()
         elif 0 < wake_time(run) <= until:
@@ -144,6 +163,20 @@ class TrackerProcessor(Processor):
         for status, (on_time, overdue) in TAGS.items():
             yield ("runs", saga, status), counts.get(on_time, 0) + counts.get(overdue, 0)
             yield ("runs_overdue", saga), counts.get(overdue, 0)
+        yield ("schedules", saga), counts.get(SCHEDULE_TAG, 0)
+        if self._by_field:
+            yield ("unmatched_events", saga), counts.get(UNMATCHED, 0)
+
+    def _wake_other(self, key: bytes, until: int) -> None:
+        kind = key[:1].decode()
+        if kind == KEY:
+            self._correlation.wake(key, until)
+        elif kind == EVENT:
+            self._correlation.expire(key)
+        elif kind == SCHEDULE:
+            self._schedules.wake(key, until)
+        else:
+            self._batch.table.expire(key)  # the record of a local function's answer
 
     def _finish_input(self) -> None:
         run, self.runs.edited = self.runs.edited, None
@@ -154,7 +187,9 @@ class TrackerProcessor(Processor):
 
     def _from_events(self, envelope: Envelope, sender: str) -> None:
         id, type_name = envelope.headers.get(h.TRANSACTION_ID) or b"", envelope.type
-        if id.startswith(self._own):
+        if id.startswith(self._own) and type_name in REPLIES:
+            self._reply(envelope, sender)
+        elif id.startswith(self._own):
             process_id = envelope.process_id()
             if not type_name:
                 envelope.payload()
@@ -171,7 +206,19 @@ class TrackerProcessor(Processor):
         elif type_name in self._awaited or (type_name in STANDS_IN and self._awaited):
             # Another saga's answer is that saga's to act on, and to undo.
             if not id.startswith(_TRACKED) or envelope.headers.get(h.OUTCOME) == h.INTERIM:
-                self._event(envelope)
+                if type_name not in self._by_field or sender == service_of(type_name):
+                    self._event(envelope)
+
+    def _reply(self, envelope: Envelope, lock: str) -> None:
+        batch, process_id, reply = (
+            self._batch,
+            envelope.process_id(),
+            decode(REPLIES[envelope.type], envelope.payload()),
+        )
+        assert isinstance(reply, Granted | Queued | Probed)
+        if batch.admit(envelope, process_id):
+            run, id = self.runs.edit(process_id), envelope.text(h.TRANSACTION_ID)
+            self.engine.replied(run, process_id, lock, id, reply, batch.now())
 
     def _answer(self, envelope: Envelope, process_id: str, id: str) -> None:
         batch, run = self._batch, self.runs.edit(process_id)
@@ -196,6 +243,8 @@ class TrackerProcessor(Processor):
             self._event(envelope)
         elif type_name in ("sagabus.cancel", "sagabus.release"):
             self._from_parent(envelope, process_id)
+        elif type_name in SCHEDULING:
+            self._schedules.receive(envelope)
         else:
             envelope.payload()
             known = ", ".join(sorted({*self._versions.by_start, *self._awaited}))
@@ -205,7 +254,7 @@ class TrackerProcessor(Processor):
 
     def _start(self, envelope: Envelope, plan: Plan, process_id: str, parent: str) -> None:
         batch = self._batch
-        if batch.admit(envelope, process_id):
+        if self._admit_start(envelope, process_id):
             reply_to, run = batch.reply_to(envelope), self.runs.edit_or_create(process_id)
             try:
                 if run.token and not run.parent:
@@ -219,11 +268,35 @@ class TrackerProcessor(Processor):
                 if reply_to:
                     batch.reply_with(reply_to, Rejected(kind="conflict", message=str(conflict)))
 
+    def _admit_start(self, envelope: Envelope, process_id: str) -> bool:
+        """A start with a delay is a run at once, unless its ProcessId has one. That may have expired by its time."""
+        batch = self._batch
+        if h.NOT_BEFORE not in envelope.headers or not batch.owns(process_id):
+            return batch.admit(envelope, process_id)
+        due, run = envelope.number(h.NOT_BEFORE), self.runs.read(process_id)
+        if due <= batch.now() or run is None or not run.token:
+            return True
+        expires = run.expires if run.ended else max(run.started, batch.now()) + self._versions.newest.retention
+        batch.defer(envelope, process_id, min(due, max(expires, batch.now()) + _AFTER_EXPIRY))
+        return False
+
+    def _deliver(self, envelope: Envelope, delivery: Delivery) -> None:
+        batch, process_id = self._batch, envelope.process_id()
+        if not batch.admit(envelope, process_id):
+            return
+        run, name = self.runs.edit(process_id), (delivery.id, delivery.value, delivery.scope)
+        if run and any((each.id, each.key, each.scope) == name and each.state != "released" for each in run.claims):
+            self.engine.event(run, envelope, batch.now())
+        else:
+            self._correlation.send_back(envelope, delivery)
+
     def _event(self, envelope: Envelope) -> None:
+        if envelope.type in self._by_field and (routed := self._correlation.route(envelope)) is not True:
+            return self._deliver(envelope, routed) if routed else None
         process_id = envelope.process_id()
         if self._batch.admit(envelope, process_id):
             run = self.runs.edit_or_create(process_id)
-            if run.phase == "early":
+            if run.phase in UNBEGUN:
                 # No version is chosen yet, but a sender should not wait for the start to hear that it is unreadable.
                 cls = self._classes.get(envelope.type)
                 decode(cls, envelope.payload()) if cls else check_json(envelope.payload())
@@ -237,9 +310,10 @@ class TrackerProcessor(Processor):
             return
         if envelope.type == "sagabus.cancel":
             id = check_key(envelope.text(h.TRANSACTION_ID), f"Header {h.TRANSACTION_ID}")
-            self.engine.cancel_child(self.runs.edit_or_create(child), parent, id, self._batch.now())
-        elif run := self.runs.edit(child):
-            self.engine.release_child(run, self._batch.now())
+            run, holds = self.runs.edit_or_create(child), envelope.text(h.HOLDS)
+            self.engine.cancel_child(run, parent, id, holds, self._batch.now())
+        elif released := self.runs.edit(child):
+            self.engine.release_child(released, self._batch.now())
 
     def _wake_let_go(self) -> None:
         """A run that is written again has its own wake time back, which has passed."""

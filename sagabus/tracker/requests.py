@@ -9,8 +9,11 @@ from sagabus.engine.run import RunState
 from sagabus.errors import BadInput, Refused
 from sagabus.plan.versions import Versions
 from sagabus.tracker.backfill import Backfill
+from sagabus.tracker.correlation import EVENT, UNMATCHED, Correlation
 from sagabus.tracker.listing import Listing
 from sagabus.tracker.runs import TAGS, Runs
+from sagabus.tracker.schedules import SCHEDULE, SCHEDULE_TAG, Schedules
+from sagabus.wire.claims import ListRows, RowPage
 from sagabus.wire.codec import decode
 from sagabus.wire.envelope import Envelope
 from sagabus.wire.messages import Message, spec_of
@@ -27,15 +30,26 @@ from sagabus.wire.requests import (
     ending_key,
 )
 from sagabus.worker.batch import Batch
+from sagabus.worker.pages import page_of
 
-_QUERIES: dict[str, type[Message]] = {spec_of(cls).type: cls for cls in (AwaitEnd, Show, ListRuns, CountRuns)}
+_QUERIES: dict[str, type[Message]] = {spec_of(cls).type: cls for cls in (AwaitEnd, Show, ListRuns, CountRuns, ListRows)}
 _REPAIRS: dict[str, type[Message]] = {spec_of(Repair).type: Repair}
 # Enough for a small table to get a field that was just added.
 _BACKFILL_WAIT = 1000
 
 
 class Requests:
-    def __init__(self, batch: Batch, engine: Engine, runs: Runs, versions: Versions, backfill: Backfill) -> None:
+    def __init__(
+        self,
+        batch: Batch,
+        engine: Engine,
+        runs: Runs,
+        versions: Versions,
+        backfill: Backfill,
+        correlation: Correlation,
+        schedules: Schedules,
+    ) -> None:
+        self._correlation, self._schedules = correlation, schedules
         self._batch, self._engine, self._runs, self._versions, self._backfill = batch, engine, runs, versions, backfill
 
     def receive(self, envelope: Envelope, channel: str) -> None:
@@ -49,6 +63,8 @@ class Requests:
             reply: Message | None = self._page(envelope, request)
         elif isinstance(request, CountRuns):
             reply = self._counts()
+        elif isinstance(request, ListRows):
+            reply = self._rows(request)
         else:
             reply = self._about_run(envelope, request, to)
         if reply and to:
@@ -104,6 +120,14 @@ class Requests:
                     f"runs to go in partition {batch.partition}. Ask again later.",
                 )
         return Listing(batch, self._runs, index, request).page()
+
+    def _rows(self, request: ListRows) -> RowPage:
+        table = self._batch.table
+        if request.kind == "schedules":
+            return page_of(table, SCHEDULE, SCHEDULE_TAG, request, self._schedules.listed)
+        if request.kind == "unmatched":
+            return page_of(table, EVENT, UNMATCHED, request, self._correlation.listed)
+        raise BadInput(f'"{self._batch.service}" is a saga. Give the name of a lock.')
 
     def _counts(self) -> RunCounts:
         counts = self._batch.table.committed.counts

@@ -24,6 +24,7 @@ MARK: Final = "l"
 # A row's tag gives its run's status, and whether it is overdue.
 EARLY: Final = b"e"
 TAGS: dict[Status, tuple[bytes, bytes]] = {
+    "scheduled": (b"w", b"W"),
     "running": (b"r", b"R"),
     "compensating": (b"c", b"C"),
     "stuck": (b"s", b"S"),

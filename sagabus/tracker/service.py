@@ -10,7 +10,7 @@ from sagabus.participant.service import ParticipantService
 from sagabus.plan.nodes import Plan
 from sagabus.plan.versions import Versions
 from sagabus.tally import Series
-from sagabus.tracker.deploys import awaited_types, register
+from sagabus.tracker.deploys import awaited, register
 from sagabus.tracker.local import LocalTracker
 from sagabus.tracker.processor import Observer, TrackerProcessor
 from sagabus.wire.messages import BUILT_IN, spec_of
@@ -29,6 +29,7 @@ class Tracker(Service):
         """`trace` is called once a run's end has committed. `middleware` runs around local steps."""
         self.versions = Versions(plans)
         self.name, self._trace = self.versions.name, trace
+        self.locks = sorted({node.lock for plan in plans for node in plan.nodes.values() if node.lock})
         reads: set[Address] = set()
         writes: set[Address] = set()
         for plan in self.versions.lines.values():
@@ -36,6 +37,7 @@ class Tracker(Service):
             commanded = {
                 spec_of(command).service for node in nodes for command in (*node.commands, *node.compensations)
             }
+            commanded |= {node.lock for node in nodes if node.lock}
             events = [
                 plan.start,
                 *(
@@ -75,7 +77,7 @@ class Tracker(Service):
             yield
 
     def open(self, batch: Batch, meta: Meta) -> Processor:
-        tracker = TrackerProcessor(batch, self.versions, awaited_types(meta), self._trace, self.after_input)
+        tracker = TrackerProcessor(batch, self.versions, awaited(self.versions, meta), self._trace, self.after_input)
         tracker.engine.effects.absent_participant = self._absent
         return LocalTracker(tracker, self.local.runtime, batch) if self.local else tracker
 
@@ -84,6 +86,8 @@ class Tracker(Service):
         yield "runs_started", self.name
         for ending in "completed", "compensated", "partial":
             yield "runs_ended", self.name, ending
+        yield from (("schedule_times", self.name, outcome) for outcome in ("started", "missed"))
         for plan in self.versions.lines.values():
+            yield from [("unmatched_events_expired", self.name)] if plan.keyed_waits else []
             yield from (("compensations", self.name, node.name) for node in plan.nodes.values() if node.compensate)
             yield from (("retries", self.name, node.name) for node in plan.nodes.values() if node.commands)

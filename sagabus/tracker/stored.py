@@ -9,7 +9,7 @@ from typing import Any
 import orjson
 
 from sagabus.engine.operation import Operation
-from sagabus.engine.parts import NOTHING, Item, Mail, StepState, Stored
+from sagabus.engine.parts import NOTHING, Item, KeyClaim, Mail, StepState, Stored
 from sagabus.engine.run import ITEM, MAIL, STEP, Begin, Fault, Mailbox, Offer, Parent, Spill, Task
 from sagabus.format1 import runs as format1
 from sagabus.tracker.cached import CachedRun
@@ -42,11 +42,12 @@ def read_part(key: str, value: bytes) -> Any:
 
 def write_head(run: CachedRun) -> bytes:
     mailbox, fault, parent, result = run.mailbox, run.fault, run.parent, run.result
+    claims = [(c.step, c.lock, c.key, c.scope, c.id, c.state, c.probed) for c in run.claims] if run.claims else None
     head = (
         (run.phase, run.token, run.version, run.started, run.deadline, run.ended, run.expires),
         (run.headers, run.trace_parent, list(map(tuple, run.waiters)), run.start_digests, run.indexed),
-        parent and (parent.process_id, parent.depth, parent.hold, parent.cancels),
-        (list(map(_write_task, run.todo)) if run.todo else (), run.active, run.unhandled, run.children),
+        parent and (parent.process_id, parent.depth, parent.hold, parent.cancels, parent.holds),
+        (list(map(_write_task, run.todo)) if run.todo else (), run.active, run.unhandled, run.children, claims),
         list(map(_write_operation, run.operations.values())),
         (run.cause and _write_cause(run.cause), run.pending_cause and _write_cause(run.pending_cause)),
         (result and (result.type, result.text), run.skips_result, run.expects_late_events),
@@ -65,8 +66,12 @@ def _read_head(run: CachedRun, head: list[Any]) -> bool:
     run.headers, run.trace_parent, waiters, digests, run.indexed = callers
     run.start_digests = (digests[0], digests[1]) if digests else None
     run.waiters = tuple(ReplyTo(*each) for each in waiters)
-    run.parent = parent and Parent(process_id=parent[0], depth=parent[1], hold=parent[2], cancels=parent[3])
-    todo, run.active, unhandled, children = work
+    run.parent = parent and Parent(
+        process_id=parent[0], depth=parent[1], hold=parent[2], cancels=parent[3], holds=parent[4]
+    )
+    todo, run.active, unhandled, children, claims = work
+    if claims:
+        run.claims = tuple([KeyClaim(*each) for each in claims])
     run.todo, run.unhandled, run.children = [_read_task(task) for task in todo], tuple(unhandled), tuple(children)
     run.operations = {each[0]: _read_operation(each) for each in operations}
     run.cause, run.pending_cause = (each and _read_cause(each) for each in causes)

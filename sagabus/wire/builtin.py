@@ -133,6 +133,9 @@ ANSWERS: dict[str, type[Event]] = {"sagabus.done": Done, "sagabus.failed": Faile
 NO_HANDLER = "sagabus.no-handler"
 """As an error's only kind: nothing ran, because the service does not know the command."""
 
+EXPIRED = "It had expired before it could start."
+"""As an error's message: nothing ran, because the command's timeout had passed."""
+
 STANDS_IN = ("sagabus.failed", "sagabus.error")
 """The types that a handler's exception takes, in place of any of its `answers`."""
 

@@ -32,6 +32,7 @@ UNDOES_SENT: Final = "ce_undoessent"
 UNDOES_EVENT: Final = "ce_undoesevent"
 ORIGINAL_TYPE: Final = "ce_originaltype"
 ORIGINAL: Final = "ce_original"
+HOLDS: Final = "ce_holds"
 
 # How an event stands to its transaction: one of the four values below.
 OUTCOME: Final = "ce_outcome"
@@ -50,6 +51,8 @@ UNREADABLE: Final = "sagabus_unreadable"
 REPLAY: Final = "sagabus_replay"
 # Of a dead letter that a repartition has moved: the key by which its marks know it.
 LETTER: Final = "sagabus_letter"
+# Of an event that finds its run by a field: where it is on its way to. See `tracker/correlation.py`.
+ROUTE: Final = "sagabus_route"
 # Of a local step's command: the start of its run, if the function takes it.
 START: Final = "sagabus_start"
 

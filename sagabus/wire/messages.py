@@ -75,6 +75,10 @@ def is_message(annotation: Any, kind: type[Message] = Message) -> bool:
     return isinstance(annotation, type) and issubclass(annotation, kind) and annotation.__wire__ is not None
 
 
+def is_service_name(name: object) -> bool:
+    return isinstance(name, str) and NAME.fullmatch(name) is not None and name not in RESERVED
+
+
 def members(annotation: Any) -> tuple[Any, ...]:
     """The alternatives of a union, or the annotation alone, through aliases. `None` comes back as `NoneType`."""
     if is_alias(annotation):

@@ -6,10 +6,11 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from sagabus.errors import BadInput
 from sagabus.wire.builtin import REASON_LIMIT, Cause, Payload
+from sagabus.wire.claims import LockedKey
 from sagabus.wire.messages import Command, Event
 from sagabus.wire.routing import digest
 
-Status = Literal["running", "compensating", "stuck", "completed", "compensated", "partial"]
+Status = Literal["scheduled", "running", "compensating", "stuck", "completed", "compensated", "partial"]
 Ending = Literal["completed", "compensated", "partial"]
 Action = Literal["cancel", "pause", "retry", "resolve"]
 
@@ -133,19 +134,33 @@ class Entry(BaseModel):
     payload: Payload | None = None
 
 
+class Holding(BaseModel):
+    """A key of a lock that a run holds."""
+
+    lock: str
+    key: str
+
+
 class Pending(BaseModel):
-    """A command, compensation, wait or sleep that a run has open."""
+    """A command, compensation, wait, lock or sleep that a run has open."""
 
     step: str
     item: int = 0
     fan_out: bool = False
-    kind: Literal["command", "compensation", "wait", "sleep"]
+    kind: Literal["command", "compensation", "wait", "lock", "sleep"]
     transaction_id: str = ""
     attempt: int = 0
     since: int
     due: int | None = None
     overdue: bool = False
     stuck: str = ""
+    lock: str = ""
+    key: str = ""
+    """The key of the `lock` that it waits for, or the value by which a wait finds its event."""
+    scope: str = ""
+    """Internal."""
+    holder: LockedKey | None = None
+    """Who has that key of the lock. None if it is just changing hands, or if the lock could not be asked."""
 
 
 class RunSummary(BaseModel):
@@ -156,6 +171,7 @@ class RunSummary(BaseModel):
     version: str
     status: Status
     started: int
+    """Of a scheduled run: when it is to start."""
     ended: int | None = None
     steps: list[str] = []
     """The steps that the run is at."""
@@ -183,6 +199,7 @@ class RunStatus(RunSummary, Event, type="sagabus.status"):
     """The pivot step, while it is open."""
     result: Payload | None = None
     pending: list[Pending] = []
+    locks: list[Holding] = []
     kept_events: int = 0
     """Events that wait for a later step, or for a repair."""
     timeline: list[Entry] = []

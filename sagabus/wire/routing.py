@@ -26,7 +26,9 @@ FORBIDDEN: Final = re.compile(f"[\\x00-\\x1f\\x7f-\\x9f\\ud800-\\udfff\\ufdd0-\\
 _MURMUR: Final = 0x5BD1E995
 _LOW_BITS: Final = 0xFFFFFFFF
 
-Channel = Literal["commands", "events", "state", "dead", "forwarded", "queries", "repairs", "replies", "meta", "marks"]
+Channel = Literal[
+    "commands", "events", "state", "dead", "forwarded", "queries", "repairs", "replies", "meta", "marks", "limits"
+]
 
 
 def topic_name(namespace: str, service: str, channel: Channel) -> str:

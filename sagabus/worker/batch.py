@@ -71,17 +71,21 @@ class Batch:
         to = ReplyTo.parse(envelope.text(h.REPLY_TO))
         return to if to.service == self.service else None
 
+    def owns(self, routing_key: str) -> bool:
+        return key_hash(routing_key.encode()) % self._partitions == self.partition
+
+    def forward(self, envelope: Envelope, routing_key: str, changed: dict[str, bytes]) -> None:
+        """To that key's partition of this service, with these headers changed."""
+        self._not_taken(envelope)
+        changed[h.ORIGIN] = envelope.origin().encode()
+        headers = [*(header for header in envelope.all_headers() if header[0] not in changed), *changed.items()]
+        self.send(self.topics.name(self.service, "forwarded"), routing_key.encode(), envelope.payload(), headers)
+
     def admit(self, envelope: Envelope, routing_key: str) -> bool:
         """Whether to handle the record here and now. If not, it has been forwarded to its partition, or deferred."""
-        key = routing_key.encode()
-        if key_hash(key) % self._partitions != self.partition:
+        if not self.owns(routing_key):
             envelope.check_size()
-            self._not_taken(envelope)
-            set_here = {h.ORIGIN: envelope.origin().encode(), h.PROCESS_ID: envelope.process_id().encode()}
-            headers = [header for header in envelope.all_headers() if header[0] not in set_here]
-            self.send(
-                self.topics.name(self.service, "forwarded"), key, envelope.payload(), [*headers, *set_here.items()]
-            )
+            self.forward(envelope, routing_key, {h.PROCESS_ID: envelope.process_id().encode()})
             return False
         if h.NOT_BEFORE in envelope.headers and (time := envelope.number(h.NOT_BEFORE)) > self.now():
             self.defer(envelope, routing_key, time)

@@ -85,6 +85,10 @@ class Service(ABC):
     @abstractmethod
     def open(self, batch: Batch, meta: Meta) -> Processor: ...
 
+    def troubles(self) -> list[str]:
+        """What holds its work up, beside the state of its partitions."""
+        return []
+
     def counters(self) -> Iterable[Series]:
         """Those that should show as 0 from the start, so that their first rise is seen as one."""
         return ()

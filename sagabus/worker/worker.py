@@ -52,7 +52,8 @@ class Worker:
         if self._phase != "joined" or not self._site.membership.alive():
             return [f"{self.name} is not in its group: it is starting, or cut off from Kafka."]
         stalls = ((partition, self._stall(partition)) for partition in sorted(self._site.membership.assigned))
-        return [f"{self.name}, partition {partition}: {stall.detail}" for partition, stall in stalls if stall]
+        stalled = [f"{self.name}, partition {partition}: {stall.detail}" for partition, stall in stalls if stall]
+        return stalled + self._site.service.troubles()
 
     def stop(self) -> None:
         """Finish what is under way, commit, and leave the group; then `run` returns."""

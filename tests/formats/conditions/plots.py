@@ -320,8 +320,8 @@ def call_once(client):
     return client.call(s.job("answered", "one"), "answered", idempotency_key="once", timeout=PATIENCE)
 
 
-_NEWER = dict.fromkeys(("revision", "advice", "failing", "indexed", "pending_cause", "pivot"), True)
-_NEWER |= {name: {"__all__": {"fan_out"}} for name in ("pending", "timeline")}
+_NEWER = dict.fromkeys(("revision", "advice", "failing", "indexed", "pending_cause", "pivot", "locks"), True)
+_NEWER |= {name: {"__all__": {"fan_out", "lock", "key", "scope", "holder"}} for name in ("pending", "timeline")}
 
 
 async def show_all(client):

@@ -1,0 +1,79 @@
+"""Waits that find their event by a field. The run claims the value once for each type of event."""
+
+import contextlib
+
+from sagabus.engine import claims, outcomes
+from sagabus.engine.calls import call
+from sagabus.engine.parts import KeyClaim
+from sagabus.engine.run import ROLLBACK, RunState
+from sagabus.engine.turn import Faulted, Turn
+from sagabus.errors import BadInput
+from sagabus.plan.index import spelling, value_at
+from sagabus.plan.nodes import Bound, Node
+from sagabus.wire.claims import Probed, Queued, Reply
+from sagabus.wire.ids import tracked_id
+from sagabus.wire.messages import Event
+
+
+def scope_of(type_name: str, field: str) -> str:
+    return f"{type_name} {field}"
+
+
+def wanted(turn: Turn, node: Node, bound: Bound) -> list[KeyClaim]:
+    """Nothing has changed yet."""
+    try:
+        value = spelling(call(turn, bound, node.name), f"The value that {bound.name} returned")
+    except BadInput as error:
+        raise Faulted(node.name, f"{error} If there may be none, skip the step with `when=`.") from None
+    # One id for all of the run's waits, so that it is never its own rival.
+    id = tracked_id(turn.plan.name, turn.run.token, "", 0, 1)
+    return [KeyClaim(node.name, "", value, scope_of(name, node.key_field), id, "wanted") for name in node.answers]
+
+
+def ask(turn: Turn, step: str) -> None:
+    for claim in claims.of_step(turn.run, step):
+        claims.ask(turn, claim)
+
+
+def is_claimed(run: RunState, node: Node, event: Event) -> bool:
+    claim = claims.awaited(run, node.name)
+    try:
+        return claim is not None and claim.key == spelling(value_at(event, node.key_field.split(".")))
+    except BadInput:
+        return False
+
+
+def replied(turn: Turn, claim: KeyClaim, reply: Reply) -> None:
+    operation = turn.run.operations.get(claim.step)
+    if isinstance(reply, Probed):
+        claim.probed = max(claim.probed, reply.time)
+    elif isinstance(reply, Queued) and claim.state == "asked" and operation:
+        # It stays stuck when the other has ended, and never times out: the other may have taken its event.
+        claim.state, operation.expires = "queued", 0
+        type_name, field = claim.scope.split(" ", 1)
+        why = f"Run {reply.holder!r} was first to wait for the {type_name} whose {field} is {claim.key!r}."
+        outcomes.get_stuck(turn, operation, f"{why} An event goes to one run, so each needs a value of its own.")
+
+
+def probed_until(turn: Turn, needed: int, until: int) -> int:
+    """How far the run has had the events of its open waits. Where that is short of `needed`, the row is probed."""
+    probed = until
+    for claim in turn.run.claims:
+        if not claim.lock and claim.step in turn.run.operations:
+            probed = min(probed, claim.probed)
+            if claim.probed < needed:
+                claims.ask(turn, claim, probe=until)
+    return probed
+
+
+def lingers(turn: Turn) -> list[KeyClaim]:
+    """At a run's end: the claims whose late events it will undo, also of the waits that a rollback came before."""
+    run = turn.run
+    nodes = [node for node in turn.plan.keyed_waits if node.compensate]
+    for node in nodes if run.phase in ROLLBACK else ():
+        step = run.step(node.name)
+        if node.keys and not claims.of_step(run, node.name) and (step is None or step.outcome != "skipped"):
+            with contextlib.suppress(Faulted):  # what the value would come from never happened
+                run.claims += tuple(wanted(turn, node, node.keys))
+    is_expected = run.phase != "completed" or run.expects_late_events
+    return [claim for node in nodes for claim in claims.of_step(run, node.name)] if is_expected else []

@@ -1,0 +1,68 @@
+"""The requests that change a schedule, and the times that a cron line stands for."""
+
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from zoneinfo import ZoneInfo
+
+from cronsim import CronSim, CronSimError
+
+from sagabus.errors import BadInput, TooLarge
+from sagabus.wire.builtin import Payload
+from sagabus.wire.messages import Command, Event
+from sagabus.wire.routing import KEY_LIMIT, check_key
+
+START_LIMIT = 64 * 1024
+_TIME = "@%Y-%m-%dT%H:%M:%SZ"
+_NAME_LIMIT = KEY_LIMIT - len(f"{datetime.fromtimestamp(0, UTC):{_TIME}}")
+_CRON_LIMIT = 1000
+_FIELDS = 'Write five fields: minute, hour, day of month, month and day of week, such as "0 9 1 * *".'
+
+
+class SetSchedule(Command, type="sagabus.schedule"):
+    """The schedule's name is the request's ProcessId."""
+
+    cron: str
+    zone: str
+    start: Payload
+
+    def check(self, name: str, now: int) -> None:
+        """Raises `BadInput`."""
+        if len(check_key(name, "The schedule's name").encode()) > _NAME_LIMIT:
+            raise BadInput(f"The schedule's name is over the limit of {_NAME_LIMIT} bytes. Use a shorter one.")
+        if (size := len(self.start.text.encode())) > START_LIMIT:
+            raise TooLarge(
+                f"The start is {size:,} bytes, over a schedule's limit of {START_LIMIT:,}. Let a step load the rest."
+            )
+        if next(times(self.cron, self.zone, now), None) is None:
+            raise BadInput(f"The cron line {self.cron!r} names a day that never comes. Check its day and month.")
+
+
+class Unschedule(Command, type="sagabus.unschedule"):
+    pass
+
+
+class Unscheduled(Event, type="sagabus.unscheduled"):
+    existed: bool
+
+
+def times(cron: str, zone: str, after: int) -> Iterator[int]:
+    """In milliseconds since 1970, rising. Raises `BadInput`."""
+    try:
+        place = ZoneInfo(zone)
+    except KeyError, ValueError, OSError:
+        raise BadInput(f'There is no time zone {zone[:100]!r}. Give an IANA name, such as "Europe/Berlin".') from None
+    # A sixth field is seconds to some programs, and the year to others.
+    if len(cron) > _CRON_LIMIT or len(cron.split()) != 5:
+        raise BadInput(f"The cron line {cron[:100]!r} cannot be read. {_FIELDS}")
+    try:
+        moments = CronSim(cron, datetime.fromtimestamp(after // 1000, place))
+    except CronSimError as error:
+        raise BadInput(f"The cron line {cron[:100]!r} cannot be read: {str(error).lower()}. {_FIELDS}") from None
+    for moment in moments:
+        # In an hour that the clocks repeat, the first of two equal readings may be past.
+        if (time := int(moment.timestamp()) * 1000) > after:
+            yield (after := time)
+
+
+def process_id_at(name: str, time: int) -> str:
+    return f"{name}{datetime.fromtimestamp(time // 1000, UTC):{_TIME}}"
