@@ -1,10 +1,15 @@
 """A saga driven by commands: it tells each service what to do, and what to undo."""
 
+from consumers.locks import orders
 from sagabus import Retry, Saga
 from schemas.checkout import PlaceOrder
 from schemas.payments import CardCharged, ChargeCard, RefundCard
 from schemas.shipping import OrderShipped, ShipOrder
 from schemas.stock import ReleaseStock, ReserveStock
+
+
+def order_id(order: PlaceOrder) -> str:
+    return order.order_id
 
 
 def reserve(order: PlaceOrder) -> ReserveStock:
@@ -31,7 +36,8 @@ def tracking(shipped: OrderShipped) -> str:
     return shipped.tracking
 
 
-checkout = Saga("checkout", version="1.0.0", start=PlaceOrder, index=["sku", "country"])
+checkout = Saga("checkout", version="1.1.0", start=PlaceOrder, index=["sku", "country"])
+checkout.lock(orders, order_id)
 checkout.step(reserve, compensate=release)
 checkout.step(charge, compensate=refund, retry=Retry.fibonacci(retries=3, base=1), timeout=30)
 checkout.step(ship, pivot=True)

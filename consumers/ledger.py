@@ -69,6 +69,12 @@ class Ledger:
         """The ProcessId, account and amount of every entry that is not void."""
         return self._execute("SELECT process_id, account, amount FROM entries WHERE NOT void")
 
+    def total(self, process_id: str) -> int:
+        """Of that run's entries that are not void."""
+        return int(
+            self._execute("SELECT total(amount) FROM entries WHERE process_id = ? AND NOT void", [process_id])[0][0]
+        )
+
     def balances(self) -> dict[str, int]:
         return dict(self._execute("SELECT account, balance FROM balances"))
 

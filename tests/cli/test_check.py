@@ -16,7 +16,7 @@ job.wait(Approved, fails_on=Rejected, name="{name}")
 
 def test_the_example_has_no_problem():
     found = call("check", "consumers", "--json").json
-    assert (len(found["services"]), found["problems"], found["warnings"]) == (8, [], [])
+    assert (len(found["services"]), found["problems"], found["warnings"]) == (11, [], [])
 
 
 def test_a_command_that_nobody_handles_is_a_warning():
@@ -78,7 +78,7 @@ def test_graph_draws_joins_fallbacks_and_compensations():
         's4 -. undo .-> s4u["void_ticket<br>flights.void-ticket"]:::undo',
         's5(["approval<br>waits for trip.approved<br>fails on trip.rejected"])',
     }
-    assert 's3{{"ship<br>shipping.ship<br>pivot"}}' in call("graph", "consumers.checkout", "--json").json["mermaid"]
+    assert 's4{{"ship<br>shipping.ship<br>pivot"}}' in call("graph", "consumers.checkout", "--json").json["mermaid"]
     call("graph", "consumers.stock").fails(3, "no saga")
 
 

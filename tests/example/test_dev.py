@@ -107,7 +107,7 @@ def test_the_demo_runs_on_a_kafka_of_its_own_and_leaves_nothing(java, shop, tmp_
     with Dev(tmp_path, "consumers", "--load", 200, "--metrics-port", 0) as dev:
         dev.ends(0)
     assert set(shop.rglob("*")) == files
-    assert dev.output.count("/metrics  pid ") == 7 and "Dashboard" in dev.output
+    assert dev.output.count("/metrics  pid ") == 8 and "Dashboard" in dev.output
     for part in "200 of 200 runs", "129 completed, 21 compensated", "43 completed, 7 compensated", "undone":
         assert part in dev.output
     assert dev.output.splitlines()[-1].startswith("The ledgers balance")
@@ -176,7 +176,7 @@ def test_kcat_and_send_start_runs_and_prometheus_counts_them_all(shop, tmp_path,
             }
             until(lambda: query("sum by (saga, status) (sagabus_runs_ended_total) > 0") == ended, 90, "the counts")
             assert query("sum by (saga) (sagabus_runs_started_total) > 0") == {"checkout": 161, "returns": 51}
-            until(lambda: query("sum(up)") == {"": 7}, 90, "every process to have been scraped")
+            until(lambda: query("sum(up)") == {"": 8}, 90, "every process to have been scraped")
         os.killpg(dev.process.pid, signal.SIGINT)
         dev.ends(0)
 

@@ -1,9 +1,11 @@
 from collections import Counter
 from contextlib import closing
+from datetime import timedelta
 
 import pytest
 
 from consumers import load
+from consumers.billing import refund, renewal
 from consumers.checkout import checkout
 from consumers.ledger import Ledger
 from consumers.payments import payments
@@ -12,7 +14,9 @@ from consumers.shipping import shipping
 from consumers.stock import stock
 from sagabus import Outcome
 from schemas.checkout import PlaceOrder
-from schemas.payments import ChargeCard
+from schemas.payments import ChargeCard, DebitConfirmed, DebitRequested
+from schemas.refund import RefundOrder
+from schemas.renewal import Renew
 from schemas.returns import ReturnRequested
 
 
@@ -68,3 +72,27 @@ def test_a_return_that_is_cancelled_while_the_warehouse_is_down_is_not_restocked
         {"mug": 0},
         {"credits": 0},
     )
+
+
+@pytest.mark.parametrize(
+    ("country", "status", "left"),
+    [("DE", "completed", {"sales": 990, "refunds of 1": -500}), ("AQ", "compensated", {"sales": 0})],
+)
+def test_a_refund_waits_for_its_checkout_and_pays_back_only_what_stays_charged(sandbox, country, status, left):
+    box = sandbox(checkout, refund, stock, payments)
+    box.start(PlaceOrder(order_id="1", sku="mug", amount="9.90", country=country), "order-1")
+    run = box.start(RefundOrder(order_id="1", amount="5.00"))
+    assert box.status(run).pending[0].holder.process_id == "order-1"
+    box.deploy(checkout, refund, stock, payments, shipping)
+    assert (box.result(run).status, balances("payments")) == (status, left)
+
+
+def test_a_monthly_renewal_is_booked_if_the_bank_confirms_it_in_time_and_else_returned(sandbox):
+    box = sandbox(renewal, payments)
+    box.wait(box.client.schedule("sub-1", Renew(subscription="s1", amount="9.00"), cron="0 9 1 * *"))
+    for days in 18, 35:
+        box.advance(timedelta(days=days))
+        box.publish(DebitConfirmed(payment_id=box.sent(DebitRequested)[-1].message.payment_id))
+    runs = box.wait(box.client.page("renewal")).runs
+    assert [(run.process_id, run.status) for run in runs] == [("sub-1@2027-03-01T09:00:00Z", "compensated")]
+    assert balances("payments") == {"subscriptions": 900, "returned debits": -900}

@@ -1,0 +1,7 @@
+from sagabus import Command
+from schemas.values import Money
+
+
+class Renew(Command, type="renewal.renew"):
+    subscription: str
+    amount: Money
