@@ -127,7 +127,7 @@ class App:
         self.settings = settings = settings or Settings.load()
         self.metrics, self.watchdog = Metrics(), Watchdog()
         self.metrics.gauges.append(self.watchdog.series)
-        named = settings.of_service(min(each.name for each in self.services if not isinstance(each, LockService)))
+        named = settings.of_service(min(each.name for each in self.services if not each.has_many_hosts))
         self._log, self._stores = log or _kafka(named), stores or _rocks(settings)
         # Only a real cluster is changed under a process, and a virtual clock should not have to tick.
         self._recheck_every = None if isinstance(log, MemoryLog) else _RECHECK_EVERY

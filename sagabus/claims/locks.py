@@ -20,6 +20,8 @@ from sagabus.worker.service import Processor, Service
 
 
 class LockService(Service):
+    has_many_hosts = True
+
     def __init__(self, name: str) -> None:
         self.name = name
 

@@ -76,6 +76,8 @@ class Service(ABC):
     foreign_reads: Collection[str] = ()
     """Topics outside the namespace. Their partitions are dealt out over the service's."""
     foreign_writes: Collection[str] = ()
+    has_many_hosts = False
+    """Processes of different Kafka users run it. They name their writers after it, so that each can fence the others."""
 
     @contextlib.asynccontextmanager
     async def running(self, meta: Meta) -> AsyncIterator[None]:

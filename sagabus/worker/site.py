@@ -23,7 +23,7 @@ class Site:
     def __init__(self, service: Service, writers: Writers, stores: Stores) -> None:
         self.service, self.writers, self.stores = service, writers, stores
         self.topics, self.metrics = writers.topics, writers.metrics
-        writers.add(service.name)
+        writers.add(service.name, service.has_many_hosts)
         self.meta = Meta(self.topics, service.name)
         self._state = self.topics.name(service.name, "state")
         self._checking: asyncio.Task[None] | None = None

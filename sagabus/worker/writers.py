@@ -23,6 +23,7 @@ class Writers:
         self.names: deque[str] = deque(maxlen=_NAMES_KEPT)
         """Of those that it has started."""
         self._services: set[str] = set()
+        self._with_many_hosts: set[str] = set()
         self._current: dict[str, SharedWriter] = {}
         """By service, or under `_ALL`."""
         self._terms: dict[SharedWriter, dict[str, int]] = {}
@@ -31,8 +32,10 @@ class Writers:
         self._starting = asyncio.Lock()
         self._remembered_until = self._apart_until = 0
 
-    def add(self, service: str) -> None:
+    def add(self, service: str, has_many_hosts: bool) -> None:
         self._services.add(service)
+        if has_many_hosts:
+            self._with_many_hosts.add(service)
 
     @contextlib.asynccontextmanager
     async def shared(self, service: str, term: int) -> AsyncIterator[SharedWriter]:
@@ -72,7 +75,7 @@ class Writers:
         """Its id is under the name of one of its services, so that it needs no ACL of its own."""
         key, name = self._key(service), self.topics.log.unique()
         if key == _ALL and len(self._services) > 1:
-            name = f"{min(self._services)}.{SHARED}{name}"
+            name = f"{min(self._with_many_hosts or self._services)}.{SHARED}{name}"
         started = await self.topics.log.writer(transactional_id(self.topics.name(service, "state"), name))
         self.names.append(name)
         writer = self._current[key] = SharedWriter(name, started, self.metrics, self._note_failure)
