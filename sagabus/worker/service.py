@@ -77,7 +77,7 @@ class Service(ABC):
     """Topics outside the namespace. Their partitions are dealt out over the service's."""
     foreign_writes: Collection[str] = ()
     has_many_hosts = False
-    """Processes of different Kafka users run it. They name their writers after it, so that each can fence the others."""
+    """Processes of different Kafka users run it. Their writers are named after it, so each can fence the others."""
 
     @contextlib.asynccontextmanager
     async def running(self, meta: Meta) -> AsyncIterator[None]:

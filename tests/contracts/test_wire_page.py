@@ -3,7 +3,7 @@
 import re
 
 from sagabus.log.topics import CONFIGS
-from sagabus.wire import builtin, headers, requests
+from sagabus.wire import builtin, claims, headers, requests, schedules
 from sagabus.wire.messages import is_message, spec_of
 from tests.contracts import ROOT
 
@@ -23,7 +23,7 @@ def test_headers():
 
 
 def test_built_in_messages():
-    types = {spec_of(cls).type for module in (builtin, requests) for cls in vars(module).values() if is_message(cls)}
+    types = {spec_of(cls).type for module in (builtin, claims, requests, schedules) for cls in vars(module).values() if is_message(cls)}
     assert set(re.findall(r"`(sagabus\.[a-z-]+)`", PAGE)) == types
 
 
