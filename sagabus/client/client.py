@@ -2,8 +2,8 @@
 
 import contextlib
 from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
+from datetime import tzinfo
 from typing import Any, Self, cast
-from zoneinfo import ZoneInfo
 
 from pydantic import BaseModel
 
@@ -150,7 +150,7 @@ class Client:
         message: Message | Payload,
         *,
         cron: str,
-        zone: str | ZoneInfo = "UTC",
+        zone: str | tzinfo = "UTC",
         saga: str | None = None,
         headers: UserHeaders = None,
         timeout: float = PATIENCE,
@@ -162,7 +162,7 @@ class Client:
         connection, name = self.connection, check_key(name, "The schedule's name")
         start = draft(connection.source, name, message, name, saga, None)
         payload = Payload(type=h.last(start.headers, h.TYPE).decode(), text=(start.value or b"").decode())
-        request = checked(SetSchedule, cron=cron, zone=zone.key if isinstance(zone, ZoneInfo) else zone, start=payload)
+        request = checked(SetSchedule, cron=cron, zone=str(zone), start=payload)
         request.check(name, connection.log.now())
         record = draft(connection.source, connection.next_id(), request, name, start.service, "commands", headers)
         return Schedule.model_validate((await connection.ask(record, RowPage, timeout)).rows[0])

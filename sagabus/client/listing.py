@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from sagabus.client.connection import Connection
-from sagabus.client.records import checked
+from sagabus.client.records import check_name, checked
 from sagabus.errors import BadInput, Refused, Unavailable
 from sagabus.plan.index import spelling
 from sagabus.wire.claims import Listed, ListRows, LockedKey, RowPage
@@ -114,7 +114,7 @@ async def counts(connection: Connection, saga: str, timeout: float) -> dict[str,
 async def _ask_all[M: Message](
     connection: Connection, saga: str, request: Message, reply: type[M], timeout: float
 ) -> Sequence[M]:
-    first = connection.request(saga, saga, request)
+    first = connection.request(check_name(saga), saga, request)
     await connection.sender.prepare(connection.topics.name(first.service, "queries"))
     asked = [
         connection.ask(connection.request(saga, saga, request), reply, timeout, p)

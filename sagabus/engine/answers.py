@@ -9,7 +9,7 @@ from sagabus.engine.run import ROLLBACK
 from sagabus.engine.turn import SLOW_RETRY, Faulted, Turn, cause_of
 from sagabus.errors import is_interrupt
 from sagabus.plan.nodes import Node
-from sagabus.wire.builtin import EXPIRED, NO_HANDLER, Errored, describe
+from sagabus.wire.builtin import EXPIRED, NO_HANDLER, Errored, Later, describe
 from sagabus.wire.messages import Event
 
 _UNKNOWN: Final = (
@@ -67,6 +67,12 @@ def failed(
             return
     sending.next_round(turn, operation, item, turn.now)
     outcomes.back_off(turn, operation, delay, answer.type, why)
+
+
+def put_off(turn: Turn, operation: Operation, later: Later) -> None:
+    operation.put_off(turn.now + later.milliseconds, later.may_have_acted)
+    turn.note("put off", operation.step, operation.index, detail=f"For {later.milliseconds / 1000:g} s.")
+    turn.run.todo.append(operation.step)
 
 
 def await_deploy(turn: Turn, operation: Operation, why: str) -> None:

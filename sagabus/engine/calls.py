@@ -105,7 +105,8 @@ def _from_steps(turn: Turn, param: Param, undoing: bool) -> Any:
         for index in (step.failed_item,) if only_failure else range(step.items):
             item = run.item(name, index)
             is_seen = sees_success or item.outcome in ("failed", "overruled")
-            if is_seen and (answer := _read(item.answer, param)) is not None:
+            is_late = undoing and item.late_success.type in param.classes
+            if is_seen and (answer := _read(item.late_success if is_late else item.answer, param)) is not None:
                 if not param.many:
                     return answer
                 found.append(answer)

@@ -2,11 +2,11 @@
 
 State       Means                                                        Next
 wanted      Its step has other keys to get first                         asked, released
-asked       The row has not replied. For a value, it need not            queued, held, lingering, released
-queued      Another run has the key                                      held, lingering, released
+asked       The row has not replied. For a value, it need not            queued, held, released
+queued      Another run has the key                                      held, released
 held        The key of a lock is this run's                              released
 lingering   The run has ended, and takes late events to undo them        released
-released                                                                 wanted, lingering: a child that is undone
+released                                                                 lingering; wanted, in a child that is undone
 """
 
 import zlib

@@ -8,7 +8,7 @@ from sagabus.engine.parts import KeyClaim
 from sagabus.engine.run import ROLLBACK, RunState
 from sagabus.engine.turn import Faulted, Turn
 from sagabus.errors import BadInput
-from sagabus.plan.index import spelling, value_at
+from sagabus.plan.index import business_key, spelling, value_at
 from sagabus.plan.nodes import Bound, Node
 from sagabus.wire.claims import Probed, Queued, Reply
 from sagabus.wire.ids import tracked_id
@@ -22,7 +22,7 @@ def scope_of(type_name: str, field: str) -> str:
 def wanted(turn: Turn, node: Node, bound: Bound) -> list[KeyClaim]:
     """Nothing has changed yet."""
     try:
-        value = spelling(call(turn, bound, node.name), f"The value that {bound.name} returned")
+        value = business_key(call(turn, bound, node.name), f"The value that {bound.name} returned")
     except BadInput as error:
         raise Faulted(node.name, f"{error} If there may be none, skip the step with `when=`.") from None
     # One id for all of the run's waits, so that it is never its own rival.
@@ -66,14 +66,25 @@ def probed_until(turn: Turn, needed: int, until: int) -> int:
     return probed
 
 
-def lingers(turn: Turn) -> list[KeyClaim]:
-    """At a run's end: the claims whose late events it will undo, also of the waits that a rollback came before."""
+def linger(turn: Turn) -> None:
+    """A run that has ended keeps the values whose late events it will undo."""
     run = turn.run
-    nodes = [node for node in turn.plan.keyed_waits if node.compensate]
-    for node in nodes if run.phase in ROLLBACK else ():
-        step = run.step(node.name)
-        if node.keys and not claims.of_step(run, node.name) and (step is None or step.outcome != "skipped"):
-            with contextlib.suppress(Faulted):  # what the value would come from never happened
-                run.claims += tuple(wanted(turn, node, node.keys))
-    is_expected = run.phase != "completed" or run.expects_late_events
-    return [claim for node in nodes for claim in claims.of_step(run, node.name)] if is_expected else []
+    for node in turn.plan.keyed_waits if run.phase != "completed" or run.expects_late_events else ():
+        if node.compensate:
+            if run.phase in ROLLBACK and not claims.of_step(run, node.name):
+                run.claims += tuple(_of_unreached(turn, node))
+            for claim in claims.of_step(run, node.name):
+                if claim.state != "lingering":
+                    claims.linger(turn, claim)
+
+
+def _of_unreached(turn: Turn, node: Node) -> list[KeyClaim]:
+    """A rollback came before the wait, but a run that has done anything may have set its event in motion."""
+    run = turn.run
+    steps = [(name, step) for name in turn.plan.nodes if (step := run.step(name))]
+    ends = (run.item(name, index).outcome for name, step in steps for index in range(step.items))
+    if node.keys and any(outcome in ("succeeded", "unknown", "overruled") for outcome in ends):
+        with contextlib.suppress(Faulted):  # what the value would come from never happened
+            if not node.when or call(turn, node.when, node.name):
+                return wanted(turn, node, node.keys)
+    return []

@@ -98,13 +98,9 @@ def let_go(turn: Turn) -> None:
 
 
 def _give_keys_back(turn: Turn) -> None:
-    lingering = correlation.lingers(turn)
-    # Two waits may share a value, so the last word about it is to be that the run lingers.
     for claim in turn.run.claims:
-        if claim not in lingering:
-            claims.release(turn, claim)
-    for claim in lingering:
-        claims.linger(turn, claim)
+        claims.release(turn, claim)
+    correlation.linger(turn)
 
 
 def _result(turn: Turn, bound: Bound) -> Stored | None:

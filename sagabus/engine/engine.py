@@ -27,13 +27,14 @@ class Engine:
         """`parent` is the ProcessId of the run that sent it. The caller has checked that a second start is the same."""
         body = envelope.payload()
         message, stored = first_reading(plan.start, body)
+        due = envelope.number(h.NOT_BEFORE)
         if run.token:
-            return self._start_again(run, now, reply_to)
+            return self._start_again(run, now, max(now, due), reply_to)
         headers, depth = h.propagated(envelope.headers, plan.propagate), envelope.number(h.DEPTH) + 1 if parent else 0
         turn = Turn(plan, run, now, self.effects)
         if parent and (refusal := _refusal(envelope, depth, now, plan)):
             return records.answer_parent(turn, parent, run.process_id, *refusal)
-        token, due = digest(plan.name, envelope.origin(), envelope.text(h.ID)), envelope.number(h.NOT_BEFORE)
+        token = digest(plan.name, envelope.origin(), envelope.text(h.ID))
         run.schedule(token, plan.version, due) if due > now else run.start(token, plan.version, now)
         if self._versions.index.fields:
             run.indexed = self._versions.index.values_in(message)
@@ -165,14 +166,15 @@ class Engine:
             plan = self._versions.plan_for(run.version) or self._versions.newest
             ending.let_go(Turn(plan, run, now, self.effects))
 
-    def _start_again(self, run: RunState, now: int, reply_to: ReplyTo | None) -> None:
+    def _start_again(self, run: RunState, now: int, due: int, reply_to: ReplyTo | None) -> None:
         turn = Turn(self._versions.plan_for(run.version) or self._versions.newest, run, now, self.effects)
         if reply_to:
             ending.await_end(turn, reply_to)
         if run.parent and run.ending:
             ending.answer_start(turn, run.parent)
-        if run.phase == "scheduled" and not run.paused:
-            _begin(self._start_scheduled(run, now))
+        if run.phase == "scheduled" and due < run.started:
+            run.move_start(due)
+            self.wake(run, now, now)
 
     def _cancel_scheduled(self, run: RunState, request: Repair, now: int) -> None:
         repair.check(Turn(self._versions.newest, run, now, self.effects), request)
@@ -182,13 +184,14 @@ class Engine:
             run.version = turn.plan.version
         self.effects.tally.counts["runs_started", turn.plan.name] += 1
         self.repair(run, request.model_copy(update={"seen": None}), now)
-        # A repeat of its start is looked at when it is due, and must find the run cancelled.
+        # A repeat of its start that comes after this is looked at when it is due, and must find the run cancelled.
         run.expires = max(run.expires, due + turn.plan.retention)
 
     def _start_scheduled(self, run: RunState, now: int) -> Turn:
         """With the version that a start would get now."""
         plan = self._versions.by_start.get(run.item(START, 0).command.type)
-        run.start_scheduled(plan.version if plan else run.version, now)
+        run.move_start(now)
+        run.start(run.token, plan.version if plan else run.version, now)
         return self._turn(run, now)
 
     def _is_retired(self, run: RunState) -> bool:

@@ -2,7 +2,7 @@
 
 from typing import Final
 
-from sagabus.engine import answers, mailbox, outcomes, reactions, records, rollback, waits
+from sagabus.engine import answers, correlation, mailbox, outcomes, reactions, records, rollback, waits
 from sagabus.engine.operation import Operation
 from sagabus.engine.parts import START, Item, Stored
 from sagabus.engine.run import SEEN
@@ -10,7 +10,8 @@ from sagabus.engine.turn import Faulted, Turn
 from sagabus.errors import BadInput
 from sagabus.plan.nodes import Node
 from sagabus.wire import headers as h
-from sagabus.wire.builtin import ANSWERS, STANDS_IN, Errored, clip
+from sagabus.wire.builtin import ANSWERS, STANDS_IN, Errored, Later, clip
+from sagabus.wire.codec import decode
 from sagabus.wire.envelope import Envelope
 from sagabus.wire.ids import TrackedId
 from sagabus.wire.messages import BUILT_IN, Event, Message, service_of, spec_of
@@ -37,6 +38,9 @@ def apply(turn: Turn, envelope: Envelope) -> None:
         return
     if cls := (node.compensation_answers if undoing else node.answers).get(envelope.type) or ANSWERS.get(envelope.type):
         _answer(turn, envelope, operation, item, node, cls)
+    elif envelope.type == "sagabus.later":
+        if _is_for_this_attempt(envelope, operation):
+            answers.put_off(turn, operation, decode(Later, envelope.payload()))
     elif envelope.headers.get(h.OUTCOME) in _CLOSING and sender == asked:
         raise Faulted(
             node.name,
@@ -57,7 +61,7 @@ def _answer(turn: Turn, envelope: Envelope, operation: Operation, item: Item, no
             turn.effects.dead.append((envelope, str(error)))
         return
     if answer.type == "sagabus.error" and isinstance(event, Errored):
-        if operation.state == "sent" and envelope.number(h.ATTEMPT) in (0, operation.attempt):
+        if _is_for_this_attempt(envelope, operation):
             answers.erred(turn, operation, node, event, answer)
             turn.run.todo.append(operation.step)
         return
@@ -79,6 +83,10 @@ def _answer(turn: Turn, envelope: Envelope, operation: Operation, item: Item, no
         reactions.add(turn, caused)
     if is_shared:
         mailbox.hold(turn.run, envelope, answer.text, None)
+
+
+def _is_for_this_attempt(envelope: Envelope, operation: Operation) -> bool:
+    return operation.state == "sent" and envelope.number(h.ATTEMPT) in (0, operation.attempt)
 
 
 def _read[M: Message](cls: type[M], envelope: Envelope) -> tuple[M, Stored]:
@@ -136,6 +144,8 @@ def _late(turn: Turn, envelope: Envelope, sender: str, id: TrackedId | None) -> 
         is_asked = sender in (service_of(item.command.type), service_of(type_name))
         if cls and is_asked and not spec_of(cls).is_failure and item.outcome != "succeeded":
             rollback.succeeded_late(turn, id.step, id.item, _read(cls, envelope)[1])
+            if run.ended:
+                correlation.linger(turn)
         item.was_answered_late = True
         text = (envelope.value or b"").decode(errors="replace")
         turn.note("late answer", id.step, id.item, item.round, type_name, text)

@@ -25,7 +25,7 @@ def check(run: RunState) -> list[str]:
         == Counter({name: step.open for name, step in steps.items()}),
         "Each operation is kept under its id": list(run.operations) == [each.id for each in operations],
         "Only an unsent operation has made no attempt": all(
-            (each.state == "unsent") == (not each.attempt) for each in operations
+            each.attempt or each.state == "unsent" for each in operations
         ),
         "Each backoff has an end": all(each.due for each in operations if each.is_between_attempts),
         "A run is stuck when, and only when, something in it is": bool(run.stuck)

@@ -4,16 +4,14 @@ A step takes its keys one by one in sorted order, so two steps cannot wait for e
 ancestor holds within that ancestor's scope, where it meets only the ancestor's other descendants.
 """
 
-from collections.abc import Set
-
 from sagabus.engine import claims, outcomes, waits
 from sagabus.engine.calls import call
 from sagabus.engine.operation import Operation
 from sagabus.engine.parts import KeyClaim, StepState
-from sagabus.engine.turn import Faulted, Turn
+from sagabus.engine.turn import SLOW_RETRY, Faulted, Turn
 from sagabus.errors import BadInput
 from sagabus.plan import limits
-from sagabus.plan.index import spelling
+from sagabus.plan.index import business_key
 from sagabus.plan.nodes import Bound, Node
 from sagabus.wire.claims import Queued, Reply
 from sagabus.wire.ids import tracked_id
@@ -21,10 +19,9 @@ from sagabus.wire.ids import tracked_id
 
 def wanted(turn: Turn, node: Node, bound: Bound) -> list[KeyClaim]:
     """Nothing has changed yet."""
-    returned = call(turn, bound, node.name)
-    values = list(returned) if isinstance(returned, list | tuple | Set) else [returned]
+    values = call(turn, bound, node.name)
     try:
-        keys = {spelling(value, f"The key that {bound.name} returned") for value in values}
+        keys = {business_key(value, f"The key that {bound.name} returned") for value in values}
     except BadInput as error:
         raise Faulted(node.name, f"{error} To take no key, return an empty list or use `when=`.") from None
     if len(keys) > limits.LOCK_KEYS:
@@ -97,7 +94,8 @@ def retake(turn: Turn) -> bool:
         *[each for each in run.claims if each.step != node.name],
         *_claims(turn, node.name, node.lock, keys, 2),
     )
-    step.phase, step.since = "forward", turn.now
+    # Its parent may have taken other keys since, so this wait can be part of a circle, and must come to notice.
+    step.phase, step.since, step.timeout = "forward", turn.now, step.timeout or SLOW_RETRY
     run.active.append(node.name)
     begin(turn, node, step)
     run.todo.append(node.name)

@@ -3,7 +3,7 @@
     State                  It waits for                                    Next
     sent                   An answer. At `due` it is sent again            backing off, unsent, undoing before retry
     backing off            `due`. The last attempt may have happened       sent, unsent, undoing before retry
-    unsent                 `due`. Nothing has gone out under its id yet    sent
+    unsent                 `due`. Nothing has happened under its id yet    sent
     undoing before retry   The compensation that holds it as `suspended`   unsent
     waiting                An event, a lock, or the end of a sleep
 
@@ -76,6 +76,11 @@ class Operation:
     def back_off(self, until: int) -> None:
         self.state = "unsent" if self.state == "unsent" else "backing off"
         self.due, self.silences = until, 0
+
+    def put_off(self, until: int, may_have_acted: bool) -> None:
+        self.has_erred = self.has_erred or may_have_acted
+        self.state, self.due, self.silences = "backing off" if self.has_erred else "unsent", until, 0
+        self.retries -= 1
 
     def send_later(self, id: str, due: int) -> None:
         self.id, self.state, self.due = id, "unsent", due

@@ -182,12 +182,11 @@ class RunState:
         self._enter("scheduled")
         self.token, self.version, self.started = token, version, due
 
-    def start_scheduled(self, version: str, now: int) -> None:
-        # An entry's time counts from `started`.
-        pages = [self.timeline, *(self.part(f"{PAGE}{page}") for page in range(self.pages))]
-        for page in pages:
-            page[:] = [(entry[0] + self.started - now, *entry[1:]) for entry in page]
-        self.start(self.token, version, now)
+    def move_start(self, time: int) -> None:
+        """Of a scheduled run. The times of its timeline count from there."""
+        for page in [self.timeline, *(self.part(f"{PAGE}{page}") for page in range(self.pages))]:
+            page[:] = [(entry[0] + self.started - time, *entry[1:]) for entry in page]
+        self.started = time
 
     def cancel_unstarted(self, token: str, version: str, cause: Cause, now: int, expires: int) -> None:
         self._enter("compensated")
@@ -265,7 +264,7 @@ class RunState:
         """Not stuck yet, but something keeps going wrong: three times, or once more after a person's retry."""
         return not self.stuck and any(
             each.retries >= _FAILING_FROM
-            or (self.last_repair == "retry" and (each.retries or each.is_between_attempts))
+            or (self.last_repair == "retry" and (each.retries > 0 or each.is_between_attempts))
             for each in self.operations.values()
         )
 

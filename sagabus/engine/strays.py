@@ -30,7 +30,7 @@ _MOST_PAGES: Final = 64
 def is_stray(run: RunState, envelope: Envelope) -> bool:
     """For an answer under no TransactionId that is open."""
     id, outcome = TrackedId.parse(envelope.text(h.TRANSACTION_ID)), envelope.headers.get(h.OUTCOME)
-    if id is None or id.token != run.token or outcome in (h.FAILURE, h.INTERIM):
+    if id is None or id.token != run.token or outcome in (h.FAILURE, h.INTERIM) or envelope.type == "sagabus.later":
         return False
     if run.is_receipt:
         return run.pages <= _MOST_PAGES and not _is_in_timeline(run, id, outcome == h.SUCCESS)

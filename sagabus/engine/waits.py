@@ -91,7 +91,12 @@ def _take(turn: Turn, node: Node, envelope: Envelope, event: Event) -> None:
         )
     step, operation = run.step(name) or run.add_step(name, StepState("settled")), run.operations.get(name)
     cannot_undo = may_have_acted and not node.undoes_unknown
-    if operation is None:
+    if operation is None and cause is None and (resolved := _resolved_by_hand(turn, name, step)):
+        turn.note("late answer", name, 0, "", envelope.type)
+        resolved.answer, resolved.event_identity = stored, item.event_identity
+        resolved.event_transaction_id = item.event_transaction_id
+        run.todo += run.blocked
+    elif operation is None:
         turn.note("late answer", name, step.items, "", envelope.type, cause.message if cause else "")
         outcomes.record(node, item, how, answer, may_have_acted)
         add_item(turn, name, step, item)
@@ -103,6 +108,13 @@ def _take(turn: Turn, node: Node, envelope: Envelope, event: Event) -> None:
     else:
         add_item(turn, name, step, item)
         outcomes.end(turn, operation, how, answer, cause, may_have_acted)
+
+
+def _resolved_by_hand(turn: Turn, name: str, step: StepState) -> Item | None:
+    """A person said that the event had happened. When it comes after all, there is still only one to undo."""
+    item = turn.run.item(name, 0) if step.items else None
+    is_resolved = item and item.outcome == "succeeded" and not item.event_identity
+    return item if item and is_resolved and item.undo == "needed" and not item.compensation_round else None
 
 
 def _undo_late(turn: Turn, name: str, step: StepState) -> None:

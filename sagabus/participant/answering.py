@@ -11,13 +11,13 @@ from sagabus.participant.call import Call, Emitted
 from sagabus.participant.inbox import Inbox
 from sagabus.participant.invocation import invoke
 from sagabus.participant.jobs import FORGOTTEN, STATE, Job, Recorded, Verdict
-from sagabus.participant.limits import RetryLater
+from sagabus.participant.limits import put_off_for
 from sagabus.participant.original import Original
 from sagabus.participant.quarantine import ProcessDied
 from sagabus.participant.runtime import Runtime
 from sagabus.participant.undoing import shared_id
 from sagabus.wire import headers as h
-from sagabus.wire.builtin import EXPIRED, Errored, Payload, clip, describe, kinds_of
+from sagabus.wire.builtin import EXPIRED, Errored, Later, Payload, clip, describe, kinds_of
 from sagabus.wire.codec import decode, encode
 from sagabus.wire.messages import BUILT_IN, service_of
 from sagabus.wire.routing import digest
@@ -52,22 +52,20 @@ class Answering:
             in_inbox = inbox and (job.handler.inbox_params or job.undoes or self._runtime.state)
             await (inbox.run(call) if inbox and in_inbox else invoke(call, job.handler.resources))
             if call.outgoing or (call.answer_type and not job.handler.takes_commands):
+                # A saga that has run has its topics, so a name that has none is a slip.
+                await batch.topics.require_foreign([name for name in call.signalled if name not in batch.topics.known])
                 topics = [outgoing[0] for outgoing in call.outgoing]
                 # The topics of a command's answers were checked at the start.
                 topics += [] if job.handler.takes_commands else [self._topic_of(call.answer_type or BUILT_IN)]
                 await batch.topics.require_writable(topics)
-        except RetryLater as later:
-            self._count(job, "later", began)
-            # At its expiry it is refused, and makes way for its compensation.
-            self._again(job, min(batch.now() + later.milliseconds, job.expires or FAR))
-            # The record calls for a commit, which keeps that time, and says that the command has not been forgotten.
-            recorded.save(batch.table, job.lane, job.id, self._runtime.keep_until(job, job.retry_at))
-            return False
         except BaseException as error:
             # The task cannot be asked whether it was cancelled: a handler's own TaskGroup can leave it saying so.
             is_cancelled = isinstance(error, asyncio.CancelledError | GeneratorExit) and batch.lost.done()
             if is_cancelled or isinstance(error, StoreFailed) or is_interrupt(error):
                 raise
+            if delay := put_off_for(error):
+                self._count(job, "later", began)
+                return self._put_off(job, call, delay, isinstance(error, BaseExceptionGroup))
             self._count(job, "error", began)
             return self._erred(job, call, error)
         self._count(job, call.verdict, began)
@@ -141,7 +139,7 @@ class Answering:
     def _answered(self, job: Job, call: Call) -> None:
         batch, verdict = self._batch, call.verdict
         # An attempt that erred, or that a crash cut short, may have had the effect which this failure denies.
-        if verdict == "failure" and not job.handler.atomic and (call.recorded.attempt or job.envelope.suspect):
+        if verdict == "failure" and not job.handler.atomic and _may_have_acted(job, call.recorded):
             verdict = "uncertain"
         if call.new_state is not None:
             batch.table.put(row_key(STATE, job.lane), call.new_state)
@@ -175,6 +173,22 @@ class Answering:
         recorded.save(batch.table, job.lane, job.id, self._runtime.keep_until(job, now + (delay or 0)))
         return delay is None
 
+    def _put_off(self, job: Job, call: Call, delay: int, has_other_tasks: bool) -> bool:
+        """A saga's command goes back to its tracker, where a pause, a cancel or a deadline can reach it."""
+        batch, recorded = self._batch, call.recorded
+        may_have_acted = has_other_tasks or bool(recorded.blocks) or _may_have_acted(job, recorded)
+        later = Later(milliseconds=delay, may_have_acted=may_have_acted and not job.handler.atomic)
+        if job.tracked:
+            recorded.verdict = "error" if later.may_have_acted else "later"
+            recorded.attempt, recorded.type, recorded.text = job.attempt, "sagabus.later", encode(later).decode()
+            self._send(job, recorded.verdict, job.attempt, recorded.type, recorded.text, call.headers)
+        else:
+            recorded.attempt = job.attempt if later.may_have_acted else recorded.attempt
+            self._again(job, min(batch.now() + delay, job.expires or FAR))
+        # For a job that stays here, the record calls for the commit which keeps its time.
+        recorded.save(batch.table, job.lane, job.id, self._runtime.keep_until(job, batch.now() + delay))
+        return job.tracked
+
     def _again(self, job: Job, time: int) -> None:
         # This attempt may have changed a list in it.
         job.retry_at, job.message = time, decode(type(job.message), job.envelope.payload())
@@ -195,9 +209,10 @@ class Answering:
     ) -> None:
         batch, body = self._batch, text.encode()
         # The same id each time that a recorded answer is sent, so that readers see one event.
-        id = f"{job.answers_id}:{verdict}:{attempt}" if verdict == "error" else job.answers_id
+        is_open = verdict in ("error", "later")
+        id = f"{job.answers_id}:{verdict}:{attempt}" if is_open else job.answers_id
         headers = h.cloud_event(batch.source, id, type_name, job.process_id, job.answers_id)
-        headers.append(h.number(h.ATTEMPT, attempt) if verdict == "error" else _OUTCOMES[verdict])
+        headers.append(h.number(h.ATTEMPT, attempt) if is_open else _OUTCOMES[verdict])
         if propagated:
             headers += h.encoded(propagated)
         self._deliver(job, type_name, body, headers)
@@ -220,6 +235,11 @@ class Answering:
         tally.seconds["handler_duration_seconds", name, type_name].append(perf_counter() - began)
 
 
+def _may_have_acted(job: Job, recorded: Recorded) -> bool:
+    """On an earlier attempt."""
+    return job.envelope.suspect or (recorded.attempt > 0 and recorded.verdict != "later")
+
+
 def _has_erred(job: Job, recorded: Recorded) -> bool:
-    """On this very attempt. Two sagas that share a compensation count their attempts apart."""
+    """Or was put off, on this very attempt. Two sagas that share a compensation count their attempts apart."""
     return bool(recorded.verdict) and job.attempt <= recorded.attempt and not job.undoes_event

@@ -32,6 +32,8 @@ class Call:
     """Set by an inbox, whose copy of the state may be ahead of Kafka's."""
     keyed_state: KeyedState | None = None
     blocks: Blocks | None = None
+    signalled: tuple[str, ...] = ()
+    """The topics of the sagas to which it sends signals."""
 
     def __init__(self, runtime: Runtime, batch: Batch, job: Job, recorded: Recorded) -> None:
         self.runtime, self.batch, self.job, self.recorded = runtime, batch, job, recorded
@@ -86,6 +88,8 @@ class Call:
             made.append((h.NOT_BEFORE, b"%d" % (batch.now() + remaining(delay, "`delay`"))))
         made += h.encoded(h.check_user_headers({**self.headers, **headers}) if headers else self.headers)
         topic = batch.topics.name(saga, "commands") if saga else batch.topics.name(*home_of(spec, batch.service))
+        if saga and topic not in self.signalled:
+            self.signalled += (topic,)
         key = process_id if saga else routing_key(message, spec, process_id)
         self.outgoing.append((topic, key.encode(), encode(message), made))
 

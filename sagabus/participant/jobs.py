@@ -20,7 +20,7 @@ SUSPECT: Final = "u"
 
 FORGOTTEN: Final = "It was first sent longer ago than answers are kept, so it may have run already."
 
-Verdict = Literal["", "success", "failure", "uncertain", "error"]
+Verdict = Literal["", "success", "failure", "uncertain", "error", "later"]
 Standing = Literal["free", "on trial", "killed"]
 """See `quarantine`. "killed": its process died during its trial, which has yet to be answered as an error."""
 

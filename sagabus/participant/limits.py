@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 
 from sagabus.plan.durations import Duration, remaining
+from sagabus.wire.builtin import LONGEST_PUT_OFF
 
 _MOST = 1_000_000
 _SLOWEST = 1 / 3600
@@ -44,12 +45,25 @@ def problem_with(limit: object) -> str:
 class RetryLater(Exception):
     """Raise it in a handler or a local step that has changed nothing, to be called again after that long.
 
-    It takes seconds, a `timedelta`, or the text of a Retry-After header. It spends no retry and leaves no doubt.
+    It takes seconds, a `timedelta`, or the text of a Retry-After header; None is 5 s. It spends no retry.
     """
 
-    def __init__(self, after: Duration | str) -> None:
+    milliseconds = 5000
+
+    def __init__(self, after: Duration | str | None = None) -> None:
         super().__init__(after)
-        self.milliseconds = max(_SOONEST_MS, remaining(_from_header(after), "The delay of `RetryLater`"))
+        if after is not None:
+            self.milliseconds = max(_SOONEST_MS, remaining(_from_header(after), "The delay of `RetryLater`"))
+        if self.milliseconds > LONGEST_PUT_OFF:
+            raise ValueError(f"The delay of `RetryLater`, {after!r}, is over 31 days. Give a duration, not a moment.")
+
+
+def put_off_for(error: BaseException) -> int:
+    """In milliseconds, if it is a `RetryLater` or a group of nothing else. Otherwise 0."""
+    if isinstance(error, BaseExceptionGroup):
+        delays = list(map(put_off_for, error.exceptions))
+        return max(delays) if all(delays) else 0
+    return error.milliseconds if isinstance(error, RetryLater) else 0
 
 
 def _from_header(after: object) -> object:

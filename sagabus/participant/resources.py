@@ -18,7 +18,9 @@ def supplied(wants: Mapping[str, Wanted], defaults: Collection[str], resources: 
         found = [resource for resource in resources if resource is not None and wanted.accepts(type(resource))]
         if len(found) > 1 or (not found and not wanted.optional):
             count = "more than one" if found else "none"
-            raise Problem(f"asks for {wanted} as `{name}`, and its lifespans yield {count}. Yield exactly one.")
+            classes = ", ".join(type(resource).__name__ for resource in resources)
+            have = f" A resource is found by its class, and they yield: {classes}." if resources else ""
+            raise Problem(f"asks for {wanted} as `{name}`, and its lifespans yield {count}. Yield exactly one.{have}")
         if found or name not in defaults:
             given[name] = found[0] if found else None
     return given
@@ -26,8 +28,14 @@ def supplied(wants: Mapping[str, Wanted], defaults: Collection[str], resources: 
 
 def for_middleware(middleware: Callable[..., Any], resources: list[Any]) -> dict[str, Any]:
     """For its parameters after `call_next`. A default other than None is kept: it is a setting of the middleware's."""
-    further = list(inspect.signature(middleware, annotation_format=Format.STRING).parameters.values())[_OWN_PARAMS:]
+    # A decorator may supply parameters of the function that it wraps, so only its own count unless it passes all on.
+    own = inspect.signature(middleware, follow_wrapped=False, annotation_format=Format.STRING).parameters.values()
+    is_open = any(each.kind is each.VAR_KEYWORD for each in own)
+    declared = inspect.signature(middleware, follow_wrapped=is_open, annotation_format=Format.STRING)
+    further = list(declared.parameters.values())[_OWN_PARAMS:]
     named = [each for each in further if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)]
+    if bare := [each.name for each in named if each.annotation is UNSAID and each.default is UNSAID]:
+        raise Problem(f"has middleware, {name_of(middleware)}, whose `{bare[0]}` has no type. Annotate it.")
     asked = [
         each for each in named if each.annotation is not UNSAID and (each.default is UNSAID or each.default is None)
     ]

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from sagabus.plan.edges import written
 from sagabus.plan.flow import Flow
 from sagabus.plan.nodes import Node, Plan
+from sagabus.wire.messages import spec_of
 
 Found = Iterator[tuple[str, str]]
 
@@ -89,13 +90,16 @@ def _partial(node: Node, plan: Plan, flow: Flow) -> Iterator[str]:
 def _keys(node: Node, plan: Plan, flow: Flow) -> Iterator[str]:
     for other in plan.nodes.values() if node.lock else ():
         is_ordered = other.lock != node.lock or other.name >= node.name or flow.is_ordered(node.name, other.name)
+        if any(spec_of(cls).service == node.lock for cls in (*other.commands, *other.compensations)):
+            yield f'takes the lock "{node.lock}", but "{other.name}" sends to a service of that name. Rename the lock.'
         if not is_ordered:
             yield f'takes "{node.lock}" side by side with "{other.name}". Take all its keys in one step, as a list.'
     for type_name in node.answers if node.key_field else ():
         others = [*plan.waits[type_name], *plan.reactions.get(type_name, ())]
         if other_way := next((each for each in others if each.key_field != node.key_field), None):
+            remedy = "Give both the same `key`." if other_way.kind == "wait" else "Put a step after the wait instead."
             how = f'by "{other_way.key_field}"' if other_way.key_field else "by its ProcessId"
             yield (
                 f'finds {type_name} by "{node.key_field}", but "{other_way.name}" finds it {how}, so two runs could '
-                "take one event. Give both the same `key`, or use two types of event."
+                f"take one event. {remedy}"
             )

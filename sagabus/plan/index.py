@@ -100,6 +100,17 @@ def spelling(value: object, what: str = "The value") -> str:
     return key_of(value, what)
 
 
+def business_key(value: object, what: str) -> str:
+    """As `spelling`, but what would be spelt as its repr is refused: it equals nothing that its user had in mind."""
+    if type(value) is not str:
+        cls = type(value)
+        is_model = isinstance(value, BaseModel) and not isinstance(value, RootModel)
+        has_no_text = cls.__str__ is object.__str__ and not isinstance(value, int | float | tuple | None)
+        if is_model or has_no_text or isinstance(value, bool | bytes):
+            raise BadInput(f"{what} is a {cls.__name__}. Return text, a number, a UUID or an enum's member.")
+    return spelling(value, what)
+
+
 def _part(whole: object, name: str) -> object:
     if isinstance(whole, RootModel):
         return _part(whole.root, name)

@@ -19,7 +19,7 @@ def deadlocks(plans: Sequence[Plan]) -> Iterator[str]:
         if held == awaited:
             yield (
                 f'{where}, so two runs could wait for each other for ever. Take all the keys of "{held}" in one step, '
-                "whose function returns a list, or give the later step a `timeout`."
+                "whose function returns a list, and before any child. Or give the step that waits a `timeout`."
             )
     sorter = TopologicalSorter[str]()
     for held, awaited in order:
@@ -49,7 +49,7 @@ def _order_in(plan: Plan, plans: Sequence[Plan]) -> Order:
                 if (
                     held.lock != awaited.lock
                     or sender.kind == "reaction"
-                    or not flow.is_ordered(held.name, sender.name)
+                    or not flow.settled_before(held.name, sender.name)
                 ):
                     order[held.lock, awaited.lock] = f"{_place(child, awaited, held.lock)} through its parent, {plan}"
     return order

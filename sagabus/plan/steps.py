@@ -2,7 +2,12 @@
 
 import re
 from collections.abc import Iterable
+from enum import Enum
+from functools import partial
+from itertools import islice
 from typing import Any
+
+from pydantic import BaseModel
 
 from sagabus.plan import local, retry
 from sagabus.plan.binding import Binder, Scope
@@ -15,6 +20,7 @@ from sagabus.plan.signatures import Problem, name_of, sends
 from sagabus.wire.messages import Command, Event, Message, is_message, is_service_name, members, spec_of
 
 _NAME = re.compile(r"[\w-]{1,80}")
+_MOST_LISTED = 100_000
 _FLAGS = ("pivot", "read_only", "compensate_on_failure", "resend")
 
 
@@ -106,6 +112,8 @@ class StepCompiler:
                     setattr(node, part, binder.bind(given, scope))
             except Problem as problem:
                 problems.extend(problem.args)
+        if node.keys and step.kind == "lock":
+            node.keys = node.keys._replace(function=partial(_listed, node.keys.function))
         node.undoes_unknown = self._undoes_unknown()
         if problems:
             raise Problem(*problems)
@@ -145,6 +153,13 @@ def duration(given: Any, binder: Binder, scope: Scope, what: str) -> int | Bound
         return milliseconds(given, f"sets {what}, which", zero=what == "its length")
     except ValueError as error:
         raise Problem(str(error)) from None
+
+
+def _listed(function: Function, /, **arguments: Any) -> list[Any]:
+    """The keys of a lock. A lazy iterable is run here, where what it raises is its function's."""
+    returned = function(**arguments)
+    is_many = isinstance(returned, Iterable) and not isinstance(returned, str | bytes | Enum | BaseModel)
+    return list(islice(returned, _MOST_LISTED)) if is_many else [returned]
 
 
 def _answers(commands: Iterable[type[Command[Any]]]) -> dict[str, type[Event]]:

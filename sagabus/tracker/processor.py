@@ -269,14 +269,14 @@ class TrackerProcessor(Processor):
                     batch.reply_with(reply_to, Rejected(kind="conflict", message=str(conflict)))
 
     def _admit_start(self, envelope: Envelope, process_id: str) -> bool:
-        """A start with a delay is a run at once, unless its ProcessId has one. That may have expired by its time."""
+        """A delayed start is a run at once, unless its ProcessId has one that has begun, and may expire first."""
         batch = self._batch
         if h.NOT_BEFORE not in envelope.headers or not batch.owns(process_id):
             return batch.admit(envelope, process_id)
         due, run = envelope.number(h.NOT_BEFORE), self.runs.read(process_id)
-        if due <= batch.now() or run is None or not run.token:
+        if due <= batch.now() or run is None or run.phase in UNBEGUN:
             return True
-        expires = run.expires if run.ended else max(run.started, batch.now()) + self._versions.newest.retention
+        expires = run.expires if run.ended else batch.now() + self._versions.newest.retention
         batch.defer(envelope, process_id, min(due, max(expires, batch.now()) + _AFTER_EXPIRY))
         return False
 

@@ -4,13 +4,14 @@ import builtins
 from collections.abc import Collection
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 
 from sagabus.wire.classes import find_class
 from sagabus.wire.codec import decode, decode_value
 from sagabus.wire.messages import Command, Event, Failure, Message
 
 REASON_LIMIT = 1000
+LONGEST_PUT_OFF = 31 * 86_400_000
 
 CauseKind = Literal["failure", "error", "timeout", "deadline", "cancelled"]
 
@@ -111,6 +112,13 @@ class Errored(Event, type="sagabus.error"):
     """The names of the exception's class and its bases."""
     answers: list[str] = []
     """The event types that the handler might have returned."""
+
+
+class Later(Event, type="sagabus.later"):
+    """A handler has put a saga's command off. The tracker sends it again after that long, and spends no retry."""
+
+    milliseconds: int = Field(ge=0, le=LONGEST_PUT_OFF)
+    may_have_acted: bool = False
 
 
 class Cancel(Command[Done | Failed], type="sagabus.cancel"):

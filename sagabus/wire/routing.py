@@ -109,7 +109,8 @@ def check_key(key: object, what: str = "The ProcessId") -> str:
     if type(key) is str and 0 < len(key) <= KEY_LIMIT // 4 and key.isprintable():
         return key
     if not isinstance(key, str) or not key:
-        raise BadInput(f"{what} must be text that is not empty.")
+        hint = "" if key is None or isinstance(key, str) else f" It is a {type(key).__name__}: use `str()`."
+        raise BadInput(f"{what} must be text that is not empty.{hint}")
     key = str.__str__(key)  # compiled code ignores how a subclass, such as an enum, formats and compares itself
     if FORBIDDEN.search(key):
         raise BadInput(f"{what} {key[:40]!r} holds a control character. Remove it.")

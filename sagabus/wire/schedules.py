@@ -1,5 +1,6 @@
 """The requests that change a schedule, and the times that a cron line stands for."""
 
+import re
 from collections.abc import Iterator
 from datetime import UTC, datetime
 from zoneinfo import ZoneInfo
@@ -16,6 +17,11 @@ _TIME = "@%Y-%m-%dT%H:%M:%SZ"
 _NAME_LIMIT = KEY_LIMIT - len(f"{datetime.fromtimestamp(0, UTC):{_TIME}}")
 _CRON_LIMIT = 1000
 _FIELDS = 'Write five fields: minute, hour, day of month, month and day of week, such as "0 9 1 * *".'
+_SPANS = 60, 24, 31, 12, 7
+_VALUES = (
+    "Minutes are 0-59, hours 0-23, months 1-12 or JAN-DEC, and days of the week 0-7 or SUN-SAT. The day must be one "
+    "that its month has. Write `*` for any, and a list such as `SAT,SUN` for a range that wraps."
+)
 
 
 class SetSchedule(Command, type="sagabus.schedule"):
@@ -48,20 +54,32 @@ class Unscheduled(Event, type="sagabus.unscheduled"):
 def times(cron: str, zone: str, after: int) -> Iterator[int]:
     """In milliseconds since 1970, rising. Raises `BadInput`."""
     try:
-        place = ZoneInfo(zone)
+        place = ZoneInfo("UTC" if zone == "utc" else zone)
     except KeyError, ValueError, OSError:
         raise BadInput(f'There is no time zone {zone[:100]!r}. Give an IANA name, such as "Europe/Berlin".') from None
-    # A sixth field is seconds to some programs, and the year to others.
-    if len(cron) > _CRON_LIMIT or len(cron.split()) != 5:
-        raise BadInput(f"The cron line {cron[:100]!r} cannot be read. {_FIELDS}")
+    if hint := _mistake_in(cron):
+        raise BadInput(f"The cron line {cron[:100]!r} cannot be read. {hint}")
     try:
         moments = CronSim(cron, datetime.fromtimestamp(after // 1000, place))
     except CronSimError as error:
-        raise BadInput(f"The cron line {cron[:100]!r} cannot be read: {str(error).lower()}. {_FIELDS}") from None
+        raise BadInput(f"The cron line {cron[:100]!r} cannot be read: {str(error).lower()}. {_VALUES}") from None
     for moment in moments:
         # In an hour that the clocks repeat, the first of two equal readings may be past.
         if (time := int(moment.timestamp()) * 1000) > after:
             yield (after := time)
+
+
+def _mistake_in(cron: str) -> str:
+    fields = cron.split()
+    if cron.startswith(("CRON_TZ=", "TZ=")):
+        return "Give the time zone as `zone`."
+    # A sixth field is seconds to some programs, and the year to others.
+    if len(cron) > _CRON_LIMIT or len(fields) != len(_SPANS):
+        return _FIELDS
+    for field, span in zip(fields, _SPANS, strict=True):
+        if any(int(step) > span for step in re.findall(r"/([0-9]+)", field)):
+            return f"The step in {field!r} is longer than its field, and would begin anew every {span}. Use a `delay`."
+    return ""
 
 
 def process_id_at(name: str, time: int) -> str:

@@ -1,13 +1,14 @@
 """Waits that find their event by a field."""
 
 import json
+from typing import Annotated
 from uuid import UUID
 
 import pytest
 from pydantic import BaseModel
 
-from sagabus import Command, Context, Event, Participant, Saga
-from tests.cases.kit import DAY, Approved, Desk, Did, Rejected, Undo, problems, reasons, step
+from sagabus import Command, Context, Event, From, Participant, Saga
+from tests.cases.kit import DAY, NO, Approved, Desk, Did, Rejected, Undo, problems, reasons, step
 
 
 class Go(Command, type="job.go"):
@@ -162,6 +163,39 @@ def test_so_is_the_event_of_a_wait_that_the_run_never_reached(play, is_early):
     assert box.desk.calls == ["a", "undo_a", "undo_approval"]
 
 
+@pytest.mark.parametrize("undo_takes", [0, 60])
+def test_also_if_the_answer_that_gives_the_value_comes_late(play, undo_takes):
+    def from_answer(did: Annotated[Did, From("a")]) -> str:
+        return did.name
+
+    saga = Saga("job", version="1.0.0", start=Go)
+    step(saga, "first")
+    step(saga, "a", timeout=5, read_only=True)
+    saga.wait(Approved, key="ticket", equals=from_answer, compensate=take_back)
+    box = play(saga, a=(10, "ok"), undo_first=(undo_takes, "ok"))
+    box.start(Go())
+    box.advance(100)
+    box.publish(Approved(ticket="a"))
+    assert box.desk.calls[-1] == "undo_approval"
+
+
+@pytest.mark.parametrize("why", ["it did nothing", "it would have skipped the wait"])
+def test_a_run_takes_no_event_that_it_cannot_have_caused(play, why):
+    when = None if why == "it did nothing" else lambda start: False
+    box = play(job(before="ab", compensate=take_back, when=when), **{"b" if when else "a": NO})
+    assert box.result(box.start(Go())).status == "compensated"
+    box.publish(Approved(ticket="t"))
+    assert unmatched(box) == ["t"]
+
+
+def test_an_event_that_was_resolved_by_hand_and_then_comes_is_undone_once(play):
+    box = play(job(compensate=take_back, after="a"), a=(10, NO))
+    run = box.start(Go())
+    box.wait(run.resolve(answer=Approved(ticket="t")))
+    box.publish(Approved(ticket="t"))
+    assert box.result(run).status == "compensated" and box.desk.calls == ["a", "undo_approval"]
+
+
 def test_a_new_run_takes_the_value_from_one_that_has_ended(play):
     box = play(job(timeout=60, compensate=take_back))
     box.result(box.start(Go(), "first"))
@@ -218,12 +252,13 @@ def test_runs_of_a_version_that_waits_by_process_id_go_on_beside_the_new(play):
 def test_a_handler_signals_a_run_with_its_answer(sandbox):
     class Wake(Command, type="office.wake"):
         fails: bool = False
+        saga: str = "job"
 
     office, saga = Participant("office"), job(key=None, equals=None)
 
     @office.handle
     def wake(command: Wake, ctx: Context):
-        ctx.signal("job", "p", Approved())
+        ctx.signal(command.saga, "p", Approved())
         if command.fails:
             raise OSError
 
@@ -233,6 +268,9 @@ def test_a_handler_signals_a_run_with_its_answer(sandbox):
     assert box.status(run).status == "running"
     box.publish(Wake(), "b")
     assert box.status(run).status == "completed"
+    box.publish(Wake(saga="jbo"), "c")
+    box.advance(60)
+    assert any("sagabus.jbo.commands does not exist" in reason for reason in reasons(box))
 
 
 @pytest.mark.parametrize(

@@ -175,13 +175,13 @@ def test_retry_later_spends_no_retry_and_leaves_the_outcome_known(sandbox, delay
     calls = []
 
     def busy(command, ctx):
-        calls.append((box.now, ctx.attempt, ctx.saga))
+        calls.append((box.now, ctx.transaction_id, ctx.saga))
         raise RetryLater(delay) if len(calls) < 4 else Fail("no")
 
     box = sandbox(shipping())
     box.stub(Buy, busy)
     assert box.result(box.start(Go())).cause.kind == "failure"
-    assert calls == [(at, 1, "job") for at in (0, 60, 120, 180)] and box.sent(Void) == []
+    assert calls == [(at, calls[0][1], "job") for at in (0, 60, 120, 180)] and box.sent(Void) == []
 
 
 def test_retry_later_outlasts_a_restart_and_gives_way_to_a_timeout(sandbox):
@@ -191,6 +191,66 @@ def test_retry_later_outlasts_a_restart_and_gives_way_to_a_timeout(sandbox):
     run = box.start(Go())
     box.crash()
     assert (box.result(run).cause.kind, box.now) == ("timeout", 100)
+
+
+@pytest.mark.parametrize("how", ["cancel", "deadline", "done", "failed"])
+def test_a_command_that_is_put_off_can_be_called_back(sandbox, how):
+    def buy() -> Buy:
+        return Buy()
+
+    (saga := job(deadline=60 if how == "deadline" else None)).step(buy, pivot=True)
+    box = sandbox(saga)
+    box.stub(Buy, RetryLater(3600), None)
+    run = box.start(Go())
+    status = box.status(run)
+    assert (status.timeline[-1].kind, status.pending[0].due) == ("put off", (box.EPOCH + 3600) * 1000)
+    if how == "cancel":
+        box.wait(run.cancel())
+    elif how != "deadline":
+        box.wait(run.pause())
+        box.advance(7200)
+        box.wait(run.resolve(how))
+    box.advance(7200)
+    assert box.status(run).status == ("completed" if how == "done" else "compensated") and len(box.sent(Buy)) == 1
+
+
+def test_an_operators_retry_ends_the_waiting(sandbox):
+    box = sandbox(shipping())
+    box.stub(Buy, RetryLater(3600), None)
+    box.wait((run := box.start(Go())).retry())
+    assert (box.result(run).status, box.now) == ("completed", 0)
+
+
+class Throttled(RetryLater):
+    def __init__(self): ...
+
+
+@pytest.mark.parametrize("how", ["block", "group"])
+def test_what_was_done_before_it_was_put_off_is_compensated(sandbox, how):
+    async def half_way(command, ctx):
+        if how == "block":
+            await ctx.run("debit", lambda: None)
+        raise Throttled() if how == "block" else ExceptionGroup("tasks", [RetryLater(None)])
+
+    box = sandbox(shipping())
+    box.stub(Void)
+    box.stub(Buy, half_way, Fail("no"))
+    assert (box.result(box.start(Go())).cause.kind, box.now, len(box.sent(Void))) == ("failure", 5, 1)
+
+
+def test_a_message_that_no_saga_sent_waits_through_a_crash(sandbox):
+    box = sandbox()
+    box.stub(Buy, RetryLater(600), lambda command: calls.append(box.now))
+    calls = []
+    box.publish(Buy())
+    box.crash()
+    box.advance(1000)
+    assert calls == [600]
+
+
+def test_a_moment_is_not_taken_for_a_delay():
+    with pytest.raises(ValueError, match="Give a duration, not a moment"):
+        RetryLater("1800000120")
 
 
 class Pool:

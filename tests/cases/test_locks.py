@@ -213,6 +213,8 @@ class Colour(Enum):
         (UUID(int=0), [str(UUID(int=0))]),
         (("b", "a"), ["a", "b"]),
         ({1, 2}, ["1", "2"]),
+        (map(str, [1, 2]), ["1", "2"]),
+        ((n for n in [1]), ["1"]),
     ],
 )
 def test_keys_are_spelt_as_routing_keys(sandbox, returned, expected):
@@ -225,7 +227,14 @@ def test_keys_are_spelt_as_routing_keys(sandbox, returned, expected):
 
 @pytest.mark.parametrize(
     ("returned", "reason"),
-    [("", "not empty"), (None, "not empty"), (["a", ""], "not empty"), (list(range(251)), "over the limit of 250")],
+    [
+        ("", "not empty"),
+        (None, "not empty"),
+        (["a", ""], "not empty"),
+        ("a".lower, "Return text"),
+        (b"a", "Return text"),
+        (list(range(251)), "over the limit of 250"),
+    ],
 )
 def test_a_bad_key_makes_the_run_stuck_and_takes_none(sandbox, returned, reason):
     saga = job()
@@ -274,10 +283,23 @@ def test_a_child_that_is_undone_takes_its_lock_again(play):
 
 
 def test_a_child_that_is_undone_takes_what_its_parent_has_locked_since(play):
-    box = play(*family(parent_locks="after"))
+    assert "and before any child" in problems(*family(parent_locks="after"))[0]
+    box = play(*family(parent_locks="after", timeout=60))
     parent = box.start(Work(), "parent")
     box.signal(parent, Rejected())
     assert box.result(parent).status == "compensated" and held(box) == []
+
+
+def test_a_child_that_cannot_get_its_lock_again_is_stuck_and_can_be_let_past(play):
+    box = play(*family(parent_locks=None), help=[OK, (DAY, OK)])
+    parent = box.start(Work(), "parent")
+    box.start(Help(), "outsider")
+    box.signal(parent, Rejected())
+    box.advance(HOUR)
+    (child,) = box.wait(box.client.page("aide", status="stuck")).runs
+    assert 'Lock "orders" was not free' in child.stuck
+    box.wait(box.client.resolve("aide", child.process_id))
+    assert held(box) == [("k", "outsider", 0)] and box.result(parent).status == "compensated"
 
 
 def test_a_child_with_another_key_of_its_parents_lock_needs_a_timeout(play):
@@ -303,6 +325,12 @@ def test_locks_in_opposite_orders_are_refused_unless_one_step_has_a_timeout(sand
     assert 'Saga "aide" 1.0.0: step "orders" waits for "orders" while it holds "stock"' in problem
     assert 'Saga "job" 1.0.0: step "stock" waits for "stock" while it holds "orders"' in problem
     sandbox(*pair(timeout=60))
+
+
+def test_a_lock_cannot_have_the_name_of_a_service_that_the_saga_uses():
+    (saga := job()).lock(Lock("desk"), keys)
+    step(saga, "a")
+    assert "Rename the lock" in problems(saga)[0]
 
 
 def test_an_order_that_a_child_completes_is_refused():

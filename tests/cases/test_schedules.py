@@ -50,7 +50,7 @@ def test_a_schedule_is_replaced_and_removed(box):
 
 def test_schedules_are_listed_in_order_and_in_pages(box):
     for number in range(25):
-        schedule(box, f"sub-{number:02}")
+        schedule(box, f"sub-{number:02}", zone=UTC)
     listed = box.wait(box.client.schedules("job", prefix="sub-1", limit=4))
     listed += box.wait(box.client.schedules("job", prefix="sub-1", after=listed[-1].cursor))
     assert [each.name for each in listed] == [f"sub-{number}" for number in range(10, 20)]
@@ -98,6 +98,8 @@ def test_a_time_that_the_clocks_skip_or_repeat_comes_once():
         ({"cron": "@daily"}, "Write five fields"),
         ({"cron": "60 9 * * *"}, "bad minute"),
         ({"cron": "0 9 30 2 *"}, "bad day-of-month"),
+        ({"cron": "*/90 * * * *"}, "longer than its field"),
+        ({"cron": "CRON_TZ=UTC 0 9 * * *"}, "as `zone`"),
         ({"cron": None}, "`cron`"),
         ({"zone": "Berlin"}, "There is no time zone 'Berlin'"),
         ({"zone": "../etc"}, "There is no time zone"),
@@ -129,8 +131,9 @@ def test_a_delayed_start_is_a_scheduled_run(box):
 
 def test_a_cancelled_run_never_starts_even_if_its_start_is_repeated(box):
     run = box.start(Go(), "p", delay=30 * DAY)
-    box.start(Go(), "p", delay=30 * DAY + 5)
+    box.start(Go(), "p", delay=50 * DAY)
     assert box.wait(run.cancel(seen=box.status(run).revision)).status == "compensated"
+    box.start(Go(), "p", delay=30 * DAY + 5)
     box.advance(60 * DAY)
     assert box.desk.calls == [] and started(box) == []
 
@@ -152,6 +155,13 @@ def test_a_start_without_the_delay_begins_the_run_now_and_one_with_other_input_c
     assert box.result(box.start(Go(), "p")).status == "completed"
     box.advance(2 * DAY)
     assert box.desk.times["a"] == [0]
+
+
+def test_of_two_delays_the_shorter_holds(box):
+    for days in 30, 14, 60:
+        box.start(Go(), "p", delay=days * DAY)
+    box.advance(90 * DAY)
+    assert box.desk.times["a"] == [14 * DAY]
 
 
 def test_a_delayed_start_outlasts_a_run_that_has_its_process_id(box):

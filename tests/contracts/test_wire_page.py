@@ -23,7 +23,12 @@ def test_headers():
 
 
 def test_built_in_messages():
-    types = {spec_of(cls).type for module in (builtin, claims, requests, schedules) for cls in vars(module).values() if is_message(cls)}
+    types = {
+        spec_of(cls).type
+        for module in (builtin, claims, requests, schedules)
+        for cls in vars(module).values()
+        if is_message(cls)
+    }
     assert set(re.findall(r"`(sagabus\.[a-z-]+)`", PAGE)) == types
 
 
