@@ -308,3 +308,25 @@ tests:
             exp_annotations:
               summary: "The monitor on a shows old figures"
               runbook_url: docs/runbook.md#monitor-behind
+
+  - name: missed times of schedules are reported for an hour, also if the first scrape has them
+    interval: 1m
+    input_series:
+      - {series: 'sagabus_schedule_times_total{saga="renewal",outcome="missed"}', values: '3x70'}
+      - {series: 'sagabus_schedule_times_total{saga="report",outcome="missed"}', values: '0x65 1x5'}
+      - {series: 'sagabus_schedule_times_total{saga="report",outcome="started"}', values: '1+1x70'}
+    alert_rule_test:
+      - alertname: SagabusScheduleTimesMissed
+        eval_time: 1m
+        exp_alerts:
+          - exp_labels: {saga: renewal, severity: page}
+            exp_annotations:
+              summary: "Schedules of renewal have missed times, which start no runs"
+              runbook_url: docs/runbook.md#missed-schedule-times
+      - alertname: SagabusScheduleTimesMissed
+        eval_time: 68m
+        exp_alerts:
+          - exp_labels: {saga: report, severity: page}
+            exp_annotations:
+              summary: "Schedules of report have missed times, which start no runs"
+              runbook_url: docs/runbook.md#missed-schedule-times

@@ -42,6 +42,18 @@ groups:
           summary: "{{ $labels.service }} has new dead letters"
           runbook_url: docs/runbook.md#dead-letters
 
+      - alert: SagabusScheduleTimesMissed
+        # They are mostly counted as a tracker comes back, which is often before its first scrape.
+        expr: |
+          sum by (namespace, saga) (
+            increase(sagabus_schedule_times_total{outcome="missed"}[1h]) > 0
+              or (sagabus_schedule_times_total{outcome="missed"} > 0 unless sagabus_schedule_times_total offset 1h)
+          )
+        labels: {severity: page}
+        annotations:
+          summary: "Schedules of {{ $labels.saga }} have missed times, which start no runs"
+          runbook_url: docs/runbook.md#missed-schedule-times
+
       - alert: SagabusOutboxRowsHeld
         expr: sum by (namespace, service) (sagabus_outbox_held_rows) > 0
         for: 2m

@@ -1,5 +1,6 @@
 """`sagabus check`."""
 
+import sys
 from collections.abc import Iterator, Sequence
 from typing import Annotated
 
@@ -11,12 +12,14 @@ from sagabus.cli.connect import read_meta, with_client
 from sagabus.cli.filters import live_runs
 from sagabus.cli.options import Json, Modules, Timeout, with_settings
 from sagabus.cli.output import counted, say, say_json
+from sagabus.cli.pages import pages
 from sagabus.client import Client
 from sagabus.client.runs import PATIENCE
 from sagabus.discovery import survey
 from sagabus.errors import DefinitionError
 from sagabus.settings import Settings
 from sagabus.tracker import Tracker, deploys
+from sagabus.wire.claims import ListRows
 from sagabus.wire.messages import spec_of
 from sagabus.worker.service import Service
 
@@ -66,15 +69,39 @@ async def _against_deployed(client: Client, trackers: Sequence[Tracker], timeout
     for tracker in trackers:
         meta = await read_meta(client, tracker.name)
         problems += deploys.conflicts(tracker.versions, meta)
-        for line in sorted(deploys.deployed(meta).keys() - tracker.versions.lines.keys()):
-            if runs := await live_runs(client, tracker.name, timeout, version=line):
-                named = ", ".join(run.process_id for run in runs[:_NAMED]) + ", ..." * (len(runs) > _NAMED)
+        deployed, starts = deploys.deployed(meta), tracker.versions.by_start
+        for line in sorted(deployed.keys() - tracker.versions.lines.keys()):
+            runs = await live_runs(client, tracker.name, timeout, version=line)
+            # A scheduled run takes whichever version has its start when its time comes.
+            if runs := [
+                run for run in runs if run.status != "scheduled" or deployed[line]["graph"]["start"] not in starts
+            ]:
+                named = _some([run.process_id for run in runs])
                 problems.append(
                     f'Saga "{tracker.name}": this code has no version {line}, and would strand '
                     f"{counted(len(runs), 'live run')}: {named}. Keep {line} deployed until they have ended; "
                     f"see `sagabus list {tracker.name} --version {line}`."
                 )
+        if any(fact["graph"]["start"] not in starts for fact in deployed.values()):
+            problems += await _stranded_schedules(client, tracker, timeout)
     return problems
+
+
+async def _stranded_schedules(client: Client, tracker: Tracker, timeout: float) -> list[str]:
+    names, count = list[str](), 0
+    async for page in pages(client, tracker.name, ListRows(kind="schedules"), sys.maxsize, timeout):
+        found = [row["name"] for row in page.rows if row["payload"]["type"] not in tracker.versions.by_start]
+        names, count = [*names, *found][: _NAMED + 1], count + len(found)
+    problem = (
+        f'Saga "{tracker.name}": no version in this code takes the start of {counted(count, "schedule")}: '
+        f"{_some(names)}. Set each again with a start that it takes, or remove it; "
+        f"see `sagabus schedules {tracker.name}`."
+    )
+    return [problem] if count else []
+
+
+def _some(names: list[str]) -> str:
+    return ", ".join(names[:_NAMED]) + ", ..." * (len(names) > _NAMED)
 
 
 def _say(services: list[str], problems: list[str], warnings: list[str], json: bool) -> None:

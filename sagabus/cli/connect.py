@@ -5,8 +5,10 @@ from collections.abc import Awaitable, Callable
 import uvloop
 
 from sagabus.client import Client
+from sagabus.client.search import deployed_sagas
 from sagabus.errors import NotFound
 from sagabus.log.meta import Meta
+from sagabus.monitor.roster import locks_in
 from sagabus.settings import Settings
 from sagabus.wire.messages import NAME
 from sagabus.wire.routing import Channel
@@ -30,10 +32,22 @@ async def require(client: Client, service: str, channel: Channel) -> None:
         raise _missing(client, "service", service)
 
 
-async def require_saga(client: Client, saga: str) -> None:
+async def require_saga(client: Client, saga: str) -> Meta:
     # By its `meta` topic, which is the one that starters and operators may both read.
-    if not (await read_meta(client, saga)).of_kind("plan"):
+    if not (meta := await read_meta(client, saga)).of_kind("plan"):
         raise _missing(client, "saga", saga)
+    return meta
+
+
+async def require_lock(client: Client, lock: str) -> None:
+    # Only the sagas' plans tell a lock from another service, which would keep the question as a dead letter.
+    metas = [await read_meta(client, saga) for saga in await deployed_sagas(client)]
+    if lock not in (known := locks_in(fact for meta in metas for fact in meta.of_kind("plan"))):
+        raise NotFound(
+            f'No saga in namespace "{client.settings.namespace}" takes a lock {lock[:100]!r}. '
+            f"They take: {', '.join(sorted(known)) or 'none'}. Check the name and --namespace."
+        )
+    await require(client, lock, "queries")
 
 
 async def read_meta(client: Client, service: str) -> Meta:

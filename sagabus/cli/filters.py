@@ -1,19 +1,18 @@
 """Choosing runs by their status, step, version, age and indexed values."""
 
-import re
 import time
 from dataclasses import dataclass
 from typing import Annotated, Any
 
 import typer
 
+from sagabus.cli.options import seconds_in
 from sagabus.client import Client
 from sagabus.errors import BadInput
 from sagabus.wire.requests import RunSummary, Status
 
-_LIVE = "running", "compensating", "stuck"
-_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
-_AGE = re.compile(r"([0-9]{1,6}(?:\.[0-9]+)?) ?([smhd])")
+# In the order in which a run has them, so that one which moves on between two lists is still found.
+_LIVE = "scheduled", "running", "compensating", "stuck"
 
 
 @dataclass
@@ -71,6 +70,4 @@ def _values(pairs: list[str]) -> dict[str, str]:
 
 
 def _time_before(age: str) -> int:
-    if not (parts := _AGE.fullmatch(age.strip())):
-        raise BadInput(f"--older-than {age[:40]!r} is not an age. Write a number and a unit: 90s, 15m, 2h or 7d.")
-    return max(1, round(1000 * (time.time() - float(parts[1]) * _SECONDS[parts[2]])))
+    return max(1, round(1000 * (time.time() - seconds_in(age, "--older-than", "an age"))))

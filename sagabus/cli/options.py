@@ -3,6 +3,7 @@
 import functools
 import getpass
 import inspect
+import re
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -15,6 +16,8 @@ from sagabus.errors import BadInput, Refused
 from sagabus.settings import Settings
 
 Json = Annotated[bool, typer.Option("--json", help="Print JSON, one value to a line.")]
+MessageText = Annotated[str, typer.Argument(metavar="JSON", help="An object, a file's name, or - for standard input.")]
+MessageType = Annotated[str, typer.Argument(metavar="TYPE", help="Such as checkout.place.")]
 Modules = Annotated[list[str], typer.Argument(metavar="MODULE", help="By name or path, from the current folder.")]
 SagaName = Annotated[str, typer.Argument(metavar="SAGA", help="The saga's name.")]
 Timeout = Annotated[
@@ -42,6 +45,9 @@ _WORKER_FLAGS = {
     "session_timeout": (float, "SECONDS", "Until a silent process loses its partitions. Default: 10."),
 }
 
+_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
+_DURATION = re.compile(r"([0-9]{1,6}(?:\.[0-9]+)?) ?([smhd])")
+
 Command = Callable[..., None]
 
 
@@ -58,6 +64,12 @@ def with_worker_settings(command: Command) -> Command:
 def with_group(name: str, group: Callable[..., Any]) -> Callable[[Command], Command]:
     """Give a command the options that `group` takes. What it makes of them is the command's parameter `name`."""
     return lambda command: _splice(command, name, _parameters(group), group)
+
+
+def seconds_in(text: str, option: str, noun: str) -> float:
+    if not (parts := _DURATION.fullmatch(text.strip())):
+        raise BadInput(f"{option} {text[:40]!r} is not {noun}. Write a number and a unit: 90s, 15m, 2h or 7d.")
+    return float(parts[1]) * _SECONDS[parts[2]]
 
 
 def confirm(question: str, yes: bool) -> None:

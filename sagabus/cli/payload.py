@@ -6,10 +6,17 @@ import os
 import sys
 
 from sagabus.errors import BadInput, TooLarge
+from sagabus.wire.builtin import Payload
 from sagabus.wire.codec import PAYLOAD_LIMIT
 
 # The widest encoding takes four bytes for a character, and its mark four more.
 _MOST_BYTES = 4 * PAYLOAD_LIMIT + 4
+
+
+def read_message(type_name: str, given: str) -> Payload:
+    if not (text := read_json(given)).startswith("{"):
+        raise BadInput("The payload must be one JSON object; {} if there are no fields.")
+    return Payload(type=type_name, text=text)
 
 
 def read_json(given: str) -> str:

@@ -8,15 +8,16 @@ from typing import Annotated, Literal
 import typer
 
 from sagabus.cli.connect import exists, read_meta, require, require_saga, with_client
-from sagabus.cli.options import Json, Timeout, with_settings
-from sagabus.cli.output import say, say_json
-from sagabus.cli.payload import read_json
+from sagabus.cli.options import Json, MessageText, MessageType, Timeout, seconds_in, with_settings
+from sagabus.cli.output import moment, say, say_json
+from sagabus.cli.payload import read_message
 from sagabus.cli.views import one_line, say_outcome
 from sagabus.client import Client, Run
-from sagabus.client.records import Draft, draft
+from sagabus.client.records import Draft, delayed, draft
 from sagabus.client.replies import Slot
 from sagabus.client.watch import Watch
 from sagabus.errors import BadInput, NotFound, Unavailable
+from sagabus.log.meta import Meta
 from sagabus.settings import Settings
 from sagabus.tracker.deploys import awaited_types
 from sagabus.wire import headers as h
@@ -30,7 +31,7 @@ NOT_COMPLETED = 6
 
 @dataclass(frozen=True)
 class Route:
-    kind: Literal["command", "start", "event", "signal"]
+    kind: Literal["command", "start", "event", "keyed event", "signal"]
     service: str
     channel: Channel
     saga: str | None = None
@@ -39,12 +40,13 @@ class Route:
 @with_settings
 def send(
     settings: Settings,
-    type_name: Annotated[str, typer.Argument(metavar="TYPE", help="Such as checkout.place.")],
-    text: Annotated[str, typer.Argument(metavar="JSON", help="An object, a file's name, or - for standard input.")],
+    type_name: MessageType,
+    text: MessageText,
     id: Annotated[str | None, typer.Option("--id", metavar="ID", help="The ProcessId. Default: a new one.")] = None,
     saga: Annotated[str | None, typer.Option(metavar="NAME", help="The saga to start or signal with an event.")] = None,
     event: Annotated[bool, typer.Option("--event", help="Publish it as an event of its service.")] = False,
     wait: Annotated[bool, typer.Option("--wait", help="For the run's end, or the command's answer.")] = False,
+    delay: Annotated[str | None, typer.Option(metavar="TIME", help="Such as 90s, 15m, 2h or 7d.")] = None,
     timeout: Timeout = 60,
     json: Json = False,
 ) -> None:
@@ -52,9 +54,8 @@ def send(
 
     To a saga it is a start or a signal, as the saga declares. To a participant it is a command, unless --event.
     """
-    payload = Payload(type=type_name, text=read_json(text))
-    if not payload.text.startswith("{"):
-        raise BadInput("The payload must be one JSON object; {} if there are no fields.")
+    payload = read_message(type_name, text)
+    seconds = 0 if delay is None else seconds_in(delay, "--delay", "a length of time")
 
     async def work(client: Client) -> None:
         connection = client.connection
@@ -66,13 +67,18 @@ def send(
             raise BadInput(f'{type_name} is a signal to one run of "{route.saga}". Name that run with --id.')
         if wait and route.kind == "event":
             raise BadInput("An event has no answer to wait for. Drop --wait, or name the saga it is for with --saga.")
+        if wait and route.kind == "keyed event":
+            raise BadInput(f"{type_name} finds its run by a field, so there is no run to wait for. Drop --wait.")
+        if delay is not None and route.kind not in ("start", "command"):
+            raise BadInput(f"Only a start or a command can be delayed, and {type_name} is neither. Drop --delay.")
         await require(client, route.service, route.channel)
+        due = None if delay is None else delayed(record, connection.log.now(), seconds)
         record = record._replace(service=route.service, channel=route.channel)
         if wait:
-            await _send_and_wait(client, record, route, process_id, timeout, json)
+            await _send_and_wait(client, record, route, process_id, seconds + timeout, json)
         else:
             await connection.sender.send(record)
-            _say_sent(type_name, route, process_id, json)
+            _say_sent(type_name, route, process_id, due, json)
 
     with_client(settings, work)
 
@@ -94,9 +100,15 @@ async def _route(client: Client, type_name: str, saga: str | None, event: bool) 
     if type_name in starts:
         return Route("start", *((saga, "commands") if starts[type_name] else (service, "events")), saga)
     if type_name in awaited_types(meta):
-        return Route("signal", *((service, "events") if event else (saga, "commands")), saga)
+        return Route(_kind_awaited(meta, type_name), *((service, "events") if event else (saga, "commands")), saga)
     known = ", ".join(sorted({*starts, *awaited_types(meta)}))
     raise BadInput(f'Saga "{saga}" does not know the type {type_name}. It takes: {known}.')
+
+
+def _kind_awaited(meta: Meta, type_name: str) -> Literal["keyed event", "signal"]:
+    """By the version that was last deployed with it."""
+    steps = [step for fact in meta.of_kind("plan") for step in fact["graph"]["steps"].values()]
+    return "keyed event" if "key" in [step for step in steps if type_name in step["awaits"]][-1] else "signal"
 
 
 async def _send_and_wait(
@@ -143,11 +155,17 @@ async def _say_answer(slot: Slot, process_id: str, json: bool) -> None:
     say_json({"process_id": process_id, "answer": answer}) if json else say(f"{answer.type} {one_line(answer.text)}")
 
 
-def _say_sent(type_name: str, route: Route, process_id: str, json: bool) -> None:
+def _say_sent(type_name: str, route: Route, process_id: str, due: int | None, json: bool) -> None:
     if json:
-        return say_json({"type": type_name, "kind": route.kind, "saga": route.saga, "process_id": process_id})
+        sent = {"type": type_name, "kind": route.kind, "saga": route.saga, "process_id": process_id}
+        return say_json(sent | ({"due": due} if due else {}))
+    if route.kind == "keyed event":
+        return say(
+            f"Sent the event {type_name}. Until a run claims its value, it is in: sagabus unmatched {route.saga}"
+        )
+    later = f", due at {moment(due)}" if due else ""
     follow = f" Follow it with: {_show(route.saga, process_id)}" if route.saga else ""
-    say(f"Sent the {route.kind} {type_name} with ProcessId {process_id}.{follow}")
+    say(f"Sent the {route.kind} {type_name} with ProcessId {process_id}{later}.{follow}")
 
 
 def _show(saga: str, process_id: str) -> str:

@@ -46,7 +46,7 @@ def say_run(run: RunStatus) -> None:
 
 
 def _facts(run: RunStatus) -> Iterator[tuple[str, str]]:
-    yield "Started", moment(run.started)
+    yield "Starts" if run.status == "scheduled" else "Started", moment(run.started)
     if run.ended:
         yield "Ended", moment(run.ended)
     if run.revision:
@@ -58,7 +58,11 @@ def _facts(run: RunStatus) -> Iterator[tuple[str, str]]:
     if run.stuck:
         yield "Stuck", run.stuck
         yield "To do", run.advice
-    yield from (("Open", _pending(each)) for each in run.pending)
+    yield from (("Holds", f"the key {each.key} of {each.lock}") for each in run.locks)
+    for each in run.pending:
+        yield "Open", _pending(each)
+        if each.key:
+            yield "Waits for", _awaited(each)
     if run.kept_events:
         yield "Kept", counted(run.kept_events, "event")
 
@@ -82,8 +86,18 @@ def _pending(open: Pending) -> str:
     return ", ".join(filter(None, parts))
 
 
+def _awaited(open: Pending) -> str:
+    if not open.lock:
+        return f"an event with the value {open.key}"
+    holder = open.holder
+    held = f", held by run {holder.process_id} of {holder.saga} since {moment(holder.since)}" if holder else ""
+    return f"the key {open.key} of {open.lock}{held}"
+
+
 def _entry(run: RunStatus, entry: Entry) -> tuple[str, ...]:
     text = one_line(entry.payload.text) if entry.payload else ""
     said = " ".join(part for part in (entry.detail, "" if text in entry.detail or text == "{}" else text) if part)
     step = f"{entry.step}[{entry.item}]" if entry.fan_out else entry.step
-    return f"{(entry.at - run.started) / 1000:+8.3f} s", entry.kind, step, entry.type, said
+    # What befell a scheduled run may lie months before its start.
+    at = moment(entry.at) if entry.at < run.started else f"{(entry.at - run.started) / 1000:+8.3f} s"
+    return at, entry.kind, step, entry.type, said

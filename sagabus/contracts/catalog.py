@@ -13,7 +13,7 @@ from sagabus.errors import DefinitionError
 from sagabus.participant.service import ParticipantService
 from sagabus.plan.nodes import Plan
 from sagabus.tracker import Tracker
-from sagabus.wire.builtin import Compensated, Completed, Done, Errored, Failed, Partial, Started, Stuck
+from sagabus.wire.builtin import Compensated, Completed, Done, Errored, Failed, Later, Partial, Started, Stuck
 from sagabus.wire.messages import BUILT_IN, Message, is_message, spec_of
 from sagabus.wire.routing import home_of
 from sagabus.worker.service import Address, Service
@@ -51,10 +51,10 @@ def catalog_of(modules: Sequence[ModuleType]) -> Catalog:
 
 
 def answers_to(command: type[Message]) -> Iterator[tuple[Address, type[Message]]]:
-    """Every event that may close the command's transaction, and where it is written."""
+    """Every event that may answer the command, and where it is written."""
     spec = spec_of(command)
     declares_success = any(not spec_of(answer).is_failure for answer in spec.answers)
-    for cls in (*spec.answers, *(() if declares_success else (Done,)), Failed, Errored):
+    for cls in (*spec.answers, *(() if declares_success else (Done,)), Failed, Errored, Later):
         yield home_of(spec_of(cls), spec.service), cls
 
 

@@ -64,9 +64,14 @@ async def deployed_saga(request: web.Request, name: str | None = None) -> str:
     return name
 
 
-async def run_named(request: web.Request) -> Run:
+def id_in_path(request: web.Request) -> str:
     try:
         unquote(request.rel_url.raw_path, errors="strict").encode()
     except UnicodeError:
-        raise BadInput("The path is not UTF-8. Percent-encode the ProcessId's UTF-8 bytes.") from None
-    return request.app[MONITOR].bus.run(await deployed_saga(request), request.match_info["id"])
+        raise BadInput("The path is not UTF-8. Percent-encode the UTF-8 bytes of the ProcessId or name.") from None
+    return request.match_info["id"]
+
+
+async def run_named(request: web.Request) -> Run:
+    process_id = id_in_path(request)
+    return request.app[MONITOR].bus.run(await deployed_saga(request), process_id)

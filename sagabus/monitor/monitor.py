@@ -48,12 +48,12 @@ class Monitor:
         """When the table was last known to be whole, or else when this process began."""
         return (self._feed and self._feed.current_at) or self._started
 
-    async def require_deployed(self, saga: str) -> None:
-        """Before a tracker is asked: asking creates topics."""
+    async def require_deployed(self, service: str, noun: str = "Saga") -> None:
+        """Before a tracker or a lock is asked: asking creates topics."""
         topics = self.bus.connection.topics
-        if saga not in self._deployed and not await topics.log.describe([topics.name(saga, "state")]):
-            raise NotFound(f'Saga "{saga}" has never run in namespace "{topics.namespace}". Check both names.')
-        self._deployed.add(saga)
+        if service not in self._deployed and not await topics.log.describe([topics.name(service, "state")]):
+            raise NotFound(f'{noun} "{service}" has never run in namespace "{topics.namespace}". Check both names.')
+        self._deployed.add(service)
 
     async def run(self) -> None:
         """Until cancelled."""

@@ -112,7 +112,8 @@ class Progress:
         return None if old and old[2:-1] == new[2:-1] else summary
 
     def _count_throughput(self, old: Row | None, new: Row) -> None:
-        if not old or old.started != new.started:
+        is_counted = old and old.status != "scheduled" and old.started == new.started
+        if new.status != "scheduled" and not is_counted:
             self.throughput.count("started", new.started)
         if new.ended and new.status in _ENDINGS and not (old and old.ended == new.ended):
             self.throughput.count(new.status, new.ended, new.ended - new.started)
@@ -168,7 +169,7 @@ def _troubles_of(row: Row) -> Iterator[str]:
         yield "stuck"
     elif row.overdue:
         yield "overdue"
-    elif row.failing:
+    if row.failing:
         yield "failing"
     if row.paused:
         yield "paused"

@@ -25,12 +25,13 @@ _NAMES = frozenset(
     {"saga", "name", "version", "step", "pivot", "type", "kind", "status", "service", "services"}
     | {"process_id", "transaction_id", "stream", "revision", "id", "origin", "after"}
     | {"state", "failed_as", "action", "who", "outcome", "obstacle", "advice", "note", "notes", "error", "text"}
+    | {"lock", "field", "cron", "zone", "next", "last"}
 )
 
 # Objects, and lists of objects, whose fields are judged one by one.
 _PARTS = frozenset(
     {"sagas", "latest", "stuck", "overdue", "failing", "paused", "ended", "runs", "letters", "marks"}
-    | {"cause", "pending_cause", "pending", "timeline"}
+    | {"cause", "pending_cause", "pending", "timeline", "rows", "locks", "holder"}
 )
 
 

@@ -16,7 +16,7 @@ _OWN_INPUTS: tuple[Channel, ...] = ("commands", "forwarded", "repairs", "queries
 
 class Listing(NamedTuple):
     name: str
-    kind: Literal["tracker", "participant"]
+    kind: Literal["tracker", "participant", "lock"]
     heard: frozenset[str] = frozenset()
     """The services whose events it reads. No graph says which those are for a participant."""
     awaited: frozenset[str] = frozenset()
@@ -35,16 +35,25 @@ class Listing(NamedTuple):
 
 
 def roster(plans: Mapping[str, Sequence[Fact]]) -> list[Listing]:
-    """From the plans of each saga's versions that are in use: the trackers, and then the participants by name."""
+    """From the plans of each saga's versions that are in use: the trackers, and then participants and locks."""
     trackers, participants = [], set[str]()
     for saga, facts in plans.items():
         steps = [step for fact in facts for step in fact["graph"]["steps"].values()]
         commanded = _services(saga, (each for step in steps for each in (*step["sends"], *step["compensations"])))
         awaited = {each for step in steps for each in step["awaits"]}
         awaited |= {fact["graph"]["start"] for fact in facts if not fact["starts_with_command"]}
-        trackers.append(Listing(saga, "tracker", commanded | _services(saga, awaited), frozenset(awaited)))
+        heard = commanded | _services(saga, awaited) | locks_in(facts)
+        trackers.append(Listing(saga, "tracker", heard, frozenset(awaited)))
         participants |= commanded
-    return trackers + [Listing(name, "participant") for name in sorted(participants - plans.keys())]
+    return [
+        *trackers,
+        *(Listing(name, "participant") for name in sorted(participants - plans.keys())),
+        *(Listing(name, "lock") for name in sorted(locks_in(fact for facts in plans.values() for fact in facts))),
+    ]
+
+
+def locks_in(plans: Iterable[Fact]) -> set[str]:
+    return {step["lock"] for plan in plans for step in plan["graph"]["steps"].values() if "lock" in step}
 
 
 def _services(saga: str, types: Iterable[str]) -> frozenset[str]:

@@ -8,7 +8,7 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from sagabus.errors import Refused
-from sagabus.monitor import access, guard, letters, letters_indexes, overview, runs, search, streams
+from sagabus.monitor import access, guard, letters, letters_indexes, overview, rows, runs, search, streams
 from sagabus.monitor.credentials import Credentials
 from sagabus.monitor.inputs import MONITOR
 from sagabus.monitor.monitor import Monitor
@@ -28,7 +28,7 @@ async def serving(monitor: Monitor, host: str, port: int, credentials: Credentia
     app = web.Application(middlewares=middlewares, client_max_size=BODY_LIMIT)
     app[MONITOR], app[streams.OPEN] = monitor, set()
     app.add_routes([*_files(), *access.routes, *overview.routes, *runs.routes, *letters.routes, *streams.routes])
-    app.add_routes(search.routes)
+    app.add_routes([*search.routes, *rows.routes])
     app.on_response_prepare.append(guard.add_headers)
     app.cleanup_ctx.append(letters_indexes.kept)
     app.on_shutdown.append(streams.close_all)

@@ -3,6 +3,7 @@ from unittest.mock import Mock
 import pytest
 
 from sagabus.log.meta import Meta
+from sagabus.monitor import progress
 from sagabus.monitor.graphs import Graphs
 from sagabus.monitor.hub import BACKLOG, Hub, Overflow
 from sagabus.monitor.throughput import HISTORY_SECONDS, Throughput
@@ -67,3 +68,26 @@ def test_the_graphs_follow_a_deploy():
     assert graphs.newest_first() is graphs.newest_first()
     meta.facts = [*meta.facts, plan("1.10.0")]
     assert [graph["start"] for graph in graphs.newest_first()] == ["shop.place-1.10.0", "shop.place-1.9.0"]
+
+
+def progress_of(monkeypatch, *changes):
+    """After one run has been written with each of these."""
+    fields = {"saga": "s", "process_id": "p", "version": "1.0.0", "status": "running", "started": NOW - 1000}
+    summaries = iter([RunSummary(**fields | change) for change in changes])
+    monkeypatch.setattr(progress, "read_head", Mock())
+    monkeypatch.setattr(progress, "view", Mock(progress=lambda *_: next(summaries), overdue_steps=lambda _: []))
+    made = progress.Progress({}, "s", 10)
+    for offset in range(len(changes)):
+        made._update("p", b"a row", 0, offset)
+    return made
+
+
+def test_a_scheduled_run_is_counted_as_started_only_when_it_starts(monkeypatch):
+    waiting = [{"status": "scheduled"}, {"status": "scheduled", "paused": True}]
+    for changes, started in (waiting, 0), ([*waiting, {}, {"steps": ["a"]}], 1):
+        assert progress_of(monkeypatch, *changes).throughput.series(NOW, 60, NOW)["total"]["started"] == started
+
+
+def test_a_run_that_is_overdue_and_failing_is_counted_as_both(monkeypatch):
+    both = progress_of(monkeypatch, {"failing": True}, {"failing": True, "overdue": True})
+    assert (both.counts["overdue"], both.troubled("failing")) == (1, 1)

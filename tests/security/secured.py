@@ -44,8 +44,10 @@ def token(user, lifetime=3600):
     return "".join(base64.urlsafe_b64encode(json.dumps(part).encode()).decode().rstrip("=") + "." for part in parts)
 
 
-def documented_acls(heading="ACLs"):
-    """The table under that heading, filled in for the shop's checkout."""
+def documented_acls(heading=None):
+    """The table under that heading, filled in for the shop's checkout. By default, all that it needs to run."""
+    if heading is None:
+        return documented_acls("ACLs") | documented_acls("Locks")
     section = re.search(rf"## {heading}\n.*?\n(\|.*?)\n\n", (ROOT / "docs/security.md").read_text(), re.S)[1]
     acls = set()
     for user, resource, name, operations in re.findall(r"^\| `(.+)` \| (.+) \| `(.+)` \| (.+) \|$", section, re.M):
@@ -56,6 +58,7 @@ def documented_acls(heading="ACLs"):
                     "NAMESPACE": NAMESPACE,
                     "SERVICE": service,
                     "SAGA": service,
+                    "LOCK": "order-lock",
                     "HEARD": other,
                     "COMMANDED": other,
                 }

@@ -82,7 +82,7 @@ async def test_the_listed_topics_are_those_created(secured):
     listed = json_lines(sagabus("topics", "--json", "--partitions=1", "--namespace", NAMESPACE, *MODULES))
     async with Client(secured.settings("admin")) as bus:
         created = await bus.connection.log.partition_counts()
-    created = {name: count for name, count in created.items() if ".monitor." not in name}
+    created = {name: count for name, count in created.items() if name.startswith("shop.") and ".monitor." not in name}
     assert created == {each["topic"]: each["partitions"] for each in listed}
     other = sagabus("topics", "--create", "--partitions=3", *MODULES, **secured.environment("admin"))
     assert other.returncode and "has 1 partitions where 3 are expected" in other.stderr

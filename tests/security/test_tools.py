@@ -28,6 +28,7 @@ async def test_the_command_line(secured):
         (listed,) = json_lines(await as_user("operator", "list", "checkout", "--prefix=by-cli"))
         assert listed["process_id"] == "by-cli"
         assert (await as_user("operator", "dead", "list", "checkout")).returncode == 0
+        json_lines(await as_user("operator", "locks", "order-lock"))
         (shown,) = json_lines(await as_user("starter", "show", "checkout", "by-cli"))
         assert shown["status"] == "completed"
         denied = await as_user("starter", "cancel", "checkout", "by-cli")

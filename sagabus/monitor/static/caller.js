@@ -13,7 +13,8 @@ let known;
 export const caller = () => (known ??= get("me").catch(() => ((known = null), NOBODY)).then((me) => (shown.show(me), me)));
 
 // Where no token has been given, a repair asks for one.
-export const mayRepair = ({ may, sign_in }) => sign_in === "none" || may.includes("repair");
+const mayUse = (role) => ({ may, sign_in }) => sign_in === "none" || may.includes(role);
+export const [mayRepair, maySend, mayRead] = ["repair", "send", "payloads"].map(mayUse);
 
 function signedIn({ who, may, sign_in }) {
   const role = Object.keys(ROLES).find((each) => may.includes(each));

@@ -45,6 +45,9 @@ export function refreshTimes() {
 export const HIDDEN = "(hidden)";
 export const reasonOf = (text) => (text === HIDDEN ? "The reason is hidden: your role may not read payloads." : text);
 
+// The key of a lock, or the value by which an event finds its run. Both come from payloads.
+export const keyText = (text) => (text === HIDDEN ? h("span", { class: "soft hidden" }, HIDDEN) : h("code", { class: "clip" }, text));
+
 export const payloadOf = ({ text, hidden }) =>
   hidden ? h("p", { class: "soft hidden" }, "The payload is hidden: your role may not read payloads.") : payload(text);
 

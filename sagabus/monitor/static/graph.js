@@ -4,7 +4,7 @@ import { h, svg } from "./dom.js";
 const [LEAST_WIDTH, HEIGHT, GAP_X, GAP_Y, ORIGIN, PAD, INSET] = [216, 106, 60, 22, 34, 6, 12];
 // Of one letter in a step's details, which are in a font of fixed width.
 const DETAIL_LETTER = 6.62;
-const KINDS = { command: "sends", local: "local", wait: "waits", sleep: "sleeps", reaction: "reacts", nothing: "undo only" };
+const KINDS = { command: "sends", local: "local", wait: "waits", lock: "locks", sleep: "sleeps", reaction: "reacts", nothing: "undo only" };
 
 // `about(step)` gives its `marks`, as pairs of tone and text with the gravest first, and perhaps an `href`.
 export function graph({ start, steps }, about) {
@@ -69,19 +69,21 @@ function edge(from, to, outcome) {
 }
 
 function node(step, { x, y, width }, { marks, href }) {
-  const types = (step.sends.length ? step.sends : step.awaits).join(", ");
+  const types = step.lock ?? (step.sends.length ? step.sends : step.awaits).join(", ");
+  const by = step.key ? `by ${step.key}` : "";
   const undo = step.compensations.length ? `undo ${step.compensations.join(", ")}` : "";
   const letters = Math.floor((width - 2 * INSET) / DETAIL_LETTER);
   const text = (kind, top, content) => svg("text", { class: kind, x: INSET, y: top }, content);
   const lines = [marks.slice(0, Math.floor(marks.length / 2)), marks.slice(Math.floor(marks.length / 2))];
   return svg(href ? "a" : "g", { key: step.name, href, class: `node ${marks[0][0]}`, transform: `translate(${x},${y})`, "data-step": step.name },
-    svg("title", {}, [step.name, `after ${step.after}`, types, undo, ...marks.map(([, said]) => said)].filter(Boolean).join("\n")),
+    svg("title", {}, [step.name, `after ${step.after}`, types, by, undo, ...marks.map(([, said]) => said)].filter(Boolean).join("\n")),
     svg("rect", { class: "box", width, height: HEIGHT, rx: 9 }),
     text("name", 23, step.name),
     svg("text", { class: "note", x: width - INSET, y: 22, "text-anchor": "end" }, noteOf(step)),
     text("detail", 42, cut(types, letters)),
-    text("detail", 57, cut(undo, letters)),
-    lines.map((line, row) => text("marks", 78 + 16 * row, line.map(([tone, said], index) =>
+    text("detail", 57, cut(by || undo, letters)),
+    by && undo && text("detail", 72, cut(undo, letters)),
+    lines.map((line, row) => text("marks", (by && undo ? 85 + 14 * row : 78 + 16 * row), line.map(([tone, said], index) =>
       svg("tspan", { class: `mark ${tone}`, dx: index && 9 }, said)))));
 }
 

@@ -24,8 +24,18 @@ export const stepName = ({ step, item, fan_out }) => (fan_out || item ? `${step}
 
 export const badges = (run) => [badge(run.status), run.paused && badge("paused"), run.overdue && badge("overdue"), run.failing && badge("failing")];
 
+const runLink = (run) => h("a", { class: "id clip", href: link("run", { saga: run.saga, id: run.process_id }) }, run.process_id);
+
+// The monitor has pages only for the `sagas` that it follows, and a lock may be shared with others.
+export const holderLink = (holder, sagas) =>
+  h("span", { class: "holder" }, sagas.includes(holder.saga) ? runLink(holder) : h("code", { class: "clip" }, holder.process_id), soft(" of ", holder.saga));
+
+export const pager = (page, asked, after) => h("div", { class: "row" },
+  asked.after && h("a", { class: "button", href: link(page, { ...asked, after: "" }) }, "First page"),
+  after !== null && h("a", { class: "button push", href: link(page, { ...asked, after }) }, "Next page"));
+
 const COLUMNS = {
-  ProcessId: (run) => h("a", { class: "id clip", href: link("run", { saga: run.saga, id: run.process_id }) }, run.process_id),
+  ProcessId: runLink,
   Saga: (run) => run.saga,
   Matched: (run) => run.matched.join(", "),
   Status: badges,

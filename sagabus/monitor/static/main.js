@@ -6,6 +6,7 @@ import { showHealth } from "./frame.js";
 import { ANSWERED_MS, refreshSources, sources } from "./health.js";
 import { dead, letter } from "./page-dead.js";
 import { overview } from "./page-overview.js";
+import { locks, schedules, unmatched } from "./page-rows.js";
 import { run } from "./page-run.js";
 import { runs } from "./page-runs.js";
 import { saga } from "./page-saga.js";
@@ -14,8 +15,8 @@ import { servicesPage } from "./page-services.js";
 
 // A page has a `title`, its `parts`, and a `refresh` that is called `every` so many seconds. One that can say that
 // all is well has an `expire`, which takes that back when `refresh` fails or is late.
-const PAGES = new Map(Object.entries({ saga, runs, run, dead, letter, search, services: servicesPage }));
-const SECTIONS = new Map([["run", "runs"], ["letter", "dead"]]);
+const PAGES = new Map(Object.entries({ saga, runs, run, dead, letter, search, schedules, unmatched, locks, services: servicesPage }));
+const SECTIONS = new Map([["run", "runs"], ["letter", "dead"], ["locks", "services"]]);
 
 const nav = region(navigation, document.querySelector("nav"));
 let [status, current, leaving] = [null, null, new AbortController()];
@@ -26,7 +27,7 @@ function address() {
 }
 
 function navigation(sagas, stuck, [name, { saga }]) {
-  const here = name === "saga" ? link(name, { saga }) : link(SECTIONS.get(name) ?? name);
+  const here = ["saga", "schedules", "unmatched"].includes(name) ? link("saga", { saga }) : link(SECTIONS.get(name) ?? name);
   const item = (label, href, count) => h("a", { key: href, href, "aria-current": href === here && "page" },
     h("span", {}, label), count > 0 && h("span", { class: "count", title: "stuck runs" }, number(count)));
   return [

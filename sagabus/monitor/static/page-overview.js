@@ -4,6 +4,7 @@ import { attention, findings } from "./attention.js";
 import { chart, legend, RATES } from "./chart.js";
 import { counter } from "./counts.js";
 import { body, card, h, region, soft } from "./dom.js";
+import { number } from "./format.js";
 import { ENDINGS, tiles, UNFINISHED } from "./listing.js";
 
 export function overview(_, status) {
@@ -25,7 +26,10 @@ export function overview(_, status) {
 }
 
 const sagaCard = ({ name, counts, throughput, line }) =>
-  card(h("a", { href: link("saga", { saga: name }) }, name), soft(line ?? "not deployed yet"),
+  card(h("a", { href: link("saga", { saga: name }) }, name), [
+    soft(line ?? "not deployed yet"),
+    counts.scheduled > 0 && h("a", { class: "push", href: link("runs", { saga: name, status: "scheduled" }) }, `${number(counts.scheduled)} scheduled`),
+  ],
     body(h("div", { class: "stack" },
       tiles(name, counts, [...UNFINISHED, ...ENDINGS]),
       h("div", { class: "row legend" }, RATES.title, legend(RATES, throughput)),

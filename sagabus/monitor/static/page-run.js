@@ -2,17 +2,17 @@
 import { get, link, path } from "./api.js";
 import { caller, mayRepair } from "./caller.js";
 import { badge, callout, card, foldable, h, region, soft, table } from "./dom.js";
-import { ago, clock, day, dayAndClock, duration, HIDDEN, instant, number, payloadOf, plural, reasonOf } from "./format.js";
+import { ago, clock, day, dayAndClock, duration, HIDDEN, instant, keyText, number, payloadOf, plural, reasonOf } from "./format.js";
 import { graph } from "./graph.js";
-import { badges, stepName } from "./listing.js";
+import { badges, holderLink, stepName } from "./listing.js";
 import { actionButtons, repairRun } from "./repairs.js";
 import { silence } from "./silence.js";
 
 const REPAIRS = ["retry", "resolve", "pause", "cancel"];
 const TONES = {
-  running: ["started", "began", "event", ...REPAIRS],
+  running: ["started", "began", "queued", "event", ...REPAIRS],
   good: ["succeeded", "completed"],
-  warn: ["retrying", "overdue", "rolling back", "compensating", "late answer", "refused"],
+  warn: ["retrying", "put off", "overdue", "rolling back", "compensating", "late answer", "refused"],
   bad: ["failed", "unknown", "stuck"],
   compensated: ["undone", "compensated", "partial"],
 };
@@ -28,14 +28,14 @@ function detailOf({ kind, detail }) {
 
 const wishOf = (cause) => (cause.kind === "cancelled" ? "cancel" : "rollback");
 
-export function run({ saga, id }) {
+export function run({ saga, id }, { sagas }) {
   let latest, graphs, me;
   const head = region((run, offered) => heading(run, offered && ((action) => repairRun(latest, action, me))));
-  const [summary, drawn, open, story] = [region(callouts), region(graphCard), region(pendingCard), region(timelineCard)];
+  const [summary, drawn, open, held, story] = [callouts, graphCard, pendingCard, locksCard, timelineCard].map((draw) => region(draw));
   const [silent, during] = silence(saga);
   return {
     title: id,
-    parts: [head, silent, summary, drawn, open, story],
+    parts: [head, silent, summary, drawn, open, held, story],
     async refresh() {
       [latest, me] = await Promise.all([during(get(path("runs", saga, id))), caller()]);
       const { timeline, pending, entries, ...rest } = latest;
@@ -44,7 +44,8 @@ export function run({ saga, id }) {
       head.show(rest, mayRepair(me));
       summary.show(latest);
       drawn.show(latest, graphs?.find(({ line }) => latest.version.startsWith(`${line}.`)));
-      open.show(pending);
+      open.show(pending, sagas);
+      held.show(latest.locks);
       story.show(timeline, latest.started);
     },
   };
@@ -58,11 +59,11 @@ function heading(run, repair) {
     h("div", { class: "about" },
       h("div", { class: "row" }, h("h1", {}, run.process_id),
         h("span", { id: "status" }, badges(run), run.pending_cause && badge(`${wishOf(run.pending_cause)} pending`, "warn"))),
-      soft(h("a", { href: link("saga", { saga: run.saga }) }, run.saga), ` ${run.version} · started ${dayAndClock(run.started)} (`, ago(run.started), ")",
+      soft(h("a", { href: link("saga", { saga: run.saga }) }, run.saga), ` ${run.version} · ${run.status === "scheduled" ? "starts" : "started"} ${dayAndClock(run.started)} (`, ago(run.started), ")",
         run.ended ? ` · ended ${dayAndClock(run.ended)}, after ${duration(run.ended - run.started)}` : "",
         run.kept_events ? ` · keeps ${plural(run.kept_events, "event")} for later` : ""),
       indexed.length > 0 && h("div", { class: "row indexed" }, indexed)),
-    repair && !over && h("div", { class: "row push" }, actionButtons("", repair, run.stuck && "retry")));
+    repair && !over && h("div", { class: "row push" }, actionButtons("", repair, run.status, run.stuck && "retry")));
 }
 
 function callouts({ stuck, advice, failing, paused, cause, pending_cause: wish, pivot, result, timeline, pending }) {
@@ -80,7 +81,7 @@ function callouts({ stuck, advice, failing, paused, cause, pending_cause: wish, 
     failing && callout("failing", "Why it is failing", h("p", {}, reasonOf(last("retrying")?.detail ?? "")), soft("It is tried again by itself, until its retries run out.")),
     pause && callout("paused", "Why it is paused", h("p", {}, reasonOf(detailOf(pause))), soft(`Since ${dayAndClock(pause.at)}. A retry ends the pause.`)),
     overdue.length > 0 && callout("overdue", "Why it is overdue",
-      h("p", {}, `${stepName(overdue[0])} has had no answer since ${dayAndClock(overdue[0].since)}.`, overdue.length > 1 && ` ${number(overdue.length - 1)} more are late too.`)),
+      h("p", {}, `${stepName(overdue[0])} has ${overdue[0].lock ? "waited for its key" : "had no answer"} since ${dayAndClock(overdue[0].since)}.`, overdue.length > 1 && ` ${number(overdue.length - 1)} more are late too.`)),
     cause && callout("warn", `What first went wrong: ${cause.kind}${cause.step && ` at ${cause.step}`}`,
       h("p", {}, reasonOf(cause.message) || "No reason was given."), cause.payload && payloadOf(cause.payload)),
     result && callout("good", "Result", payloadOf(result)),
@@ -94,7 +95,7 @@ function graphCard(run, drawing) {
     const open = run.pending.filter(({ step }) => step === name);
     const undoing = open.some(({ kind }) => kind === "compensation");
     if (open.some(({ stuck }) => stuck)) return ["stuck", undoing ? "stuck undoing" : "stuck"];
-    if (open.length) return undoing ? ["compensating", "being undone"] : open.some(({ overdue }) => overdue) ? ["overdue", "overdue"] : ["running", "in progress"];
+    if (open.length) return undoing ? ["compensating", "being undone"] : open.some(({ overdue }) => overdue) ? ["overdue", "overdue"] : ["running", open[0].lock ? "waits for its key" : "in progress"];
     if (run.stuck && run.steps.includes(name)) return ["stuck", "stuck"];
     if (last.get(name) === "began") return ["idle", "given up"];
     return last.has(name) ? [toneOf(last.get(name)), last.get(name)] : ["idle", "not reached"];
@@ -102,13 +103,28 @@ function graphCard(run, drawing) {
   return drawing && card("Steps", null, graph(drawing, (step) => ({ marks: [mark(step)] })));
 }
 
-const pendingCard = (pending) => pending.length > 0 && card("Waiting for", null, table({
+const lockLink = ({ lock, key }) => h("a", { href: link("locks", { lock, prefix: key !== HIDDEN && key }) }, lock);
+
+const keyColumns = (pending, sagas) => ({
+  ...(pending.some(({ lock }) => lock) && {
+    Key: (each) => (each.lock ? [keyText(each.key), soft(" of "), lockLink(each)] : soft("–")),
+    "Held by": (each) => (each.holder ? holderLink(each.holder, sagas) : soft(each.lock ? "not known just now" : "–")),
+  }),
+  ...(pending.some(({ lock, key }) => key && !lock) && { "Event with": (each) => (each.key && !each.lock ? keyText(each.key) : soft("–")) }),
+});
+
+// A run never takes a key twice, but a viewer sees all keys alike.
+const locksCard = (locks = []) => locks.length > 0 && card("Held keys", soft("until the run has ended"),
+  table({ Key: (each) => keyText(each.key), Lock: lockLink }, locks.map((each, index) => ({ ...each, index })), (each) => each.index));
+
+const pendingCard = (pending, sagas) => pending.length > 0 && card("Waiting for", null, table({
   Step: (each) => h("span", { class: "clip" }, foldable(stepName(each))),
   Kind: (each) => [each.kind, " ", each.stuck && badge("stuck"), each.overdue && badge("overdue")],
+  ...keyColumns(pending, sagas),
   Attempt: (each) => each.attempt || soft("–"),
   Since: (each) => soft(clock(each.since), ", ", ago(each.since)),
   "Next timer": (each) => soft(each.due ? [clock(each.due), ", ", ago(each.due)] : "–"),
-  TransactionId: (each) => h("code", { class: "clip" }, each.transaction_id),
+  ...(pending.some((each) => each.transaction_id) && { TransactionId: (each) => h("code", { class: "clip" }, each.transaction_id) }),
 }, pending, (each) => `${each.kind} ${each.step} ${each.item} ${each.transaction_id}`));
 
 // A fan-out's timeline can be very long. Its two ends say the most.
@@ -134,7 +150,7 @@ const timelineItem = (entry, key, previous, started) =>
   h("li", { key, class: toneOf(entry.kind) },
     h("span", { title: instant(entry.at) },
       previous && day(previous.at) !== day(entry.at) && h("b", {}, day(entry.at)),
-      h("span", { class: "clock" }, clock(entry.at)), `+${duration(Math.max(0, entry.at - started))}`),
+      h("span", { class: "clock" }, clock(entry.at)), `${entry.at < started ? "−" : "+"}${duration(Math.abs(entry.at - started))}`),
     h("div", {},
       h("div", { class: "row" },
         h("b", { class: "toned" }, entry.kind), entry.undoing && soft("the compensation of"), entry.step && h("b", {}, stepName(entry)), entry.type && h("code", { class: "soft" }, entry.type),

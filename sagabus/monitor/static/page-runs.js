@@ -4,7 +4,7 @@ import { caller, mayRepair } from "./caller.js";
 import { tell } from "./dialog.js";
 import { card, empty, field, h, region, select, soft } from "./dom.js";
 import { now, plural } from "./format.js";
-import { ENDINGS, needsPerson, runTable, UNFINISHED } from "./listing.js";
+import { ENDINGS, needsPerson, pager, runTable, UNFINISHED } from "./listing.js";
 import { actionButtons, repairAll } from "./repairs.js";
 import { silence } from "./silence.js";
 
@@ -19,11 +19,11 @@ const indexedOf = (asked) => Object.entries(asked).filter(([name]) => name.start
 const labelOf = (name) => LABELS[name] ?? name.slice(WHERE.length);
 const typedIn = (form) => Object.fromEntries([...new FormData(form)].map(([name, value]) => [name, value.trim()]));
 // Without one of these filters, "all" would be mostly runs that have ended.
-const isRepairable = ({ status, step }) => [...UNFINISHED, ...MARKS].includes(status) || !!step;
+const isRepairable = ({ status, step }) => ["scheduled", ...UNFINISHED, ...MARKS].includes(status) || !!step;
 
 export function runs(given, status) {
   const asked = { saga: status.sagas[0], status: MARKS.find((mark) => given[mark] === "true"), ...given };
-  const [results, actions] = [region((page) => resultCard(asked, page)), region((offered) => offered && bulkButtons())];
+  const [results, actions] = [region((page) => resultCard(asked, page)), region((offered) => offered && bulkButtons(asked.status))];
   const filters = region((index) => form(asked, status.sagas, index));
   const [silent, during] = silence(asked.saga);
   filters.show([]);
@@ -58,7 +58,7 @@ function form(asked, sagas, index) {
     location.hash = link("runs", typed);
   }
   const input = (name) => field(labelOf(name), h("input", { name, defaultValue: asked[name], autocomplete: "off", spellCheck: "false" }), name);
-  const statuses = [["", "any"], ...[...UNFINISHED, ...MARKS, ...ENDINGS].map((name) => [name, name])];
+  const statuses = [["", "any"], ...["scheduled", ...UNFINISHED, ...MARKS, ...ENDINGS].map((name) => [name, name])];
   const indexed = new Set([...index.map((name) => WHERE + name), ...indexedOf(asked).map(([name]) => name)]);
   return h("form", { id: "filters", class: "card row filters", submit: search, change: (event) => event.target.matches("select") && search(event) },
     field("Saga", select("saga", sagas.map((name) => [name, name]), asked.saga)),
@@ -80,14 +80,14 @@ async function repairTyped(action) {
   await repairAll(filtersOf({ saga, ...typed }), Object.fromEntries(said), action);
 }
 
-function bulkButtons() {
+function bulkButtons(status) {
   // The dialog opens only once the runs are listed. Until then a second click would open a second one behind it.
   let asking;
   const open = (action) =>
     (asking ??= repairTyped(action)
       .catch((error) => void tell("Nothing was sent", h("p", { role: "alert" }, error.message)))
       .finally(() => (asking = undefined)));
-  return h("div", { class: "row push" }, actionButtons(" all", open));
+  return h("div", { class: "row push" }, actionButtons(" all", open, status));
 }
 
 function resultCard(asked, page) {
@@ -97,8 +97,6 @@ function resultCard(asked, page) {
   return [
     card(plural(runs.length, "run"), soft(after === null ? "by ProcessId" : "by ProcessId, and more follow"),
       runTable(runs, "ProcessId", "Status", "Step", "Started", ...(runs.some(needsPerson) ? ["Why"] : ["Took", "Version"]))),
-    h("div", { class: "row" },
-      asked.after && h("a", { class: "button", href: link("runs", { ...asked, after: "" }) }, "First page"),
-      after !== null && h("a", { class: "button push", href: link("runs", { ...asked, after }) }, "Next page")),
+    pager("runs", asked, after),
   ];
 }

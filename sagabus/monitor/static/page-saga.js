@@ -12,7 +12,8 @@ const TROUBLES = { stuck: "Stuck lately", overdue: "Overdue lately", failing: "F
 const SHOWN = 4;
 
 export function saga({ saga, seconds = "300" }) {
-  const numbers = region((counts) => tiles(saga, counts, [...UNFINISHED, "overdue", ...ENDINGS]));
+  const numbers = region((counts) => tiles(saga, counts, ["scheduled", ...UNFINISHED, "overdue", ...ENDINGS]));
+  const related = region((graphs) => relatedLinks(saga, graphs));
   const drawn = region((graphs, at) => graphCards(saga, graphs, at));
   const charts = region((series) => h("div", { class: "columns" }, [RATES, LATENCY, COMPENSATION].map((kind) => chartCard(kind, series))));
   const lists = region((latest) => [Object.keys(TROUBLES).map((status) => troubleCard(saga, status, latest[status])), endedCard(latest.ended)]);
@@ -21,15 +22,25 @@ export function saga({ saga, seconds = "300" }) {
   const count = counter(saga);
   return {
     title: saga,
-    parts: [h("div", { class: "row" }, h("h1", {}, saga), h("div", { class: "row push" }, windows)), numbers, drawn, charts, lists],
+    parts: [h("div", { class: "row" }, h("h1", {}, saga), related, h("div", { class: "row push" }, windows)), numbers, drawn, charts, lists],
     async refresh() {
       const about = await get(path("sagas", saga), { seconds });
       numbers.show(count(about.counts));
+      related.show(about.graphs);
       drawn.show(about.graphs, [...about.at_step, ...about.overdue_at_step.map((each) => ({ ...each, status: "overdue" }))]);
       charts.show(about.throughput);
       lists.show(about.latest);
     },
   };
+}
+
+function relatedLinks(saga, graphs) {
+  const steps = graphs.flatMap((each) => each.steps);
+  const item = (label, page, parameters) => h("a", { key: label, class: "button", href: link(page, parameters) }, label);
+  return graphs.length > 0 && h("div", { class: "row related" },
+    item("Schedules", "schedules", { saga }),
+    steps.some((step) => step.key) && item("Unmatched events", "unmatched", { saga }),
+    [...new Set(steps.map((step) => step.lock).filter(Boolean))].map((lock) => item(`Keys of ${lock}`, "locks", { lock })));
 }
 
 // The newest version, and any older one that still has runs.

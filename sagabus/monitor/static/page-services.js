@@ -1,4 +1,5 @@
-// Every tracker and participant, and whether it is answering.
+// Every tracker, participant and lock, and whether it is answering.
+import { link } from "./api.js";
 import { badge, card, h, region, soft, table } from "./dom.js";
 import { ago, plural } from "./format.js";
 import { isAnswering, services, sources } from "./health.js";
@@ -17,8 +18,8 @@ export function servicesPage() {
 
 const unheard = ({ name, kind }) => ({ name, kind, state: "unknown", waiting: null, note: "The monitor has not answered lately." });
 
-const servicesCard = (all) => card("Trackers and participants", soft("of the sagas that this monitor follows"), table({
-  Service: (each) => [h("b", {}, each.name), " ", soft(each.kind)],
+const servicesCard = (all) => card("Trackers, participants and locks", soft("of the sagas that this monitor follows"), table({
+  Service: (each) => [h("b", {}, each.kind === "lock" ? h("a", { href: link("locks", { lock: each.name }) }, each.name) : each.name), " ", soft(each.kind)],
   State: (each) => badge(...STATES[each.state]),
   Input: (each) => waitingInput(each) || soft("–"),
   Noticed: (each) => soft(each.since ? ago(each.since) : "–"),

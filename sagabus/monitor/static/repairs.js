@@ -16,13 +16,22 @@ const ACTIONS = {
 // Each ProcessId is sent twice and may have 512 bytes, and a request has a limit.
 const SENT_AT_ONCE = 250;
 
-export const actionButtons = (suffix, open, primary) =>
-  Object.entries(ACTIONS).map(([action, [verb]]) =>
-    h("button", { class: action === primary && "primary", click: () => open(action) }, verb + suffix));
+// A scheduled run has done nothing yet, so it has no step to resolve.
+const BEFORE_START = {
+  retry: "Ends a pause. The run starts at its time, or now if that has passed.",
+  pause: "Keeps the run from starting, until a retry.",
+  cancel: "The run never starts. Its ProcessId stays taken.",
+};
+
+const wording = (action, status) => [ACTIONS[action][0], (status === "scheduled" && BEFORE_START[action]) || ACTIONS[action][1]];
+
+export const actionButtons = (suffix, open, status, primary) =>
+  Object.keys(status === "scheduled" ? BEFORE_START : ACTIONS).map((action) =>
+    h("button", { key: action, class: action === primary && "primary", click: () => open(action) }, ACTIONS[action][0] + suffix));
 
 // The page behind a dialog goes on changing, so the dialog itself says where the run was when it opened.
 export function repairRun(run, action, me) {
-  const [verb, text] = ACTIONS[action];
+  const [verb, text] = wording(action, run.status);
   const open = run.pending.toSorted((a, b) => !!b.stuck - !!a.stuck);
   const choices = open.map((each, index) => [index, `${stepName(each)} (${each.kind})`]);
   // With a fault and no stuck transaction, the tracker knows what there is to resolve.
@@ -41,7 +50,7 @@ export function repairRun(run, action, me) {
 // It touches the very runs that it has shown, as they were then, and not those that match by the time of the click.
 // `said` gives the filters in the words of the form.
 export async function repairAll(filters, said, action) {
-  const [verb, text] = ACTIONS[action];
+  const [verb, text] = wording(action, filters.status);
   const step = action === "resolve" ? filters.step : undefined;
   if (action === "resolve" && !step) {
     throw new Error('These runs may be at different steps, so resolving them all needs a step. Fill in "At step".');

@@ -20,7 +20,7 @@ def monitor(broker, signer, tmp_path_factory):
     tokens = {f"SAGABUS_MONITOR_{role.upper()}_TOKEN": token for role, token in TOKENS.items()}
     with Stage(folder, broker.address, f"test-{uuid.uuid4().hex[:12]}") as stage:
         stage.start("tests.monitor.access.vault")
-        monitor = stage.monitor("vault", "door", **tokens, **proxy_variables(folder / "keys.json"))
+        monitor = stage.monitor("vault", "door", "safe", **tokens, **proxy_variables(folder / "keys.json"))
         stage.wait_ready()
         monitor.wait_deployed()
         yield monitor

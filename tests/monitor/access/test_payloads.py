@@ -5,6 +5,7 @@ import json
 
 import pytest
 
+from tests.cli.terminal import call
 from tests.monitor.access.callers import SECRET, bearer, stuck_run
 from tests.monitor.access.routes import paths
 from tests.monitor.stage import run_path
@@ -18,7 +19,7 @@ STREAMS = {
 QUERIES = {"/api/runs": "?saga=vault", "/api/search": "?q=nobody"}
 # What docs/access.md says is hidden. Any other field that differs has yet to be listed in monitor/redaction.py.
 HIDDEN = {"payload", "result", "detail", "message", "stuck"}
-HIDDEN |= {"reason", "key", "headers", "value", "value_base64", "why", "hidden"}
+HIDDEN |= {"reason", "key", "headers", "value", "value_base64", "why", "hidden", "cursor", "scope"}
 MOVING = {"now", "current_at", "throughput", "live", "note"}
 
 
@@ -45,7 +46,7 @@ def letter(monitor, broker):
 def addresses(letter):
     for path in sorted(set(paths("GET")) - STREAMS.keys()):
         for id in [letter] if "/dead/" in path else ["kept", "secretive"] if "{id}" in path else [""]:
-            yield path.format(saga="vault", service="vault", id=id) + QUERIES.get(path, "")
+            yield path.format(saga="vault", service="vault", lock="drawer", id=id) + QUERIES.get(path, "")
 
 
 def differing(whole, shown, name=""):
@@ -106,3 +107,27 @@ def test_no_stream_shows_a_viewer_the_secret(monitor, path):
 def test_a_start_s_answer_is_hidden_too(monitor, signer, letter):
     reply = monitor.request("POST", run_path("vault", "kept"), {"secret": SECRET}, signer.headers("send", "view"))
     assert (reply.json["status"], SECRET.encode() in reply.body) == ("completed", False)
+
+
+def test_a_viewer_sees_who_holds_a_key_and_can_neither_read_nor_guess_the_key(monitor):
+    variables = {name: monitor.environment[name] for name in ("SAGABUS_BROKERS", "SAGABUS_NAMESPACE")}
+    call("schedule", "leap", "safe.store", json.dumps({"secret": SECRET}), "--cron", "0 0 29 2 *", **variables).ok()
+    for process_id, key in ("holder", SECRET), ("other", f"{SECRET}-2"):
+        monitor.begin("safe", process_id, {"secret": key})
+        stray = {"secret": f"{key}-stray"}
+        assert monitor.request("POST", run_path("safe", "any") + "/signal/safe.fetched", stray).status == 202
+    until(lambda: [monitor.read(path)["total"] for path in ("/api/locks/drawer", "/api/unmatched/safe")] == [2, 2])
+    monitor.begin("safe", "waiter", {"secret": SECRET})
+    until(lambda: monitor.read(run_path("safe", "waiter"))["timeline"][-1]["kind"] == "queued")
+
+    for path in "runs/safe/holder", "runs/safe/waiter", "schedules/safe", "locks/drawer", "unmatched/safe":
+        whole, shown = (
+            monitor.request("GET", f"/api/{path}", None, bearer(role)).json for role in ("payloads", "view")
+        )
+        assert (SECRET in str(whole), SECRET in str(shown), differing(whole, shown)) == (True, False, set()), path
+    for path in "/api/locks/drawer", "/api/unmatched/safe":
+        assert monitor.request("GET", f"{path}?limit=1", None, bearer("view")).json["after"] == "(hidden)"
+        assert {
+            monitor.request("GET", f"{path}?{each}=a", None, bearer("view")).status for each in ("prefix", "after")
+        } == {403}
+    assert monitor.request("POST", "/api/schedules/safe/leap/remove", None, bearer("send")).json == {"existed": True}

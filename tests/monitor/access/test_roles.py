@@ -8,13 +8,13 @@ from tests.monitor.access.callers import MAY, ROLES, SECRET, TOKENS, bearer, stu
 from tests.monitor.access.routes import paths
 from tests.monitor.stage import TOKEN, run_path
 
-SENDS = {"/api/runs/{saga}/{id}", "/api/runs/{saga}/{id}/signal/{type}"}
+SENDS = {"/api/runs/{saga}/{id}", "/api/runs/{saga}/{id}/signal/{type}", "/api/schedules/{saga}/{id}/remove"}
 FOR_ANYBODY = {"/api/me", "/healthz", "/readyz"}
 
 
 def statuses(monitor, headers):
     """The names do not exist and the query is unknown, so whatever is let in does nothing."""
-    names = {"saga": "none", "id": "none", "type": "none", "service": "none", "action": "dismiss"}
+    names = {"saga": "none", "id": "none", "type": "none", "service": "none", "lock": "none", "action": "dismiss"}
     return {
         (method, path): monitor.request(method, path.format(**names) + "?saga=none", None, headers).status
         for method in ("GET", "POST")

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from sagabus import Command, Event, Failure, Participant, Retry, Saga
+from sagabus import Command, Event, Failure, Lock, Participant, Retry, Saga
 
 
 class Deposit(Command, type="vault.deposit"):
@@ -83,3 +83,20 @@ class Opened(Event, type="door.opened"):
 
 door = Saga("door", version="1.0.0", start=Knock)
 door.wait(Opened)
+
+
+class Store(Command, type="safe.store"):
+    secret: str
+
+
+class Fetched(Event, type="safe.fetched"):
+    secret: str
+
+
+def secret_of(store: Store) -> str:
+    return store.secret
+
+
+safe = Saga("safe", version="1.0.0", start=Store)
+safe.lock(Lock("drawer"), secret_of)
+safe.wait(Fetched, key="secret", equals=secret_of)
