@@ -111,7 +111,7 @@ class Schedules:
     def _new(self, envelope: Envelope, name: str, time: int, old: _Row | None) -> _Row:
         saga, request = self._batch.service, decode(SetSchedule, envelope.payload())
         last = old.last if old else 0
-        request.check(name, after := max(time, last, 0))
+        first = request.check(name, max(time, last, 0))
         if (plan := self._versions.by_start.get(request.start.type)) is None:
             starts = ", ".join(sorted(self._versions.by_start))
             raise BadInput(f'Saga "{saga}" does not start with {request.start.type[:200]!r}. It starts with: {starts}.')
@@ -124,7 +124,6 @@ class Schedules:
         headers = h.propagated(envelope.headers, plan.propagate)
         # Each run is a trace of its own, and not a part of the request that set its schedule.
         headers = {name: value for name, value in headers.items() if name not in h.TRACE_CONTEXT}
-        first = next(times(request.cron, request.zone, after))
         return _Row(request.cron, request.zone, request.start.type, request.start.text, headers, first, last)
 
     def _start(self, name: str, row: _Row) -> None:

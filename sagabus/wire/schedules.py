@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from datetime import UTC, datetime
+from functools import lru_cache
 from zoneinfo import ZoneInfo
 
 from cronsim import CronSim, CronSimError
@@ -16,6 +17,7 @@ START_LIMIT = 64 * 1024
 _TIME = "@%Y-%m-%dT%H:%M:%SZ"
 _NAME_LIMIT = KEY_LIMIT - len(f"{datetime.fromtimestamp(0, UTC):{_TIME}}")
 _CRON_LIMIT = 1000
+_MINUTE = 60_000
 _FIELDS = 'Write five fields: minute, hour, day of month, month and day of week, such as "0 9 1 * *".'
 _SPANS = 60, 24, 31, 12, 7
 _VALUES = (
@@ -31,16 +33,17 @@ class SetSchedule(Command, type="sagabus.schedule"):
     zone: str
     start: Payload
 
-    def check(self, name: str, now: int) -> None:
-        """Raises `BadInput`."""
+    def check(self, name: str, now: int) -> int:
+        """Returns its first time. Raises `BadInput`."""
         if len(check_key(name, "The schedule's name").encode()) > _NAME_LIMIT:
             raise BadInput(f"The schedule's name is over the limit of {_NAME_LIMIT} bytes. Use a shorter one.")
         if (size := len(self.start.text.encode())) > START_LIMIT:
             raise TooLarge(
                 f"The start is {size:,} bytes, over a schedule's limit of {START_LIMIT:,}. Let a step load the rest."
             )
-        if next(times(self.cron, self.zone, now), None) is None:
+        if (first := _first_after(self.cron, self.zone, now // _MINUTE)) is None:
             raise BadInput(f"The cron line {self.cron!r} names a day that never comes. Check its day and month.")
+        return first
 
 
 class Unschedule(Command, type="sagabus.unschedule"):
@@ -67,6 +70,12 @@ def times(cron: str, zone: str, after: int) -> Iterator[int]:
         # In an hour that the clocks repeat, the first of two equal readings may be past.
         if (time := int(moment.timestamp()) * 1000) > after:
             yield (after := time)
+
+
+@lru_cache(maxsize=4096)
+def _first_after(cron: str, zone: str, minute: int) -> int | None:
+    """Kept, since this is half of what setting a schedule costs, and those that are set in bulk share a few lines."""
+    return next(times(cron, zone, minute * _MINUTE), None)
 
 
 def _mistake_in(cron: str) -> str:

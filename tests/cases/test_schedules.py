@@ -6,7 +6,8 @@ from zoneinfo import ZoneInfo
 import pytest
 
 from sagabus import BadInput, Conflict, Refused, Started
-from sagabus.wire.schedules import times
+from sagabus.wire.builtin import Payload
+from sagabus.wire.schedules import SetSchedule, times
 from tests.cases.kit import DAY, HOUR, Approved, Desk, Go, Poked, chain, job, step
 
 
@@ -188,3 +189,8 @@ def test_it_begins_with_the_version_of_its_time_and_with_the_events_that_came_fo
     box.advance(2 * DAY)
     box.deploy(version("2.0.0"), desk.participant)
     assert box.result(run).status == "completed" and desk.calls == ["v2"]
+
+
+def test_a_schedule_begins_with_the_first_time_after_its_request():
+    request = SetSchedule(cron="* * * * *", zone="UTC", start=Payload(type="a.b", text="{}"))
+    assert [request.check("a", now) for now in (0, 59_999, 60_000, 60_001)] == [60_000, 60_000, 120_000, 120_000]
