@@ -3,6 +3,7 @@
 The checks of a topic's replication are here too, because they need the same three brokers.
 """
 
+import asyncio
 import contextlib
 import itertools
 from functools import partial
@@ -10,13 +11,14 @@ from functools import partial
 import pytest
 from aiokafka.admin import AIOKafkaAdminClient, NewTopic
 
-from sagabus import Refused, Settings, Unavailable
+from sagabus import Client, Refused, Settings, Unavailable
 from sagabus.log.kafka import KafkaLog, health, offsets
 from sagabus.log.kafka.cluster import GROUP
 from sagabus.log.kafka.cluster import Cluster as Connections
 from sagabus.log.kafka.metadata import MetadataRequest
 from sagabus.log.safety import safe_config
 from sagabus.log.topics import CONFIGS
+from sagabus.monitor.monitor import Monitor
 from tests.kafka.services import counter
 from tests.kafka.stage import Stage
 from tests.log.test_conformance import take_until
@@ -162,6 +164,27 @@ async def test_a_member_leaves_a_deposed_coordinator_that_still_takes_its_heartb
         async with three.deposing(node):
             second = new.join(topic, 2)
             await until_async(lambda: second.alive() and len(first.assigned) < 2, 60)
+
+
+async def test_the_monitor_waits_for_a_cluster_that_answers_but_cannot_create_its_changelog(
+    stage, three, caplog, monkeypatch
+):
+    settings = stage.settings.model_copy(update={"state_dir": stage.folder})
+    # A short timeout, so that a creation is given up sooner.
+    monkeypatch.setattr(log := KafkaLog(settings), "_cluster", Connections(settings, 2))
+
+    async def goes_on_until(condition):
+        await until_async(lambda: running.done() or condition(), 120)
+        assert not running.done(), running.exception()
+
+    async with Client(settings, log=log) as bus:
+        monitor = Monitor(bus, ["job"], "main", keep=10)
+        with three.cluster.switchboard.cutting_off(CONTROLLER):
+            running = asyncio.create_task(monitor.run())
+            await goes_on_until(lambda: "The monitor waits for its topics" in caplog.text)
+        await goes_on_until(lambda: monitor._feed)
+        running.cancel()
+        await asyncio.wait([running])
 
 
 async def test_a_client_that_reaches_only_a_deposed_broker_does_not_believe_it(three, namespace, monkeypatch):
