@@ -1,4 +1,4 @@
-"""The comparison with DBOS too, the targets and the wide sweep, one after another. It redraws the README's chart."""
+"""The comparison with DBOS too, then the targets, the wide sweep and business keys. It redraws the README's chart."""
 
 import subprocess
 
@@ -28,8 +28,9 @@ def main() -> None:
     (ROOT / "docs" / "throughput.svg").write_text(chart.draw(title, rates, "sagabus"))
     python = builds.checkout(args.python)
     targets = ["benchmarks.targets", f"--rounds={args.rounds}", f"--runs={scaled(24_000, args.scale)}"]
+    keys = ["benchmarks.keys", f"--rounds={args.rounds}", f"--scale={args.scale}"]
     with builds.apart() as popen:
-        for script in targets, ["benchmarks.sweep", f"--scale={args.scale}"]:
+        for script in targets, ["benchmarks.sweep", f"--scale={args.scale}"], keys:
             subprocess.run([python, "-m", *script], check=True, **popen)
 
 

@@ -134,10 +134,6 @@ VARIANTS = {
 }
 
 
-def cpu_seconds(stage: Rig) -> float:
-    return time.process_time() + sum(service.cpu_seconds() for service in stage.services)
-
-
 async def check(stage: Rig, runs: int) -> None:
     async with Client(stage.settings) as bus:
         await check_handlers(bus, stage.services[1:], runs)
@@ -148,12 +144,12 @@ def measure(stage: Rig, name: str, sagas: int, namespace: str) -> tuple[float, f
     services, client, _, share = VARIANTS[name]
     sagas = max(1, int(sagas * share))
     warmup = sagas // 5
-    stage.settings = stage.settings.model_copy(update={"namespace": namespace})
+    stage.move_to(namespace)
     with contextlib.contextmanager(services)(stage, warmup + sagas), client(stage.settings) as drive:
         drive(range(warmup))
-        cpu, began = cpu_seconds(stage), time.perf_counter()
+        cpu, began = stage.cpu_seconds(), time.perf_counter()
         drive(range(warmup, warmup + sagas))
-        elapsed, cpu = time.perf_counter() - began, cpu_seconds(stage) - cpu
+        elapsed, cpu = time.perf_counter() - began, stage.cpu_seconds() - cpu
         asyncio.run(check(stage, warmup + sagas))
     stage.stop_all()
     return sagas / elapsed, 1e6 * cpu / sagas

@@ -47,8 +47,10 @@ class Service:
         return sum(float(line.split()[-1]) for line in self.get("/metrics").splitlines() if line.startswith(prefix))
 
     def peak_megabytes(self) -> float:
-        status = Path(f"/proc/{self.process.pid}/status").read_text()
-        return int(status.split("VmHWM:")[1].split()[0]) / 1000
+        return self._megabytes("VmHWM:")
+
+    def resident_megabytes(self) -> float:
+        return self._megabytes("VmRSS:")
 
     def cpu_seconds(self) -> float:
         return meter.cpu_seconds([self.process.pid])
@@ -56,6 +58,9 @@ class Service:
     def stop(self) -> None:
         self.process.terminate()
         self.process.wait()
+
+    def _megabytes(self, label: str) -> float:
+        return int(Path(f"/proc/{self.process.pid}/status").read_text().split(label)[1].split()[0]) / 1000
 
 
 @dataclass
@@ -71,6 +76,13 @@ class Rig:
     broker: Broker | Borrowed
     settings: Settings
     services: list[Service] = field(default_factory=list)
+
+    def move_to(self, namespace: str) -> None:
+        self.settings = self.settings.model_copy(update={"namespace": namespace})
+
+    def cpu_seconds(self) -> float:
+        """Of the services and of this process, which is their client."""
+        return time.process_time() + sum(service.cpu_seconds() for service in self.services)
 
     def start(self, module: str, environment: Mapping[str, str] | None = None) -> Service:
         (port,) = free_ports(1)

@@ -66,7 +66,8 @@ async def check_handlers(
         if seen != expected[handler]:
             raise RuntimeError(f"{type_name} was handled {seen:.0f} times, not {expected[handler]}")
     for status in await asyncio.gather(*(bus.status("order", common.make_order(n)["order_id"]) for n in failed[::20])):
-        trail = [f"{entry.step} {entry.kind}" for entry in status.timeline if entry.kind in ("succeeded", "undone")]
+        entries = [entry for entry in status.timeline if entry.step in dict(common.STEPS)]  # a variant may add steps
+        trail = [f"{entry.step} {entry.kind}" for entry in entries if entry.kind in ("succeeded", "undone")]
         if trail != ["reserve succeeded", "charge succeeded", "charge undone", "reserve undone"]:
             raise RuntimeError(f"{status.process_id}: {trail}")
 

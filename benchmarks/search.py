@@ -59,7 +59,7 @@ def cost(stage: Rig, args: argparse.Namespace) -> Json:
     rates: dict[str, list[int]] = {"": [], FIELDS: []}
     for number in range(args.rounds):
         for index in sorted(rates, reverse=number % 2 == 1):
-            stage.settings = stage.settings.model_copy(update={"namespace": f"cost-{number}-{len(index)}"})
+            stage.move_to(f"cost-{number}-{len(index)}")
             stage.start_all([*["benchmarks.variants.searchable"] * 2, *MODULES[1:]], {"INDEX": index})
             rates[index].append(round(uvloop.run(throughput(stage, args.sagas, index))))
             stage.stop_all()
@@ -107,7 +107,7 @@ def query(stage: Rig, args: argparse.Namespace) -> Json:
         "where_and_a_value_that_all_have": lambda name: {"where": {"order.address": address, "order.customer": name}},
         "search": lambda name: {"search": name},
     }
-    stage.settings = stage.settings.model_copy(update={"namespace": "query"})
+    stage.move_to("query")
     deploy({"INDEX": FIELDS})
     uvloop.run(fill(stage, runs))
     figures = {name: uvloop.run(latencies(stage, runs, filters)) for name, filters in ways.items()}

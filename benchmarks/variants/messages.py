@@ -1,6 +1,7 @@
 from pydantic import BaseModel
 
 from benchmarks.order import messages as m
+from sagabus import Command, Event
 
 
 class Reserve(m.Reserve, type="stock.reserve", key="sku"):
@@ -13,3 +14,14 @@ class Release(m.Release, type="stock.release", key="sku"):
 
 class Shelf(BaseModel):
     reserved: int = 0
+
+
+class Screened(m.Did, type="payments.screened"): ...
+
+
+class Screen(Command[Screened], type="payments.screen"):
+    order: m.Order
+
+
+class Captured(Event, type="payments.captured"):
+    payment_id: str
