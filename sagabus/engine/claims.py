@@ -24,6 +24,14 @@ def of_step(run: RunState, step: str) -> list[KeyClaim]:
     return [claim for claim in run.claims if claim.step == step]
 
 
+def named(run: RunState, lock: str, id: str, key: str, scope: str) -> list[KeyClaim]:
+    """Those that the run has not given back. Two waits may share one."""
+    name = lock, id, key, scope
+    return [
+        each for each in run.claims if (each.lock, each.id, each.key, each.scope) == name and each.state != "released"
+    ]
+
+
 def awaited(run: RunState, step: str) -> KeyClaim | None:
     """The key that the step waits for now, or the value of its event."""
     for claim in run.claims:

@@ -4,7 +4,7 @@ import contextlib
 
 from sagabus.engine import claims, outcomes
 from sagabus.engine.calls import call
-from sagabus.engine.parts import KeyClaim
+from sagabus.engine.parts import KeyClaim, StepState
 from sagabus.engine.run import ROLLBACK, RunState
 from sagabus.engine.turn import Faulted, Turn
 from sagabus.errors import BadInput
@@ -80,11 +80,16 @@ def linger(turn: Turn) -> None:
 
 def _of_unreached(turn: Turn, node: Node) -> list[KeyClaim]:
     """A rollback came before the wait, but a run that has done anything may have set its event in motion."""
-    run = turn.run
-    steps = [(name, step) for name in turn.plan.nodes if (step := run.step(name))]
-    ends = (run.item(name, index).outcome for name, step in steps for index in range(step.items))
-    if node.keys and any(outcome in ("succeeded", "unknown", "overruled") for outcome in ends):
+    if node.keys and _may_have_acted(turn):
         with contextlib.suppress(Faulted):  # what the value would come from never happened
             if not node.when or call(turn, node.when, node.name):
                 return wanted(turn, node, node.keys)
     return []
+
+
+def _may_have_acted(turn: Turn) -> bool:
+    for name in turn.plan.nodes:
+        for index in range((turn.run.step(name) or StepState()).items):
+            if turn.run.item(name, index).outcome in ("succeeded", "unknown", "overruled"):
+                return True
+    return False

@@ -28,7 +28,7 @@ def end(turn: Turn) -> None:
     ending: Ending = "compensated" if run.phase == "undoing" else "partial" if run.cause else "completed"
     run.result = _result(turn, plan.result) if plan.result and ending == "completed" and not run.skips_result else None
     # On a whole second, so that runs which expire together do so in one transaction.
-    run.end(ending, turn.now, (turn.now + plan.retention + 999) // 1000 * 1000)
+    run.end(ending, turn.now, (max(turn.now + plan.retention, run.expires) + 999) // 1000 * 1000)
     turn.note(ending)
     if run.claims or plan.keyed_waits:
         _give_keys_back(turn)

@@ -9,7 +9,7 @@ from sagabus.plan import limits
 from sagabus.plan.nodes import Plan, line_of
 from sagabus.plan.versions import Versions
 from sagabus.wire import headers as h
-from sagabus.wire.claims import Granted, Reply, Unclaim
+from sagabus.wire.claims import Granted, Queued, Reply, Unclaim
 from sagabus.wire.envelope import Envelope
 from sagabus.wire.ids import TrackedId
 from sagabus.wire.readings import first_reading
@@ -78,13 +78,13 @@ class Engine:
 
     def replied(self, run: RunState | None, process_id: str, lock: str, id: str, reply: Reply, now: int) -> None:
         """The row of a key has written to a run, which may have ended or expired since it asked."""
-        name = lock, id, reply.key, reply.scope
-        found = [each for each in run.claims if (each.lock, each.id, each.key, each.scope) == name] if run else []
-        found = [each for each in found if each.state != "released"]
-        if run and found and not run.ending:
-            turn = self._turn(run, now)
-            for claim in found:
-                (locks.replied if lock else correlation.replied)(turn, claim, reply)
+        turn = self._turn(run, now) if run and run.claims and not run.ending else None
+        found = claims.named(run, lock, id, reply.key, reply.scope) if run else []
+        if turn and found:
+            # Without its version the run cannot say why it waits. It asks again, and is told again.
+            if not isinstance(reply, Queued) or self._versions.plan_for(turn.run.version):
+                for claim in found:
+                    (locks.replied if lock else correlation.replied)(turn, claim, reply)
             drive(turn)
         elif isinstance(reply, Granted):
             request = Unclaim(key=reply.key, scope=reply.scope, linger=run.expires if run and found else 0)
@@ -183,9 +183,9 @@ class Engine:
             run.clear_fault()
             run.version = turn.plan.version
         self.effects.tally.counts["runs_started", turn.plan.name] += 1
-        self.repair(run, request.model_copy(update={"seen": None}), now)
         # A repeat of its start that comes after this is looked at when it is due, and must find the run cancelled.
-        run.expires = max(run.expires, due + turn.plan.retention)
+        run.expires = due + turn.plan.retention
+        self.repair(run, request.model_copy(update={"seen": None}), now)
 
     def _start_scheduled(self, run: RunState, now: int) -> Turn:
         """With the version that a start would get now."""

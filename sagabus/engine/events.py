@@ -24,7 +24,8 @@ _CLOSING: Final = (h.SUCCESS, h.FAILURE, h.UNCERTAIN)
 def apply(turn: Turn, envelope: Envelope) -> None:
     """If it raises `BadInput` or `Faulted`, the event has not been applied."""
     id, (sender, channel) = envelope.text(h.TRANSACTION_ID), address_of(envelope.topic)
-    if channel != "events" or not id.startswith(turn.plan.id_prefix):
+    is_correlated = h.ROUTE in envelope.headers and envelope.text(h.ROUTE).startswith("run ")
+    if channel != "events" or is_correlated or not id.startswith(turn.plan.id_prefix):
         # A service speaks only for itself. A signal comes by the saga's own topic, and can answer no command.
         if channel != "events" or service_of(envelope.type) in (sender, BUILT_IN):
             _observe(turn, envelope)

@@ -33,12 +33,12 @@ def send(turn: Turn, operation: Operation, item: Item) -> None:
         headers.append(h.number(h.EXPIRES, operation.expires))
     if run.parent:
         headers.append(h.number(h.DEPTH, run.parent.depth))
-    # Any command without a key of its own may turn out to start a child.
-    if (run.claims or run.parent) and not key and (holds := claims.holdings(run)):
-        headers.append((h.HOLDS, holds.encode()))
+    node = turn.node(operation.step, item)
+    # Any command without a key may start a child. One that can be given up while it runs could outlast the locks.
+    if (run.claims or run.parent) and not key and (not operation.expires or (item.is_child and not node.compensate)):
+        headers += [(h.HOLDS, holds.encode())] if (holds := claims.holdings(run)) else []
     if undoing and (item.command.type or item.event_identity):
         headers += _original(turn, operation, item)
-    node = turn.node(operation.step, item)
     if node.kind == "local" and _takes_start(node.compensate if undoing else node.send):
         headers.append((h.START, run.item(START, 0).command.text.encode()))
     service, effects = recipient(command.type, item), turn.effects

@@ -1,6 +1,6 @@
 """What a person can do to a run. Each raises `Refused`, with nothing changed, if it does not apply."""
 
-from sagabus.engine import forward, mailbox, outcomes, rollback, sending, timers, view, waits
+from sagabus.engine import claims, forward, mailbox, outcomes, rollback, sending, timers, view, waits
 from sagabus.engine.operation import Operation
 from sagabus.engine.parts import NOTHING, Item, Stored
 from sagabus.engine.run import AT_PIVOT, ROLLBACK, Fault, Offer
@@ -125,10 +125,12 @@ def _resolve(turn: Turn, repair: Repair) -> None:
             )
         if operation.kind == "compensation" or outcomes.is_retaking(turn, operation):
             _check_done(repair)
-        elif operation.kind == "lock" and repair.verdict == "done":
+        else:
+            _check_not_past_lock(node, repair)
+        if operation.state != "waiting" and run.item(operation.step, operation.index).is_child and claims.holdings(run):
             raise Refused(
-                f'"{node.name}" waits for a lock, and two runs must never hold one. Repair or cancel the run that '
-                "holds it, or resolve this step as failed."
+                f'"{node.name}" awaits a child run, which may be using this run\'s locks. Repair the child instead: '
+                f"its ProcessId is the TransactionId of the step."
             )
         answer = NOTHING if operation.kind == "compensation" else _answer_for(turn, node, repair)
         _end(turn, operation, node, repair, answer)
@@ -155,6 +157,14 @@ def _target(turn: Turn, repair: Repair) -> Operation:
 def _check_done(repair: Repair) -> None:
     if repair.verdict != "done":
         raise Refused("A compensation is never given up. Undo the step by hand, then resolve it as done.")
+
+
+def _check_not_past_lock(node: Node, repair: Repair) -> None:
+    if node.lock and repair.verdict == "done":
+        raise Refused(
+            f'"{node.name}" takes a lock, and two runs must never hold one. Resolve this step as failed, or mend what '
+            "keeps it from the lock."
+        )
 
 
 def _answer_for(turn: Turn, node: Node, repair: Repair) -> Stored:
@@ -208,7 +218,8 @@ def _resolve_fault(turn: Turn, fault: Fault, repair: Repair) -> None:
         if fault.during == "undo":
             return _skip_compensation(turn, task, repair)
         # The step has sent nothing, so it ends as a wait would.
-        answer = _answer_for(turn, node := turn.plan.nodes[task], repair)
+        _check_not_past_lock(node := turn.plan.nodes[task], repair)
+        answer = _answer_for(turn, node, repair)
         _end(turn, waits.open_operation(turn, node, forward.enter(turn, node, 0)), node, repair, answer)
     elif repair.verdict == "failed":
         raise Refused(

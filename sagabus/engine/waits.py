@@ -91,11 +91,13 @@ def _take(turn: Turn, node: Node, envelope: Envelope, event: Event) -> None:
         )
     step, operation = run.step(name) or run.add_step(name, StepState("settled")), run.operations.get(name)
     cannot_undo = may_have_acted and not node.undoes_unknown
-    if operation is None and cause is None and (resolved := _resolved_by_hand(turn, name, step)):
+    if operation is None and cause is None and (resolved := _resolved_by_hand(turn, node, step)):
         turn.note("late answer", name, 0, "", envelope.type)
-        resolved.answer, resolved.event_identity = stored, item.event_identity
-        resolved.event_transaction_id = item.event_transaction_id
-        run.todo += run.blocked
+        resolved.was_answered_late = True
+        if not resolved.compensation_round:
+            resolved.answer, resolved.event_identity = stored, item.event_identity
+            resolved.event_transaction_id = item.event_transaction_id
+            run.todo += run.blocked
     elif operation is None:
         turn.note("late answer", name, step.items, "", envelope.type, cause.message if cause else "")
         outcomes.record(node, item, how, answer, may_have_acted)
@@ -110,11 +112,13 @@ def _take(turn: Turn, node: Node, envelope: Envelope, event: Event) -> None:
         outcomes.end(turn, operation, how, answer, cause, may_have_acted)
 
 
-def _resolved_by_hand(turn: Turn, name: str, step: StepState) -> Item | None:
+def _resolved_by_hand(turn: Turn, node: Node, step: StepState) -> Item | None:
     """A person said that the event had happened. When it comes after all, there is still only one to undo."""
-    item = turn.run.item(name, 0) if step.items else None
-    is_resolved = item and item.outcome == "succeeded" and not item.event_identity
-    return item if item and is_resolved and item.undo == "needed" and not item.compensation_round else None
+    item = turn.run.item(node.name, 0) if step.items else None
+    if item is None or item.outcome != "succeeded" or item.event_identity or item.was_answered_late:
+        return None
+    # A participant undoes its own event by its TransactionId, which a compensation that was sent without it lacked.
+    return item if node.key_field or (item.undo == "needed" and not item.compensation_round) else None
 
 
 def _undo_late(turn: Turn, name: str, step: StepState) -> None:

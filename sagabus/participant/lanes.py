@@ -12,7 +12,7 @@ from sagabus.errors import Refused, SagabusError, Unavailable
 from sagabus.participant.answering import Answering
 from sagabus.participant.backlog import Backlog, Revive
 from sagabus.participant.jobs import ANSWER, Job
-from sagabus.participant.limiter import Permit
+from sagabus.participant.limiter import Caller, Permit
 from sagabus.participant.quarantine import trial_seconds
 from sagabus.participant.runtime import Runtime
 from sagabus.plan.contexts import base_context
@@ -49,6 +49,8 @@ class Lanes(Processor):
         self._backing_off: dict[Job, asyncio.TimerHandle] = {}
         self._limited: dict[Job, asyncio.TimerHandle | None] = {}
         """Those that wait for their handler's limit, each with the timer of its expiry."""
+        self._limiters = {handler.limiter: None for handler, _ in runtime.routes.values() if handler.limiter}
+        self._caller = Caller(self._has_slot, self._permitted)
         self._trial_ends: set[asyncio.Task[None]] = set()
         self._spill_timer: asyncio.TimerHandle | None = None
         self._slow_timer: asyncio.TimerHandle | None = None
@@ -103,8 +105,6 @@ class Lanes(Processor):
                 timer.cancel()
         for job in list(self._limited):
             self._leave_limit(job)
-        for job in self._ready:
-            _give_permit_back(job)
 
     async def abandon(self, patience: float) -> None:
         """A handler that went on while its partition restarted could run beside its own compensation."""
@@ -135,29 +135,48 @@ class Lanes(Processor):
         if self._backing_off:
             self._backing_off.pop(job, None)
         if self._stopped:
-            return _give_permit_back(job)
+            return
         if job.retry_at and (backoff := job.retry_at - self._batch.now()) > 0:
             self._backing_off[job] = self._loop.call_later(backoff / 1000, self._schedule, job)
-        elif (limiter := job.handler.limiter) and job.permit is None and not 0 < job.expires <= self._batch.now():
+        elif (limiter := job.handler.limiter) and not 0 < job.expires <= self._batch.now():
             left = (job.expires - self._batch.now()) / 1000
-            self._limited[job] = self._loop.call_later(left, self._after_limit, job, None) if job.expires else None
-            limiter.wait(job, self._after_limit)
+            self._limited[job] = self._loop.call_later(left, self._expired, job) if job.expires else None
+            limiter.wait(self._caller, job)
         elif self._ready or len(self._running) >= self._concurrency:
             self._ready.append(job)
         else:
             self._start(job)
 
-    def _after_limit(self, job: Job, permit: Permit | None) -> None:
-        """Without a permit it has expired. It is then refused, and makes way for its compensation."""
+    def _has_slot(self) -> bool:
+        return len(self._running) < self._concurrency and not self._stopped
+
+    def _permitted(self, job: Job, permit: Permit) -> None:
         self._leave_limit(job)
         job.permit = permit
+        self._start(job)
+
+    def _expired(self, job: Job) -> None:
+        """It needs no permit to be refused, and makes way for its compensation."""
+        self._leave_limit(job)
         self._schedule(job)
+
+    def _start_ready(self) -> None:
+        if self._ready and self._has_slot():
+            self._start(self._ready.popleft())
+
+    def _offer_slot(self, ended: Job) -> None:
+        """Jobs with a limit and jobs without take turns at it."""
+        if self._finished % 2:
+            self._start_ready()
+        _give_permit_back(ended)
+        for limiter in self._limiters:
+            limiter.dispatch()
 
     def _leave_limit(self, job: Job) -> None:
         if timer := self._limited.pop(job):
             timer.cancel()
         if job.handler.limiter:
-            job.handler.limiter.withdraw(job)
+            job.handler.limiter.withdraw(self._caller, job)
 
     def _start(self, job: Job) -> None:
         self._running[job] = self._loop.create_task(
@@ -180,11 +199,10 @@ class Lanes(Processor):
         finally:
             self._quarantine.begun.discard(self._running.pop(job))
             self._batch.notify()
-            if job.permit:
-                _give_permit_back(job)
+            if self._limiters:
+                self._offer_slot(job)
         self._finished += 1
-        if self._ready and not self._stopped:
-            self._start(self._ready.popleft())
+        self._start_ready()
         if not done:
             job.began = 0
             self._backlog.changed(job)

@@ -6,6 +6,7 @@ A limit is two kinds of unit. A call takes a **place** until it ends, and a **be
 import asyncio
 from collections import OrderedDict
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any, Final, NamedTuple
 
 from sagabus.participant.limits import Limit
@@ -20,6 +21,14 @@ class Units(NamedTuple):
     beats: int = 0
 
 
+@dataclass(eq=False)
+class Caller:
+    """A partition. While it has no room to begin a call, it takes no permit that another could use."""
+
+    has_room: Callable[[], bool]
+    permitted: Callable[[Any, Permit], None]
+
+
 class Limiter:
     def __init__(self, limit: Limit) -> None:
         beats = max(1, int(limit.per_second)) if limit.per_second else UNLIMITED
@@ -30,28 +39,33 @@ class Limiter:
         self.lease = 0.0
         self.places = self.beats = self.begun = 0
         self.changed = asyncio.Event()
-        self._waiting: OrderedDict[object, Callable[[Any, Permit], None]] = OrderedDict()
+        self._queues: dict[Caller, OrderedDict[object, None]] = {}
+        """Served in turn."""
         self.loop = asyncio.get_running_loop()
 
     @property
     def waiting(self) -> int:
-        return len(self._waiting)
+        return sum(len(queue) for caller, queue in self._queues.items() if caller.has_room())
 
-    def wait[T](self, who: T, permitted: Callable[[T, Permit], None]) -> None:
-        self._waiting[who] = permitted
+    def wait(self, caller: Caller, job: object) -> None:
+        self._queues.setdefault(caller, OrderedDict())[job] = None
         self.dispatch()
 
-    def withdraw(self, who: object) -> None:
-        self._waiting.pop(who, None)
+    def withdraw(self, caller: Caller, job: object) -> None:
+        if (queue := self._queues.get(caller)) is not None:
+            queue.pop(job, None)
+            if not queue:
+                del self._queues[caller]
 
     def dispatch(self) -> None:
         self.changed.set()
-        while self._waiting and self.places < self.share.places and self.beats < self.share.beats:
-            if self.loop.time() >= self.lease:
+        while self.places < self.share.places and self.beats < self.share.beats and self.loop.time() < self.lease:
+            if (caller := next((each for each in self._queues if each.has_room()), None)) is None:
                 return
-            who, permitted = self._waiting.popitem(last=False)
+            queue = self._queues[caller] = self._queues.pop(caller)
+            self.withdraw(caller, job := next(iter(queue)))
             self.places, self.beats = self.places + 1, self.beats + 1
-            permitted(who, Permit(self))
+            caller.permitted(job, Permit(self))
 
 
 class Permit:

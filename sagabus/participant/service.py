@@ -121,9 +121,8 @@ class ParticipantService(Service):
         limiter = Limiter(limit)
         for handler in handlers:
             handler.limiter = limiter
-        # By a message, which a deploy renames more seldom than a function.
-        name = min(spec_of(cls).type for handler in handlers for cls in handler.takes)
-        self._sharings.append(sharing := Sharing(limiter, topics.log, topics.name(self.name, "limits"), name))
+        types = frozenset(spec_of(cls).type for handler in handlers for cls in handler.takes)
+        self._sharings.append(sharing := Sharing(limiter, topics.log, topics.name(self.name, "limits"), types))
         task = asyncio.create_task(sharing.run())
         try:
             yield

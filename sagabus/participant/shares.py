@@ -14,7 +14,7 @@ from collections.abc import Sequence
 from pydantic import BaseModel, ValidationError
 
 from sagabus.errors import SagabusError, Unavailable
-from sagabus.log.base import Log, Reader, Record, Writer
+from sagabus.log.base import Log, Outgoing, Reader, Record, Writer
 from sagabus.participant.limiter import TRAVEL, UNLIMITED, Limiter, Units
 
 logger = logging.getLogger("sagabus")
@@ -31,6 +31,8 @@ _TAIL = 10_000
 
 class _Said(BaseModel):
     process: str
+    types: frozenset[str]
+    """The messages under its limit. Two limits with one in common are the same, as when a deploy adds a handler."""
     serial: int
     turn: int
     wants: Units
@@ -39,11 +41,11 @@ class _Said(BaseModel):
 
 
 class Sharing:
-    def __init__(self, limiter: Limiter, log: Log, topic: str, name: str) -> None:
+    def __init__(self, limiter: Limiter, log: Log, topic: str, types: frozenset[str]) -> None:
         self.trouble = ""
-        self._limiter, self._log, self._partition, self._key = limiter, log, (topic, 0), name.encode()
+        self._limiter, self._log, self._partition = limiter, log, (topic, 0)
         self._now = limiter.loop.time
-        self._said = _Said(process=log.unique(), serial=0, turn=0, wants=Units(), holds=Units(), lasts=0)
+        self._said = _Said(process=log.unique(), types=types, serial=0, turn=0, wants=Units(), holds=Units(), lasts=0)
         self._others: dict[str, tuple[_Said, float]] = {}
         self._said_at = self._busy_until = self._turn_began = 0.0
         self._begun_before_turn = 0
@@ -55,9 +57,9 @@ class Sharing:
         while True:
             try:
                 await self._take_part()
-            except SagabusError as error:
+            except Exception as error:
                 if not self.trouble:
-                    logger.warning("Calls under the limit on %s wait. %s", self._key.decode(), error)
+                    logger.warning("Calls under the limit on %s wait. %s", min(self._said.types), error)
                 self.trouble = f"Its limit cannot be shared through {self._partition[0]}. {error}"
                 await asyncio.sleep(_TICK)
 
@@ -144,9 +146,10 @@ class Sharing:
 
     async def _say(self, writer: Writer, turn: int, wants: Units, holds: Units, lease: float) -> int:
         """Returns the record's offset. Its beats outlast its lease."""
-        lasts, own = lease + TRAVEL + self._limiter.period, self._said
-        self._said = _Said(process=own.process, serial=own.serial + 1, turn=turn, wants=wants, holds=holds, lasts=lasts)
-        self._said_at, record = self._now(), (self._key, self._said.model_dump_json().encode(), [])  # type: ignore[var-annotated]
+        lasts, serial = lease + TRAVEL + self._limiter.period, self._said.serial + 1
+        news = {"serial": serial, "turn": turn, "wants": wants, "holds": holds, "lasts": lasts}
+        self._said, self._said_at = self._said.model_copy(update=news), self._now()
+        record: Outgoing = self._said.process.encode(), self._said.model_dump_json().encode(), []
         return (await writer.write({self._partition: [record]}))[self._partition]
 
     async def _read_until(self, reader: Reader, end: int) -> None:
@@ -164,9 +167,9 @@ class Sharing:
     def _read(self, reader: Reader) -> None:
         for _, records in reader.take():
             for record in records:
-                if record.key == self._key:
-                    with contextlib.suppress(ValidationError):
-                        self._note(_Said.model_validate_json(record.value or b""), record)
+                with contextlib.suppress(ValidationError):
+                    if (said := _Said.model_validate_json(record.value or b"")).types & self._said.types:
+                        self._note(said, record)
         now = self._now()
         self._others = {process: each for process, each in self._others.items() if each[1] > now}
 

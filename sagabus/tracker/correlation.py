@@ -10,7 +10,6 @@ The header `sagabus_route` says how far it has come:
     process         Another version of the saga finds it by its ProcessId
 """
 
-from collections.abc import Iterator
 from typing import Final, NamedTuple
 
 import orjson
@@ -75,8 +74,9 @@ class Correlation(Keeper):
                 return delivery
             self._take_back(envelope, delivery)
             return False
-        by_process_id = envelope.type in self._awaited.by_process_id
-        for scope, value in list(self._values(envelope, may_lack=by_process_id)):
+        has_process_id = bool(envelope.key or envelope.headers.get(h.PROCESS_ID))
+        by_process_id = has_process_id and envelope.type in self._awaited.by_process_id
+        for scope, value in self._values(envelope, by_process_id).items():
             self._to_row(envelope, value, scope)
         envelope.headers[h.ROUTE] = b"process"
         return by_process_id
@@ -105,13 +105,18 @@ class Correlation(Keeper):
         field = scope.partition(" ")[2]
         return UnmatchedEvent(cursor=cursor, field=field, value=value, payload=payload, since=since, expires=expires)
 
-    def _values(self, envelope: Envelope, may_lack: bool) -> Iterator[tuple[str, str]]:
+    def _values(self, envelope: Envelope, has_other_way: bool) -> dict[str, str]:
+        """By scope. Versions may differ in their fields, and the event need only suit one."""
+        values, errors = {}, []
         for field in self._awaited.by_field[envelope.type]:
+            scope = scope_of(envelope.type, field)
             try:
-                yield (scope := scope_of(envelope.type, field)), self._value(envelope, scope)
-            except BadInput:
-                if not may_lack:
-                    raise
+                values[scope] = self._value(envelope, scope)
+            except BadInput as error:
+                errors.append(error)
+        if not values and not has_other_way:
+            raise errors[0]
+        return values
 
     def _value(self, envelope: Envelope, scope: str) -> str:
         body, field = envelope.payload(), scope.partition(" ")[2]

@@ -88,15 +88,17 @@ def awaited_types(meta: Meta) -> set[str]:
 
 def awaited(versions: Versions, meta: Meta) -> Awaited:
     """Also by other versions: in a rolling deploy an old tracker must keep the events of runs that a new one began."""
-    found, retired = Awaited(set(), {}), set[str]()
+    live, retired = Awaited(set(), {}), Awaited(set(), {})
     for fact in meta.of_kind("plan"):
         number = parse_version(fact["version"]) or (0, 0, 0)
         is_retired = line_of(fact["version"]) not in versions.lines and number < versions.newest.number
+        found = retired if is_retired else live
         for step in fact["graph"]["steps"].values():
             if "key" not in step:
-                (retired if is_retired else found.by_process_id).update(step["awaits"])
+                found.by_process_id.update(step["awaits"])
             for name in step["awaits"] if "key" in step else ():
                 found.by_field[name] = sorted({*found.by_field.get(name, ()), step["key"]})
-    # Once a type is found by a field, its ProcessIds mean nothing, and must not each be kept as an early run.
-    found.by_process_id.update(retired - found.by_field.keys())
-    return found
+    # Once a type is found in another way, its old way would only hold each event a second time.
+    known = live.by_process_id | live.by_field.keys()
+    by_field = {name: fields for name, fields in retired.by_field.items() if name not in known}
+    return Awaited(live.by_process_id | (retired.by_process_id - known), live.by_field | by_field)

@@ -7,7 +7,7 @@ from itertools import islice
 from typing import Final
 
 from sagabus.claims.rows import KEY
-from sagabus.engine import view
+from sagabus.engine import claims, view
 from sagabus.engine.engine import Engine
 from sagabus.engine.run import UNBEGUN, RunState
 from sagabus.engine.strays import STRAY, is_stray
@@ -189,6 +189,8 @@ class TrackerProcessor(Processor):
         id, type_name = envelope.headers.get(h.TRANSACTION_ID) or b"", envelope.type
         if id.startswith(self._own) and type_name in REPLIES:
             self._reply(envelope, sender)
+        elif type_name in self._by_field and envelope.headers.get(h.OUTCOME) == h.INTERIM:
+            self._from_service(envelope, sender)  # a handler of one run may emit it for another
         elif id.startswith(self._own):
             process_id = envelope.process_id()
             if not type_name:
@@ -206,8 +208,11 @@ class TrackerProcessor(Processor):
         elif type_name in self._awaited or (type_name in STANDS_IN and self._awaited):
             # Another saga's answer is that saga's to act on, and to undo.
             if not id.startswith(_TRACKED) or envelope.headers.get(h.OUTCOME) == h.INTERIM:
-                if type_name not in self._by_field or sender == service_of(type_name):
-                    self._event(envelope)
+                self._from_service(envelope, sender)
+
+    def _from_service(self, envelope: Envelope, sender: str) -> None:
+        if envelope.type not in self._by_field or sender == service_of(envelope.type):
+            self._event(envelope)
 
     def _reply(self, envelope: Envelope, lock: str) -> None:
         batch, process_id, reply = (
@@ -284,8 +289,8 @@ class TrackerProcessor(Processor):
         batch, process_id = self._batch, envelope.process_id()
         if not batch.admit(envelope, process_id):
             return
-        run, name = self.runs.edit(process_id), (delivery.id, delivery.value, delivery.scope)
-        if run and any((each.id, each.key, each.scope) == name and each.state != "released" for each in run.claims):
+        run = self.runs.edit(process_id)
+        if run and claims.named(run, "", delivery.id, delivery.value, delivery.scope):
             self.engine.event(run, envelope, batch.now())
         else:
             self._correlation.send_back(envelope, delivery)

@@ -54,7 +54,7 @@ class Schedules:
             return
         # A request counts from when it was written, however long the tracker has been down since.
         time, to, old = (
-            min(envelope.timestamp, batch.now()),
+            envelope.timestamp if 0 < envelope.timestamp < batch.now() else batch.now(),
             batch.reply_to(envelope),
             self._load(row_key(SCHEDULE, name)),
         )

@@ -188,10 +188,12 @@ def test_a_run_takes_no_event_that_it_cannot_have_caused(play, why):
     assert unmatched(box) == ["t"]
 
 
-def test_an_event_that_was_resolved_by_hand_and_then_comes_is_undone_once(play):
+@pytest.mark.parametrize("after", [0, 60], ids=["before the rollback", "after it"])
+def test_an_event_that_was_resolved_by_hand_and_then_comes_is_undone_once(play, after):
     box = play(job(compensate=take_back, after="a"), a=(10, NO))
     run = box.start(Go())
     box.wait(run.resolve(answer=Approved(ticket="t")))
+    box.advance(after)
     box.publish(Approved(ticket="t"))
     assert box.result(run).status == "compensated" and box.desk.calls == ["a", "undo_approval"]
 
@@ -247,6 +249,34 @@ def test_runs_of_a_version_that_waits_by_process_id_go_on_beside_the_new(play):
     assert [box.status(run).status for run in (before, after)] == ["completed", "running"]
     box.publish(Approved(ticket="y"))
     assert box.status(after).status == "completed"
+
+
+class Renamed(Event, type="office.renamed"):
+    old: int | None = None
+    ticket: str
+
+
+@pytest.mark.parametrize("new_key", ["ticket", None])
+def test_a_retired_versions_key_is_forgotten(play, new_key):
+    (old := Saga("job", version="1.0.0", start=Go)).wait(Renamed, key="old", equals=lambda start: 1)
+    box = play(old)
+    (new := Saga("job", version="1.1.0", start=Go)).wait(Renamed, key=new_key, equals=new_key and ticket)
+    box.deploy(new)
+    run = box.start(Go(), "p")
+    box.write("sagabus.office.events", "p", '{"ticket": "t"}', {"ce_type": "office.renamed"})
+    assert (box.status(run).status, unmatched(box), reasons(box)) == ("completed", [], [])
+
+
+def test_one_runs_step_can_emit_the_event_of_another(play):
+    def approve(start: Go, ctx: Context):
+        if start.ticket == "second":
+            ctx.emit(Approved(ticket="first"))
+
+    (saga := Saga("job", version="1.0.0", start=Go)).local(approve, read_only=True)
+    saga.wait(Approved, key="ticket", equals=ticket)
+    box = play(saga)
+    runs = [box.start(Go(ticket=name), name) for name in ("first", "second")]
+    assert [box.status(run).status for run in runs] == ["completed", "running"] and unmatched(box) == []
 
 
 def test_a_handler_signals_a_run_with_its_answer(sandbox):

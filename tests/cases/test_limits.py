@@ -114,6 +114,36 @@ def test_handlers_that_are_given_one_limit_share_it_and_the_others_do_not_wait(s
     assert (tracked, carrier.voided) == ([20], [0])
 
 
+def test_a_partition_with_no_room_takes_no_permit_from_the_others(sandbox):
+    carrier = Carrier(Limit(at_once=1))
+    carrier.participant.concurrency = 1
+
+    @carrier.participant.handle
+    async def track(command: Track):
+        await asyncio.sleep(300)
+
+    box = sandbox(carrier.participant, partitions=2)
+    box.publish(Track(), "t")
+    send(box, 10)
+    box.advance(400)
+    assert sorted(set(carrier.began)) == [0, 300] and len(carrier.began) == 10
+
+
+def test_a_limit_stays_one_while_a_deploy_adds_a_handler_to_it(sandbox):
+    class Ask(Command, type="carrier.ask"): ...
+
+    def ask(command: Ask): ...
+
+    old, new = Carrier(Limit(per_second=10)), Carrier(limit := Limit(per_second=10))
+    new.participant.handle(ask, limit=limit)
+    new.began = old.began
+    box = sandbox(old.participant, partitions=4)
+    second_process(box, new)
+    send(box, 100)
+    box.advance(15)
+    assert len(old.began) == 100 and old.most_within(1) == 10
+
+
 def shipping(**options):
     def buy() -> Buy:
         return Buy(seconds=40)

@@ -240,7 +240,10 @@ def test_a_bad_key_makes_the_run_stuck_and_takes_none(sandbox, returned, reason)
     saga = job()
     saga.lock(ORDERS, lambda start: returned)
     box = sandbox(saga)
-    assert reason in box.status(box.start(Work())).stuck and held(box) == []
+    run = box.start(Work())
+    assert reason in box.status(run).stuck and held(box) == []
+    with pytest.raises(Refused, match="two runs must never hold one"):
+        box.wait(run.resolve())
 
 
 def family(parent_locks="before", children=("k",), **child_options):
@@ -300,6 +303,23 @@ def test_a_child_that_cannot_get_its_lock_again_is_stuck_and_can_be_let_past(pla
     assert 'Lock "orders" was not free' in child.stuck
     box.wait(box.client.resolve("aide", child.process_id))
     assert held(box) == [("k", "outsider", 0)] and box.result(parent).status == "compensated"
+
+
+def test_a_parent_cannot_be_resolved_past_a_child_that_has_its_key(play):
+    box = play(*family(), help=(DAY, OK))
+    with pytest.raises(Refused, match="Repair the child instead"):
+        box.wait(box.start(Work(), "parent").resolve())
+
+
+def test_a_child_that_could_outlast_its_parent_does_not_share_its_key(play):
+    def delegate() -> Help:
+        return Help()
+
+    (saga := job()).lock(ORDERS, keys)
+    saga.step(delegate, compensate=delegate, timeout=60)
+    box = play(saga, family()[1], help=(DAY, OK))
+    box.start(Work(), "parent")
+    assert held(box) == [("k", "parent", 1)]
 
 
 def test_a_child_with_another_key_of_its_parents_lock_needs_a_timeout(play):
