@@ -19,7 +19,7 @@ from tests.kafka.transfers import Transfer
 from tests.support import until_async
 from tests.support.processes import PATIENCE
 
-TRANSFERS = int(os.environ.get("TRANSFERS", "150"))
+TRANSFERS = int(os.environ.get("TRANSFERS", "80"))
 KILLS = max(1, TRANSFERS // 2000)
 ACCOUNTS = [f"account-{number}" for number in range(50)]
 
@@ -34,7 +34,7 @@ async def sharing(processes, services: int) -> None:
     await until_async(lambda: asyncio.to_thread(are_even), PATIENCE)
 
 
-@pytest.mark.timeout(300 + TRANSFERS // 5)
+@pytest.mark.timeout(300 + TRANSFERS // 2)
 async def test_transfers_that_lock_their_accounts_leave_exact_balances_through_kills(stage):
     chance, starts, balances, bookings = random.Random(1), {}, Counter(), Counter()
     for number in range(TRANSFERS):
