@@ -132,6 +132,10 @@ class Node:
     fallbacks: tuple[str, ...] = ()
     """The steps on its `failed` and `finished` edges."""
 
+    @property
+    def successes(self) -> list[type[Event]]:
+        return [cls for name, cls in self.answers.items() if name not in self.failures]
+
 
 @dataclass(eq=False)
 class Plan:

@@ -7,6 +7,7 @@ from types import SimpleNamespace
 from pydantic import BaseModel, create_model
 
 from sagabus import START, Command, Context, DefinitionError, Event, Failure, Participant, Retry, Saga, any_of
+from sagabus.app import build_services
 
 KINDS = ["command"] * 5 + [
     "fan-out",
@@ -79,6 +80,8 @@ def vault_balances(trial):
 
 
 class Maker:
+    kinds = KINDS
+
     def __init__(self, rng):
         self.rng, self.slot, self.sagas = rng, 0, {}
         self.vault = Participant("vault", state=Held, retention=self.retention())
@@ -111,7 +114,7 @@ class Maker:
         steps, count = [], self.rng.randint(1, 2 if depth else 5)
         pivot_at = self.rng.randrange(count) if depth == 0 and not partial and self.chance(0.3) else count
         for index in range(count):
-            kind = self.rng.choice(["command", "fan-out", "keyed", "wait"] if partial else KINDS)
+            kind = self.rng.choice(["command", "fan-out", "keyed", "wait"] if partial else self.kinds)
             options = {} if partial else self.placing(steps)
             if index >= pivot_at:
                 kind, options = self.rng.choice(["command", "command", "wait"]), options | {"pivot": index == pivot_at}
@@ -233,15 +236,13 @@ class Maker:
         return self.trying(m.empty, True)
 
 
-def random_definitions(seed):
+def random_definitions(seed, maker=Maker):
     """Plans that the start-up checks refuse are drawn again."""
     rng = random.Random(seed)
     while True:
-        definitions = Maker(rng).definitions()
+        definitions = maker(rng).definitions()
         try:
-            for each in definitions:
-                if isinstance(each, Saga):
-                    each.plan()
+            build_services(each for each in definitions if isinstance(each, Saga))
         except DefinitionError:
             continue
         return definitions

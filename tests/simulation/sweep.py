@@ -5,14 +5,18 @@ import sys
 from collections import Counter
 
 from sagabus.testing import simulate
-from tests.simulation.plans import random_definitions, vault_balances
+from tests.simulation.contended import Contended
+from tests.simulation.plans import Maker, random_definitions, vault_balances
 
 SCHEDULES_PER_PLAN = 20
 
 
-def try_plan(plan, seed=None, tears=False):
+def try_plan(plan, seed=None, tears=False, contended=False):
     seeds = range(plan * SCHEDULES_PER_PLAN, (plan + 1) * SCHEDULES_PER_PLAN) if seed is None else seed
-    return simulate(*random_definitions(plan), invariant=vault_balances, seed=seeds, tears=tears)
+    definitions = random_definitions(plan, Contended if contended else Maker)
+    # Not for every plan, since a schedule's runs come on top of the others.
+    later = contended and plan % 3 == 0
+    return simulate(*definitions, invariant=vault_balances, seed=seeds, tears=tears, later=later)
 
 
 def main():
@@ -21,16 +25,19 @@ def main():
     parser.add_argument("--plans", type=int, default=100)
     parser.add_argument("--seed", help="repeat one schedule of the first plan")
     parser.add_argument("--tears", action="store_true", help="also tear transactions")
+    parser.add_argument("--contended", action="store_true", help="with locks, correlation, schedules and limits")
     args = parser.parse_args()
-    schedules, findings, statuses = 0, 0, Counter()
+    schedules, findings, statuses, situations = 0, 0, Counter(), Counter()
     for plan in range(args.first, args.first + (1 if args.seed else args.plans)):
-        report = try_plan(plan, args.seed, args.tears)
+        report = try_plan(plan, args.seed, args.tears, args.contended)
         schedules += report.schedules
         statuses += report.statuses
+        situations += report.situations
         if report.finding:
             findings += 1
             print(f"Plan {plan}: {report}\n", flush=True)
     print(f"{schedules:,} schedules, {findings} findings. Runs: {dict(statuses)}")
+    print(*(f"{count:10,} {name}" for name, count in sorted(situations.items())), sep="\n")
     sys.exit(bool(findings))
 
 

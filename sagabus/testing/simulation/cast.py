@@ -6,18 +6,25 @@ from typing import Any
 from sagabus.app import Definition, build_services, participants_in
 from sagabus.errors import DefinitionError
 from sagabus.participant import Middleware, Participant
+from sagabus.participant.service import ParticipantService
 from sagabus.plan.nodes import Node, Plan
 from sagabus.plan.saga import Saga
 from sagabus.testing.simulation.examples import Examples
 from sagabus.testing.stubs import with_stubs
 from sagabus.tracker import Tracker
 from sagabus.wire.messages import Command, Message, spec_of
+from sagabus.worker.service import Service
 
 
 class Cast:
     def __init__(
-        self, definitions: Iterable[Definition], examples: Iterable[Message], middleware: Sequence[Middleware]
+        self,
+        definitions: Iterable[Definition],
+        examples: Iterable[Message],
+        middleware: Sequence[Middleware],
+        innermost: Middleware,
     ) -> None:
+        """`innermost` runs inside all other middleware, in participants that have a limit."""
         self.examples = Examples(examples)
         given = [each for each in definitions if isinstance(each, Saga | Participant)]
         real = build_services(given)
@@ -31,7 +38,14 @@ class Cast:
         taken = {cls for handler in handlers for cls in handler.takes} | {plan.start for plan in self.plans.values()}
         self.stubbed = [cls for cls in sent if cls not in taken]
         stubs: dict[type[Command[Any]], list[Any]] = {cls: [self._stand_in] for cls in self.stubbed}
-        self.services = build_services(with_stubs(given, stubs), middleware)
+        everyone = with_stubs(given, stubs)
+        self.services = build_services(everyone, middleware)
+        self._participants = {each.name: each for each in everyone if isinstance(each, Participant)}
+        self._middleware, self._innermost = middleware, innermost
+        self.locks = sorted({node.lock for node in nodes if node.lock})
+        self.limited = [each.name for each in participants_in(self.services) if each.limits]
+        self.contends = bool(self.limited) or any(node.keys for node in nodes)
+        """Its runs can get in each other's way."""
         self.handlers = {
             (each.name, spec_of(cls).type): handler
             for each in participants_in(self.services)
@@ -56,6 +70,20 @@ class Cast:
             (plan, node, name) for plan in self.plans.values() for name in types for node in plan.waits.get(name, ())
         ]
         return [(plan, node) for plan, node, name in found if name not in node.failures]
+
+    def is_awaited_from_outside(self, node: Node) -> bool:
+        reactions = (each for plan in self.plans.values() for each in plan.nodes.values() if each.kind == "reaction")
+        answers = (cls for each in reactions for cls in each.answers.values())
+        return not {*self.produced, *answers}.intersection(node.successes)
+
+    def for_one_process(self, service: Service) -> Service:
+        """Processes share a service's object, unless that holds a process's share of a limit."""
+        if service.name not in self.limited:
+            return service
+        own = ParticipantService(self._participants[service.name], self._middleware)
+        for handler in own.handlers:
+            handler.middleware = (*handler.middleware, self._innermost)
+        return own
 
     def _stand_in(self, command: Command[Any]) -> Any:
         successes = [cls for cls in spec_of(type(command)).answers if not spec_of(cls).is_failure]

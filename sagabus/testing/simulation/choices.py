@@ -24,9 +24,12 @@ class Choices:
         self._scripted = {int(index): int(option) for index, option in pairs}
         self._widths: list[int] = []
         self._troubles = 0
+        self._is_calm = False
 
     def choose[T](self, options: Sequence[T], weight: float = 1) -> T:
         """The first option is what happens when all is well."""
+        if self._is_calm:
+            return options[0]
         index = len(self._widths)
         self._widths.append(len(options))
         if self.random is None:
@@ -39,6 +42,14 @@ class Choices:
     def pick[T](self, options: Sequence[T]) -> T:
         """Among the forms of a trouble that has been chosen, or of a setting. At random, each is as likely."""
         return self.random.choice(options) if self.random else self.choose(options)
+
+    def spread_over(self, runs: int) -> None:
+        """Lest the first moments of several runs use up all the trouble."""
+        self._rate /= runs
+
+    def calm(self) -> None:
+        """No more trouble, and no more choices to explore."""
+        self._is_calm = True
 
     def with_one_more_trouble(self) -> Iterator[str]:
         """The seeds that repeat this schedule, and then depart from it once more."""

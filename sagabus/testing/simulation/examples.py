@@ -1,12 +1,17 @@
 """Messages for the simulator to start runs with, and to answer with where no real handler does."""
 
+import contextlib
 from collections.abc import Callable, Iterable, Mapping
 from functools import cache
 from typing import Any
 
 import orjson
 
+from sagabus.engine.parts import START
+from sagabus.engine.run import RunState
 from sagabus.errors import BadInput, DefinitionError
+from sagabus.plan.index import spelling, value_at
+from sagabus.plan.nodes import Plan
 from sagabus.wire.codec import decode
 from sagabus.wire.messages import Message
 
@@ -42,6 +47,34 @@ class Examples:
             except BadInput as error:
                 problem = error
         raise DefinitionError(f"The simulator cannot make up a {cls.__name__}. Give one among `examples`. {problem}")
+
+    def bearing[M: Message](self, cls: type[M], known: Mapping[str, Any], field: str, value: Any) -> M:
+        """One whose field, which may be a path, has this value. The field's type may be another than the value's."""
+        path = field.split(".")
+        for form in value, spelling(value):
+            with contextlib.suppress(ValueError, BadInput):
+                fields = _with(self.one(cls, known), path, form)
+                event = cls.model_validate(fields, strict=False, by_alias=False, by_name=True)
+                if spelling(value_at(event, path)) == spelling(value):
+                    return event
+        raise DefinitionError(
+            f'The simulator cannot make up a {cls.__name__} whose "{field}" is {value!r}. Give one among `examples`, '
+            "and an example of the message that the value comes from."
+        )
+
+
+def known_to(plan: Plan, run: RunState) -> dict[str, Any]:
+    """The fields of the start and of the answers so far, from which an event can take the ids that `match` compares."""
+    items = [item for name in (START, *plan.nodes) if (item := run.find_item(name, 0))]
+    texts = [orjson.loads(text) for item in items for text in (item.command.text, item.answer.text) if text]
+    return {name: value for fields in texts if isinstance(fields, dict) for name, value in fields.items()}
+
+
+def _with(whole: Any, path: list[str], value: Any) -> Any:
+    if not path:
+        return value
+    fields = dict(whole or {})
+    return fields | {path[0]: _with(fields.get(path[0]), path[1:], value)}
 
 
 @cache

@@ -10,7 +10,7 @@ from sagabus.app import Definition
 from sagabus.participant import Middleware
 from sagabus.testing.simulation.cast import Cast
 from sagabus.testing.simulation.choices import Choices
-from sagabus.testing.simulation.handlers import meddle
+from sagabus.testing.simulation.handlers import count_call, meddle
 from sagabus.testing.simulation.trial import Invariant, outcome_of, play
 from sagabus.wire.messages import Message
 
@@ -36,6 +36,8 @@ class Report:
     """Every schedule with up to this many troubles was tried."""
     statuses: Counter[str] = field(default_factory=Counter)
     finding: Finding | None = None
+    situations: Counter[str] = field(default_factory=Counter)
+    """How often runs queued for a lock, an event came early, a limit was reached, and the like."""
 
     def __str__(self) -> str:
         if self.finding:
@@ -61,6 +63,7 @@ def simulate(
     schedules: int = 1000,
     seed: str | int | Iterable[int] | None = None,
     tears: bool = False,
+    later: bool = False,
 ) -> Report:
     """Try the sagas under trouble, until the first finding. The handlers of the participants given really run.
 
@@ -70,15 +73,17 @@ def simulate(
         invariant: Called when every run of a schedule has ended. It asserts, or returns False. Either may be async.
         seed: Try only this schedule, or these.
         tears: Also let Kafka commit a part of a transaction, and check only what is guaranteed then.
+        later: Also start runs with a delay and by a schedule, and let any handler raise `RetryLater`.
     """
-    cast, report = Cast(definitions, examples, [meddle, *middleware]), Report()
+    cast, report = Cast(definitions, examples, [meddle, *middleware], count_call), Report()
 
     def attempt(choices: Choices) -> bool:
         if setup:
             outcome_of(setup(), "`setup`")
-        played = play(cast, choices, invariant, tears)
+        played = play(cast, choices, invariant, tears, later)
         report.schedules += 1
         report.statuses.update(played.statuses)
+        report.situations += played.situations
         if played.problem:
             report.finding = Finding(played.problem, choices.seed, played.timeline)
         return not played.problem

@@ -2,10 +2,13 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Iterator
+from functools import partial
 from typing import Any
 
 from sagabus.participant import Context
+from sagabus.participant.limits import RetryLater
 from sagabus.plan.nodes import Node
+from sagabus.testing.simulation.limiting import Provider
 from sagabus.testing.simulation.processes import current
 from sagabus.testing.simulation.world import LONG, Effect, World, item_of
 from sagabus.wire import headers as h
@@ -33,10 +36,41 @@ async def meddle(message: Message, ctx: Context, call_next: Callable[[], Awaitab
     process = current.get()
     await process.halt_if_dead()
     world, type_name = process.world, spec_of(type(message)).type
+    if (provider := _provider(world, ctx, type_name)) is None:
+        return await _meddle(world, message, ctx, call_next)
+    with provider.serving(process.caller, world.loop.time()) as at_work:
+        world.situations["limit shared by processes"] += provider.has_changed_hands(process.caller)
+        world.situations["limit at once reached"] += at_work == provider.limit.at_once
+        if at_work > (provider.limit.at_once or at_work):
+            world.violations.append(f"{type_name} was called with {at_work} calls at once, which is over its limit.")
+        return await _meddle(world, message, ctx, call_next)
+
+
+async def count_call(message: Message, ctx: Context, call_next: Callable[[], Awaitable[Any]]) -> Any:
+    """Next to the handler, since a call that a middleware keeps from it counts towards no rate."""
+    world, type_name = current.get().world, spec_of(type(message)).type
+    if provider := _provider(world, ctx, type_name):
+        room = provider.room_after(world.loop.time())
+        world.situations["limit per second reached"] += room == 0
+        if room < 0:
+            world.violations.append(f"{type_name} was called more often in a second than its limit allows.")
+    return await call_next()
+
+
+def _provider(world: World, ctx: Context, type_name: str) -> Provider | None:
+    limit = world.cast.handlers[ctx.participant, type_name].limit
+    return world.providers.setdefault(limit, Provider(limit)) if limit else None
+
+
+async def _meddle(world: World, message: Message, ctx: Context, call_next: Callable[[], Awaitable[Any]]) -> Any:
+    type_name = spec_of(type(message)).type
     effect = _effect(world, ctx, type_name)
     world.violations += _should_not_run(world, ctx, effect)
     if world.loop.time() < effect.outage_until or item_of(effect.id) in world.held_off:
         raise Injected("down")
+    # `RetryLater` promises that nothing has changed.
+    if (world.may_put_off or _provider(world, ctx, type_name)) and not effect.promised:
+        _put_off(world, ctx, effect)
     trouble = world.choices.choose(["", *_TROUBLES, *_other_answers(world, message, ctx, effect)])
     if trouble == "errs" or (not isinstance(trouble, str) and issubclass(trouble, Failure | Fail)):
         await _put_deadline_in_backoff(world, ctx, type_name)
@@ -82,6 +116,15 @@ async def _run(
     return answer
 
 
+def _put_off(world: World, ctx: Context, effect: Effect) -> None:
+    if after := world.choices.choose((0, 2, LONG / 2)):
+        world.trouble(f"{effect.type} is put off for {after:g} s", after)
+        world.situations["call put off"] += 1
+        # A takeover may come before that time is on record.
+        ctx._call.batch.after_commit.append(partial(setattr, effect, "put_off_until", world.loop.time() + after))
+        raise RetryLater(after)
+
+
 async def _put_deadline_in_backoff(world: World, ctx: Context, type_name: str) -> None:
     """By holding back an error or a failure until just before the run's deadline."""
     saga = ctx.transaction_id.split(":")[1] if ctx.transaction_id.startswith(h.TRACKED) else ""
@@ -95,6 +138,8 @@ async def _put_deadline_in_backoff(world: World, ctx: Context, type_name: str) -
 def _should_not_run(world: World, ctx: Context, effect: Effect) -> Iterator[str]:
     if 0 < effect.expires <= world.cluster.now():
         yield f"{effect.type} was started after it had expired."
+    if world.loop.time() < effect.put_off_until - 0.001 and not world.tears:
+        yield f"{effect.type} was called again before the time that its `RetryLater` had named."
     if effect.atomic and effect.answered and effect.id.startswith(h.TRACKED):
         yield f"{effect.type} is atomic, and was run again after it had answered."
     if ctx.is_compensation and ctx.original.answer is None:

@@ -12,13 +12,13 @@ from sagabus.log.topics import channel_of
 from sagabus.plan.nodes import Node, Plan
 from sagabus.testing.records import committed
 from sagabus.testing.simulation import restraint
-from sagabus.testing.simulation.world import EPOCH, Effect, World, is_forgotten, item_of
+from sagabus.testing.simulation.world import ENDINGS, EPOCH, Effect, World, is_forgotten, item_of
 from sagabus.wire import headers as h
 from sagabus.wire.envelope import Envelope
 from sagabus.wire.requests import RunStatus
 from sagabus.wire.routing import address_of
 
-_ENDINGS = ("sagabus.completed", "sagabus.compensated", "sagabus.partial")
+_ENDINGS = tuple(f"sagabus.{ending}" for ending in ENDINGS)
 _LIFECYCLE = (*_ENDINGS, "sagabus.started", "sagabus.stuck")
 
 
@@ -59,7 +59,7 @@ class Judge:
 
     def _dead_letters(self) -> Iterator[str]:
         for letter in committed(self._world.cluster, "dead"):
-            if is_forgotten(reason := letter.text(h.REASON)) and self._has_outlived_a_retention(
+            if is_forgotten(reason := letter.text(h.REASON)) and self._world.has_outlived_a_retention(
                 letter.number(h.SENT) or 1000 * EPOCH
             ):
                 self.beyond_guarantees = True
@@ -85,8 +85,10 @@ class Judge:
                 self.beyond_guarantees = True
             elif (repeated or unannounced) and name not in miscounted:
                 yield f"{status.process_id} announced its end {sum(counts)} times."
-            # A wait that is stuck, or a child that cannot be undone, rightly needs a person.
-            if status.stuck and (run.fault or any(each.stuck and each.kind != "wait" for each in status.pending)):
+            # A stuck wait for an event or a lock, or a child that cannot be undone, rightly needs a person.
+            if status.stuck and (
+                run.fault or any(each.stuck and each.kind not in ("wait", "lock") for each in status.pending)
+            ):
                 if "past its pivot" not in status.stuck and not self._cannot_know(status):
                     yield f"{status.process_id} stays stuck after all trouble has stopped. {status.stuck}"
             elif not is_over(run) and not anyone_stuck:
@@ -95,7 +97,7 @@ class Judge:
     def _may_have_run_twice(self, status: RunStatus) -> bool:
         """A parent that has forgotten its child starts it again, and by then the first may have expired."""
         is_forgotten = self._world.tears.lost_record_of_sending(status.process_id)
-        return is_forgotten and self._has_outlived_a_retention(1000 * EPOCH)
+        return is_forgotten and self._world.has_outlived_a_retention(1000 * EPOCH)
 
     def _waits_for_what_is_lost(self, status: RunStatus) -> bool:
         """A tracker asks again for its answers, but nobody repeats an event that a tear has lost."""
@@ -134,10 +136,7 @@ class Judge:
     def _cannot_know(self, status: RunStatus) -> bool:
         """A participant's record may have expired, and what it would have shown is for a person to undo."""
         forgotten = all(is_forgotten(each.stuck) for each in status.pending if each.stuck)
-        return forgotten and is_forgotten(status.stuck) and self._has_outlived_a_retention(status.started)
-
-    def _has_outlived_a_retention(self, since: int) -> bool:
-        return self._world.cluster.now() - since > min(self._world.cast.retentions.values())
+        return forgotten and is_forgotten(status.stuck) and self._world.has_outlived_a_retention(status.started)
 
     def _came_after_expiry(self, effect: Effect, plan: Plan) -> bool:
         """The run had ended and was forgotten before word of this effect was written."""
@@ -190,7 +189,13 @@ class Judge:
                 reached = status.status == "compensated" or any(
                     e.step == node.name and e.kind == "began" for e in status.timeline
                 )
-                if node.compensate and reached:
+                if node.compensate and node.key_field:
+                    # One that no run has taken is for `CorrelationJudge` to account for.
+                    if (plan.name, status.process_id, node.name) in effect.taken_by:
+                        yield effect, node, any(entry.transaction_id == effect.id for entry in succeeded)
+                    elif not effect.taken_by and self._is_unheard_of(effect, plan):
+                        self.beyond_guarantees = True
+                elif node.compensate and reached:
                     yield effect, node, any(entry.step == node.name for entry in succeeded)
 
     def _children(self, plan: Plan, status: RunStatus) -> Iterator[str]:

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
@@ -45,6 +46,8 @@ class Operator:
         world, name = self._world, (saga, run.process_id)
         if run.paused or any(is_forgotten(pending.stuck) for pending in run.operations.values()):
             return self._visit_later(name, run)
+        if any(_is_stuck_on_a_key(pending.kind, pending.stuck) for pending in run.operations.values()):
+            self._visit_later(name, run)
         backoffs = {
             (id, each.attempt) for id, each in run.operations.items() if each.is_between_attempts
         } - self._backoffs
@@ -80,6 +83,7 @@ class Operator:
         repairs = [each for each in self._verdicts(name, forgotten) if each.verdict == "done"]
         if self._may_vouch(status) and (run.paused or any(map(self._would_run, forgotten))):
             repairs.append(Repair(action="retry"))
+        repairs += self._give_up_keys(run, status)
         if repairs:
             await self._decide(name, status, repairs[0], 0)
         self._expected.remove(name)
@@ -88,6 +92,12 @@ class Operator:
         )
         if repairs and (run := self._world.runs[name]).paused:
             self._visit_later(name, run)
+
+    def _give_up_keys(self, run: RunState, status: RunStatus) -> Iterator[Repair]:
+        """A rival's wait fails. A child that cannot get its keys again is undone without."""
+        for each in status.pending:
+            if _is_stuck_on_a_key(each.kind, each.stuck) and run.phase != "past pivot":
+                yield Repair(action="resolve", step=each.step, verdict="done" if each.kind == "lock" else "failed")
 
     async def _decide(self, name: Name, status: RunStatus, repair: Repair, hesitation: float) -> None:
         world, who = self._world, f"operator-{len(self._world.decisions) + 1}"
@@ -123,6 +133,8 @@ class Operator:
                 awaited = [each for each in self._world.effects.values() if each.process_id == name[1]]
                 if not any(each.acted and (name[0], pending.step) in each.waits for each in awaited):
                     found.append(resolve(verdict="failed"))
+            elif pending.kind == "lock":
+                found += [resolve(verdict="failed"), resolve()]  # of which one must be refused
             elif effect and effect.happened:
                 if self._is_awaited_by_handlers(effect):
                     continue
@@ -168,6 +180,10 @@ class Operator:
 
     def _is_child(self, pending: Pending) -> bool:
         return any(process_id == pending.transaction_id for _, process_id in self._world.runs)
+
+
+def _is_stuck_on_a_key(kind: str, stuck: str) -> bool:
+    return bool(stuck) if kind == "lock" else "was first to wait" in stuck
 
 
 def _payload(answer: Any) -> Payload | None:

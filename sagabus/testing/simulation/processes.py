@@ -1,6 +1,7 @@
 """A service's process and its connection to the log, where it can crash, stall, lag, duplicate and delay."""
 
 import asyncio
+import math
 from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextvars import ContextVar
@@ -13,10 +14,12 @@ from sagabus.log.memory.log import MemoryMembership, MemoryReader, MemoryWriter
 from sagabus.log.topics import Topics, channel_of
 from sagabus.telemetry.metrics import Metrics
 from sagabus.testing.simulation import tears
+from sagabus.testing.simulation.limiting import Caller
 from sagabus.testing.simulation.world import LONG, NAMESPACE, World
 from sagabus.tracker.runs import HEAD
 from sagabus.tracker.stored import read_head
 from sagabus.wire import headers as h
+from sagabus.wire.claims import REPLIES, REQUESTS
 from sagabus.worker.service import Service
 from sagabus.worker.store import MemoryStores
 from sagabus.worker.timed_writer import COMMIT_TIMEOUT
@@ -46,15 +49,17 @@ class Process(MemoryLog):
         super().__init__(world.cluster)
         self.world, self.service = world, service
         self.dead = False
+        self.caller = Caller()
         self.membership: _Membership | None = None
         self._stores = stores or MemoryStores()
         writers = Writers(Topics(self, NAMESPACE, world.partitions), Metrics())
-        self._worker = Worker(service, writers, self._stores)
+        self._worker = Worker(world.cast.for_one_process(service), writers, self._stores)
         self._task = world.loop.create_task(self._run())
 
     def crash(self, downtime: float = 1, keep_disk: bool = True) -> None:
         if not self.dead:
-            self.dead = True
+            self.dead, self.caller.killed_at = True, self.world.loop.time()
+            self.world.downtimes[self.service.name] += math.ceil(downtime)
             self._task.cancel()
             self.world.later(downtime, partial(self._replace, keep_disk))
 
@@ -141,7 +146,8 @@ class _Writer(MemoryWriter):
         if self._world.commits_at[now] > _MOST_COMMITS_AT_ONCE:
             self._world.violations.append(f'"{name}" commits without end, and no time passes.')
             self._process.crash()
-        sends = any(channel_of(topic) in _MESSAGES for topic, _ in records) or self._begins_local_step(records)
+        channels = _INPUTS if self._world.cast.contends else _MESSAGES
+        sends = any(channel_of(topic) in channels for topic, _ in records) or self._begins_local_step(records)
         self._trouble = self._world.choices.choose(_COMMITS, 0.4) if sends else ""
         if self._trouble:
             self._downtime = self._how_long() if self._trouble == _COMMITS[1] else LONG
@@ -228,14 +234,16 @@ class _Writer(MemoryWriter):
 
     def _goes_now(self, partition: TopicPartition, record: Outgoing, records: tears.Records) -> bool:
         headers = dict(record[2])
-        if h.ATTEMPT not in headers and h.OUTCOME not in headers:
+        is_about_a_key = (type_name := (headers.get(h.TYPE) or b"").decode()) in REQUESTS or type_name in REPLIES
+        if not is_about_a_key and h.ATTEMPT not in headers and h.OUTCOME not in headers:
             return True  # a lifecycle event, which the judge counts
         effect = self._world.effects.get((headers[h.TRANSACTION_ID] or b"").decode())
         if effect and headers.get(h.OUTCOME) == h.SUCCESS:
             self._after_commit.append(
                 (_recorded_in(records, effect.id) or partition, partial(setattr, effect, "answered", True))
             )
-        if delivery := self._world.choices.choose(_DELIVERIES, 0.4):
+        # The judge reads from the log in which order a key was granted.
+        if delivery := self._world.choices.choose(_DELIVERIES[:3] if type_name in REPLIES else _DELIVERIES, 0.4):
             self._after_commit.append((partition, partial(self._deliver_later, partition, record, delivery)))
         return delivery != _DELIVERIES[3]
 

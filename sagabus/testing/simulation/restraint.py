@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from sagabus.testing.simulation.world import Decision, Name, World
 from sagabus.wire import headers as h
+from sagabus.wire.claims import REQUESTS
 from sagabus.wire.envelope import Envelope
 from sagabus.wire.requests import Entry, RunStatus
 
@@ -31,7 +32,8 @@ def sent_after_stop(world: World, name: Name, status: RunStatus, commands: list[
     rolled_back = min((entry.at for entry in status.timeline if entry.kind == "rolling back"), default=0)
     first_sent: dict[str, int] = {}
     for command in commands:
-        if (id := command.text(h.TRANSACTION_ID)).startswith(f"{plan.id_prefix}{token}:"):
+        id = command.text(h.TRANSACTION_ID)
+        if id.startswith(f"{plan.id_prefix}{token}:") and command.type not in REQUESTS:
             first_sent[id] = min(command.number(h.SENT), first_sent.get(id, command.timestamp))
     for id, sent in first_sent.items():
         _, _, _, step, _, round, *release = id.split(":")
@@ -71,7 +73,7 @@ def _signalled(world: World, name: Name, entry: Entry, told: dict[str, list[Enve
             and not world.tears.lost_word_of(effect.id)
         ):
             for event in told.get(effect.id, ()):
-                if plan.waits.get(event.type) == [node := plan.nodes[entry.step]] and node.match is None:
+                if plan.waits.get(event.type) == [node := plan.nodes[entry.step]] and not (node.match or node.keys):
                     yield event.timestamp
 
 

@@ -1,8 +1,11 @@
 """Playing out one schedule."""
 
 import asyncio
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
+from itertools import chain
 
 from pydantic import BaseModel
 
@@ -12,12 +15,14 @@ from sagabus.participant.jobs import STATE
 from sagabus.plan.deferred import finished, is_deferred
 from sagabus.testing.simulation.cast import Cast
 from sagabus.testing.simulation.choices import Choices
+from sagabus.testing.simulation.contention import Contention
 from sagabus.testing.simulation.judge import Judge
 from sagabus.testing.simulation.operator import Operator
 from sagabus.testing.simulation.outside import Outside
 from sagabus.testing.simulation.processes import Process
 from sagabus.testing.simulation.world import EPOCH, World
 from sagabus.wire.codec import decode
+from sagabus.wire.ids import TrackedId
 from sagabus.wire.messages import Message
 from sagabus.wire.requests import RunStatus
 from sagabus.worker.rows import unpack
@@ -54,29 +59,36 @@ class Played:
     problem: str
     timeline: list[str]
     statuses: list[str]
+    situations: Counter[str]
 
 
-def play(cast: Cast, choices: Choices, invariant: Invariant | None, tears: bool) -> Played:
-    world = World(cast, choices, tears)
+def play(cast: Cast, choices: Choices, invariant: Invariant | None, tears: bool, later: bool) -> Played:
+    world = World(cast, choices, tears, later)
     try:
         outside = Outside(world)
         Operator(world, outside.client)
+        contention = Contention(world, outside.client) if cast.contends else None
         for service in cast.services:
-            Process(world, service)
+            for _ in range(world.partitions if service.name in cast.limited else 1):
+                Process(world, service)
         world.loop.run_for(0)
         outside.start_runs()
-        world.loop.run_for(_LONGEST, lambda: _has_played_out(world, len(outside.started)))
+        play_out = partial(world.loop.run_for, _LONGEST, partial(_has_played_out, world, len(outside.started)))
+        play_out()
+        if contention and not world.violations:
+            contention.inspect(play_out)
         judge = Judge(world)
         missing = (f"{id} never started." for plan, id, _ in outside.started if (plan.name, id) not in world.runs)
-        problem = next(judge.violations(), "") or next(missing, "")
+        about_keys = contention.violations(judge.statuses) if contention and not world.violations else ()
+        problem = next(chain(about_keys, judge.violations(), missing, outside.timetable.violations(judge.statuses)), "")
         if invariant and not problem and not judge.beyond_guarantees and all(map(is_over, world.runs.values())):
-            starts = {id: start for _, id, start in outside.started}
+            starts = {id: start for _, id, start in outside.started} | outside.timetable.starts()
             runs: dict[str, RunStatus] = {}
             for (_, id), status in judge.statuses.items():
                 runs.setdefault(id, status)
             problem = _ask(invariant, Trial(starts, runs, world))
         statuses = [judge.statuses[plan.name, id].status for plan, id, _ in outside.started if not problem]
-        return Played(problem, _timeline(world, judge) if problem else [], list(statuses))
+        return Played(problem, _timeline(world, judge) if problem else [], list(statuses), world.situations)
     finally:
         world.loop.shut_down()
 
@@ -110,9 +122,15 @@ def _ask(invariant: Invariant, trial: Trial) -> str:
 def _timeline(world: World, judge: Judge) -> list[str]:
     lines = [(at, f"! {what}") for at, what in world.story]
     for (saga, id), status in judge.statuses.items():
-        who = f"{saga if ':' in id else id}: " if len(judge.statuses) > 1 else ""
+        who = f"{_short(saga, id)}: " if len(judge.statuses) > 1 else ""
         for entry in status.timeline:
             said = " ".join(filter(None, (entry.step, entry.kind, entry.type, entry.detail[:80])))
             if entry.kind != "retrying" or not lines or lines[-1][1] != f"  {who}{said}":
                 lines.append((entry.at / 1000 - EPOCH, f"  {who}{said}"))
     return [f"{at:9.1f} s {said}" for at, said in sorted(lines, key=lambda line: round(line[0], 3))]
+
+
+def _short(saga: str, process_id: str) -> str:
+    """A child's ProcessId is long. A part of its parent's token, and its item, tell it from the others."""
+    id = TrackedId.parse(process_id)
+    return f"{saga} {id.token[:4]}.{id.item}" if id else process_id

@@ -10,13 +10,17 @@ from sagabus.engine.invariants import check
 from sagabus.engine.run import RunState
 from sagabus.engine.timers import is_over
 from sagabus.log.memory import MemoryCluster
+from sagabus.participant.limits import Limit
+from sagabus.plan.nodes import Node
 from sagabus.testing.loop import VirtualLoop
 from sagabus.testing.simulation.cast import Cast
 from sagabus.testing.simulation.choices import Choices
+from sagabus.testing.simulation.limiting import Provider
 from sagabus.testing.simulation.tears import Tears
 from sagabus.tracker import Tracker
 from sagabus.tracker.runs import HEAD, PART
 from sagabus.tracker.stored import read_head, read_part
+from sagabus.wire.messages import Message
 from sagabus.wire.requests import Entry, RunStatus
 from sagabus.worker.rows import row_key
 
@@ -28,6 +32,8 @@ _AFTERMATH = 60
 LONG = 100.0
 # A longer retention is not waited out: whatever is open meanwhile is sent again every hour.
 _LONGEST_RETENTION = 31 * 86400
+
+ENDINGS = ("completed", "compensated", "partial")
 
 Name = tuple[str, str]
 """A saga and a ProcessId."""
@@ -42,6 +48,8 @@ class Effect:
     type: str
     waits: list[tuple[str, str]] = field(default_factory=list)
     """For what no tracker commanded: the sagas and steps that wait for it."""
+    taken_by: set[tuple[str, str, str]] = field(default_factory=set)
+    """For an event that finds its run by a field: sagas, ProcessIds and steps."""
     atomic: bool = False
     promised: bool = False
     """A call is bound to act."""
@@ -51,6 +59,7 @@ class Effect:
     """Its success has been committed."""
     expires: int = 0
     outage_until: float = 0
+    put_off_until: float = 0
     undone_by: dict[str, int] = field(default_factory=dict)
     answer: Any = None
     remembered_until: int = 0
@@ -74,13 +83,17 @@ class Decision:
 
 
 class World:
-    def __init__(self, cast: Cast, choices: Choices, may_tear: bool) -> None:
+    def __init__(self, cast: Cast, choices: Choices, may_tear: bool, may_put_off: bool) -> None:
         self.cast, self.choices = cast, choices
-        self.may_tear = may_tear
+        self.may_tear, self.may_put_off = may_tear, may_put_off
+        self.situations: Counter[str] = Counter()
+        self.providers: dict[Limit, Provider] = {}
+        self.downtimes: Counter[str] = Counter()
+        """By service, in seconds."""
         self.tears = Tears()
         self.loop = VirtualLoop()
         self.cluster = MemoryCluster(EPOCH, self.loop)
-        self.partitions = choices.random.choice((1, 1, 2)) if choices.random else 1
+        self.partitions = choices.random.choice((1, 2, 2) if cast.contends else (1, 1, 2)) if choices.random else 1
         self.misplaces = self.partitions > 1 and choices.pick((False, True))
         """Answers and signals go to the wrong partition, as from a client with another partitioner."""
         self.story: list[tuple[float, str]] = []
@@ -123,6 +136,23 @@ class World:
 
     def may_have_forgotten(self, effect: Effect, within: float = 0) -> bool:
         return 0 < effect.remembered_until < self.cluster.now() + 1000 * within
+
+    def has_outlived_a_retention(self, since: int) -> bool:
+        return self.cluster.now() - since > min(self.cast.retentions.values())
+
+    def was_down_for(self, service: str, milliseconds: int) -> bool:
+        return 1000 * self.downtimes[service] >= milliseconds
+
+    def event_for(self, node: Node, expires: int) -> tuple[type[Message], float]:
+        """What a wait that has just begun is sent from outside, and after how long."""
+        successes, time_left = node.successes, (expires - self.cluster.now()) / 1000
+        options = [(cls, 0.0) for cls in (*successes, *(node.answers[name] for name in sorted(node.failures)))]
+        cls, delay = self.choices.choose([*options, (successes[0], max(LONG, time_left + 1))], 4 if node.keys else 1)
+        if delay and self.may_age and self.choices.pick((False, False, True)):
+            delay += self.outlast_a_retention()
+        if (cls, delay) != options[0]:
+            self.trouble(f'"{node.name}" gets {cls.__name__}{" late" * bool(delay)}', delay)
+        return cls, delay
 
     def place(self, partition: int) -> int:
         """Where an answer or a signal is written that belongs on this partition."""
@@ -182,7 +212,7 @@ class World:
         if run.deadline:
             self.deadlines[name] = run.deadline
         for pending in run.operations.values():
-            if pending.kind == "wait" and pending.expires:
+            if pending.kind in ("wait", "lock") and pending.expires:
                 self.wait_ends[*name, pending.step] = pending.expires
 
     def _load(self, saga: str, process_id: str, value: bytes) -> RunState:
