@@ -275,7 +275,7 @@ class _Reader(MemoryReader):
                 return True
             del self._behind[name]
         elif channel_of(name[0]) in _INPUTS and partition.committed(self.positions[name], partition.stable_end()):
-            if world.choices.choose((False, True), 0.3):
+            if world.choices.choose((False, True), 0.8 if world.cast.contends else 0.3):
                 world.trouble(f'"{self._process.service.name}" falls behind on {name[0].partition(".")[2]}', LONG)
                 self._behind[name] = world.loop.time() + LONG - 0.001
                 world.later(LONG, self._notify)

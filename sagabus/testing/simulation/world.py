@@ -147,11 +147,14 @@ class World:
         """What a wait that has just begun is sent from outside, and after how long."""
         successes, time_left = node.successes, (expires - self.cluster.now()) / 1000
         options = [(cls, 0.0) for cls in (*successes, *(node.answers[name] for name in sorted(node.failures)))]
-        cls, delay = self.choices.choose([*options, (successes[0], max(LONG, time_left + 1))], 4 if node.keys else 1)
-        if delay and self.may_age and self.choices.pick((False, False, True)):
+        late = max(LONG, time_left + 1)
+        # An event that finds its run by a field has further to go, so the last moment is worth trying.
+        options += [(successes[0], time_left - 0.001)] if node.keys and time_left > 1 else []
+        cls, delay = self.choices.choose([*options, (successes[0], late)], 6 if node.keys else 1)
+        if delay == late and self.may_age and self.choices.pick((False, False, True)):
             delay += self.outlast_a_retention()
         if (cls, delay) != options[0]:
-            self.trouble(f'"{node.name}" gets {cls.__name__}{" late" * bool(delay)}', delay)
+            self.trouble(f'"{node.name}" gets {cls.__name__}{" late" if delay >= late else " just in time" * bool(delay)}', delay)
         return cls, delay
 
     def place(self, partition: int) -> int:
