@@ -6,11 +6,11 @@ from uuid import UUID
 import pytest
 from pydantic import BaseModel
 
-from sagabus import Command, Event, Limit, Lock, Participant, Saga
+from sagabus import Command, Event, Limit, Lock, Participant, RetryLater, Saga
 from sagabus.claims.keeper import Keeper
 from sagabus.claims.rows import KeyRows
 from sagabus.engine import claims, correlation, ending, engine, locks, rollback
-from sagabus.participant.answering import Answering
+from sagabus.participant import answering
 from sagabus.participant.limiter import Permit, Units
 from sagabus.participant.shares import Sharing
 from sagabus.testing import simulate
@@ -124,8 +124,8 @@ def drop_what_an_ended_run_is_given(patch):
 
 
 def take_all_values_for_one(patch):
-    for module in correlation, routing:
-        patch.setattr(module, "spelling", lambda *_: "any")
+    for module, name in (correlation, "business_key"), (correlation, "spelling"), (routing, "spelling"):
+        patch.setattr(module, name, lambda *_: "any")
 
 
 def pass_every_copy_on(patch):
@@ -146,7 +146,7 @@ def time_out_without_a_probe(patch):
 
 
 def take_no_late_events(patch):
-    patch.setattr(correlation, "lingers", lambda turn: [])
+    patch.setattr(correlation, "linger", lambda turn: None)
 
 
 def start_twice(patch):
@@ -184,8 +184,7 @@ def count_no_beats(patch):
 
 
 def retry_at_once(patch):
-    again = Answering._again
-    patch.setattr(Answering, "_again", lambda self, job, time: again(self, job, self._batch.now() + 100))
+    patch.setattr(answering, "put_off_for", lambda error: 100 * isinstance(error, RetryLater))
 
 
 # Each search begins at a seed where it has succeeded, to be quick. It goes on from there if the draws change.

@@ -2,7 +2,6 @@
 
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Set
 from itertools import count, takewhile
 from typing import Any
 
@@ -57,7 +56,7 @@ class Claimed:
         try:
             returned = call(turn, node.keys, node.name)
             return {
-                spelling(each): each for each in (returned if isinstance(returned, list | tuple | Set) else [returned])
+                spelling(each): each for each in (returned if node.lock else [returned])
             }
         except Faulted, BadInput:
             return {}

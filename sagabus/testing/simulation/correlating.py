@@ -51,9 +51,9 @@ class CorrelationJudge:
             if each.type in REQUESTS and orjson.loads(each.payload())["scope"].partition(" ")[0] in node.answers:
                 self._said[each.type, each.process_id(), self._value_in(each)].append(place)
             elif event := self._events.get(each.identity()):
-                is_sent_back = each.text(h.ROUTE).startswith("back ")
-                event.delivery = place if each.text(h.ROUTE).startswith("run ") else None
-                world.situations["event sent back by a run that had ended"] += is_sent_back
+                stage = each.text(h.ROUTE).partition(" ")[0]
+                event.delivery = {"run": place, "back": None}.get(stage, event.delivery)
+                world.situations["event sent back by a run that had ended"] += stage == "back"
         touched = (*world.tears.lost(), *world.tears.unrecorded())
         self._torn = {self._value_in(each) for each in touched}
 
@@ -134,7 +134,10 @@ class CorrelationJudge:
         run = self._world.runs[name]
         if run.paused or run.fault:
             return False
-        is_given_up = run.phase == "compensated" or bool(self._entry(name, "failed", "unknown"))
+        # A run that has done nothing cannot have set the event in motion.
+        acts = (e for e in self._statuses[name].timeline if e.kind in ("succeeded", "unknown") and e.transaction_id)
+        is_expected = self._entry(name, "began") or (any(acts) and not self._node.when)
+        is_given_up = bool((run.phase == "compensated" and is_expected) or self._entry(name, "failed", "unknown"))
         return self._node.name in run.operations or (is_given_up and self._node.compensate is not None)
 
     def _false_timeout(self, name: Name, value: str) -> Iterator[str]:

@@ -138,7 +138,9 @@ async def _put_deadline_in_backoff(world: World, ctx: Context, type_name: str) -
 def _should_not_run(world: World, ctx: Context, effect: Effect) -> Iterator[str]:
     if 0 < effect.expires <= world.cluster.now():
         yield f"{effect.type} was started after it had expired."
-    if world.loop.time() < effect.put_off_until - 0.001 and not world.tears:
+    # An operator's retry sends it at once, and so may another saga that undoes the same event.
+    may_be_early = world.tears or world.decisions or ctx._call.job.undoes_event
+    if world.loop.time() < effect.put_off_until - 0.001 and not may_be_early:
         yield f"{effect.type} was called again before the time that its `RetryLater` had named."
     if effect.atomic and effect.answered and effect.id.startswith(h.TRACKED):
         yield f"{effect.type} is atomic, and was run again after it had answered."
