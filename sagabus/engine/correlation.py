@@ -69,8 +69,10 @@ def probed_until(turn: Turn, needed: int, until: int) -> int:
 def linger(turn: Turn) -> None:
     """A run that has ended keeps the values whose late events it will undo."""
     run = turn.run
-    for node in turn.plan.keyed_waits if run.phase != "completed" or run.expects_late_events else ():
-        if node.compensate:
+    for node in turn.plan.keyed_waits:
+        step = run.step(node.name)
+        # A wait whose success stands undoes nothing, and would only keep the next run's early event from it.
+        if node.compensate and (run.phase in ROLLBACK or (step and step.cause)):
             if run.phase in ROLLBACK and not claims.of_step(run, node.name):
                 run.claims += tuple(_of_unreached(turn, node))
             for claim in claims.of_step(run, node.name):

@@ -8,7 +8,7 @@ import pytest
 from pydantic import BaseModel
 
 from sagabus import Command, Context, Event, From, Participant, Saga
-from tests.cases.kit import DAY, NO, Approved, Desk, Did, Rejected, Undo, problems, reasons, step
+from tests.cases.kit import DAY, NO, Approved, Desk, Did, Poked, Rejected, Undo, problems, reasons, step
 
 
 class Go(Command, type="job.go"):
@@ -327,3 +327,19 @@ def test_one_type_of_event_is_found_in_one_way():
 def test_an_empty_value_makes_the_run_stuck(sandbox):
     box = sandbox(job())
     assert "The value that ticket returned must be text that is not empty" in box.status(box.start(Go(ticket=""))).stuck
+
+
+def test_a_completed_run_keeps_no_value_whose_event_it_has_had(play):
+    """Not even when it stays to undo another wait's late event."""
+
+    def unpoke() -> Undo:
+        return Undo(name="poke")
+
+    saga = Saga("job", version="1.0.0", start=Go)
+    other = saga.wait(Poked, timeout=1, compensate=unpoke)
+    saga.wait(Approved, key="ticket", equals=ticket, compensate=take_back, after=other.finished)
+    box = play(saga)
+    for name in "first", "second":
+        box.publish(Approved(ticket="t"))
+        assert unmatched(box) == ["t"]
+        assert box.result(box.start(Go(), name)).status == "completed"
