@@ -25,7 +25,7 @@ def drawn(slot, draw, returns):
 
 
 class Contended(Maker):
-    kinds = KINDS + ["lock"] * 5 + ["correlated"] * 5 + ["child"] * 3 + ["sleep"]
+    kinds = KINDS + ["lock"] * 5 + ["correlated"] * 9 + ["child"] * 3 + ["sleep"]
 
     def __init__(self, rng):
         super().__init__(rng)
@@ -41,6 +41,8 @@ class Contended(Maker):
         # A lock matters most at the beginning, where it has steps to protect.
         if undoable and not saga.declaration.steps and self.chance(0.5) and saga.declaration.on_failure == "compensate":
             self.own_step(saga, depth, "lock", {})
+        if kind == "correlated" and "after" not in options and self.chance(0.5):
+            saga.sleep(2)  # time for an event to come early
         if kind in ("lock", "correlated"):
             return self.own_step(saga, depth, kind, options)
         if self.limit and self.slot % 2 == 0 and kind in ("command", "fan-out", "reaction"):

@@ -195,16 +195,16 @@ BROKEN = [
     (keep_the_keys_of_a_failed_step, hurried, "is still held by", 42),
     (serve_the_last_first, locking, "before a run that had asked first", 0),
     (forget_the_queue, locking, "is starved", 0),
-    (undo_a_child_without_its_keys, nested, "without having taken its keys again", 6),
+    (undo_a_child_without_its_keys, nested, "without having taken its keys again", 9),
     (time_out_while_behind, hurried, "its keys had been granted in time", 12),
     (drop_early_events, correlated, "it reached no run", 1),
     (drop_what_an_ended_run_is_given, rivals, "got it, and did nothing", 45),
     (take_all_values_for_one, correlated, "expects another value", 0),
     (grant_a_key_that_is_held, rivals, "was first to claim that value", 0),
     (pass_every_copy_on, rivals, "was taken 2 times", 5),
-    (ignore_releases, rivals, "no run had a claim", 0),
-    (time_out_without_a_probe, correlated, "had been published in time", 50),
-    (take_no_late_events, correlated, "is left unmatched", 0),
+    (ignore_releases, rivals, "no run had a claim", 5),
+    (time_out_without_a_probe, correlated, "had been published in time", 61),
+    (take_no_late_events, correlated, "is left unmatched", 6),
     (start_twice, timed, "was started 2 times", 6),
     (skip_what_was_missed, timed, "was never started", 22),
     (ignore_the_cron_line, timed, "had no such time", 13),
@@ -231,11 +231,24 @@ def test_a_broken_rule_is_found(sabotage, make, symptom, first, monkeypatch):
 
 def test_random_plans_hold_and_their_runs_contend():
     situations = Counter()
-    for plan in range(24):
+    for plan in range(12):
         report = try_plan(plan, range(20 * plan, 20 * plan + 2), tears=plan % 4 == 1, contended=True)
         report.check()
         situations += report.situations
-    assert situations.keys() >= {"run queued for a key"}
+    assert situations.keys() >= {"run queued for a key", "limit at once reached", "scheduled time kept"}
+
+
+@pytest.mark.parametrize(
+    ("make", "situations"),
+    [
+        (nested, {"child took its keys again", "key passed on with others waiting", "step took several keys"}),
+        (rivals, {"event came early", "event came late", "event repeated", "rival got stuck", "value used again"}),
+    ],
+)
+def test_the_situations_that_matter_arise(make, situations):
+    report = try_seed(make, range(12))
+    report.check()
+    assert report.situations.keys() >= situations
 
 
 class Intent(BaseModel):

@@ -55,9 +55,7 @@ class Claimed:
         turn = Turn(plan, run, self._world.cluster.now(), Effects(NAMESPACE, plan.name, Tally(), False))
         try:
             returned = call(turn, node.keys, node.name)
-            return {
-                spelling(each): each for each in (returned if node.lock else [returned])
-            }
+            return {spelling(each): each for each in (returned if node.lock else [returned])}
         except Faulted, BadInput:
             return {}
 

@@ -154,7 +154,9 @@ class World:
         if delay == late and self.may_age and self.choices.pick((False, False, True)):
             delay += self.outlast_a_retention()
         if (cls, delay) != options[0]:
-            self.trouble(f'"{node.name}" gets {cls.__name__}{" late" if delay >= late else " just in time" * bool(delay)}', delay)
+            self.trouble(
+                f'"{node.name}" gets {cls.__name__}{" late" if delay >= late else " just in time" * bool(delay)}', delay
+            )
         return cls, delay
 
     def place(self, partition: int) -> int:
