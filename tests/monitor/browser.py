@@ -1,6 +1,7 @@
 """The system's Chromium, driven by Playwright."""
 
 import contextlib
+import shutil
 
 from playwright.sync_api import expect, sync_playwright
 
@@ -14,7 +15,8 @@ expect.set_options(timeout=1000 * PATIENCE / 2)
 
 @contextlib.contextmanager
 def chromium():
-    path = require("chromium")
+    # The whole browser builds a window, with its toolbar, for each test, which costs more than the test does.
+    path = shutil.which("chromium-headless-shell") or require("chromium")
     with sync_playwright() as playwright, playwright.chromium.launch(executable_path=path, args=_FLAGS) as browser:
         yield browser
 
