@@ -5,14 +5,14 @@ import inspect
 import time
 from collections.abc import Awaitable, Callable
 
-_INTERVAL = 0.02
+_SHORTEST_PAUSE, _LONGEST_PAUSE = 0.02, 0.25
 
 
 def until[T](condition: Callable[[], T], timeout: float = 30, what: str = "") -> T:
-    deadline = time.monotonic() + timeout
+    began = time.monotonic()
     while not (value := condition()):
-        _check(deadline, what or _describe(condition), value)
-        time.sleep(_INTERVAL)
+        _check(began + timeout, what or _describe(condition), value)
+        time.sleep(_pause(began))
     if inspect.isawaitable(value):
         raise TypeError("An awaitable is always true. Use `await until_async(...)` for an async condition.")
     return value
@@ -20,15 +20,20 @@ def until[T](condition: Callable[[], T], timeout: float = 30, what: str = "") ->
 
 async def until_async[T](condition: Callable[[], T | Awaitable[T]], timeout: float = 30, what: str = "") -> T:
     """`condition` may be plain or async."""
-    deadline = time.monotonic() + timeout
+    began = time.monotonic()
     while True:
         value = condition()
         if inspect.isawaitable(value):
             value = await value
         if value:
             return value
-        _check(deadline, what or _describe(condition), value)
-        await asyncio.sleep(_INTERVAL)
+        _check(began + timeout, what or _describe(condition), value)
+        await asyncio.sleep(_pause(began))
+
+
+def _pause(began: float) -> float:
+    """Most conditions ask a process or Kafka, and so take CPU from what they wait for. A long wait asks less often."""
+    return min(max(_SHORTEST_PAUSE, (time.monotonic() - began) / 8), _LONGEST_PAUSE)
 
 
 def _check(deadline: float, what: str, value: object) -> None:
