@@ -16,8 +16,9 @@ demo: setup
 	$(BIN)/sagabus dev consumers --load 2000 $(ARGS)
 
 # Most tests spend their time waiting for real processes, so three at once fit on two cores.
+# Files stay in their order, because a package's servers stop whenever a worker turns to another package.
 test: setup
-	$(BIN)/pytest --numprocesses 3 --dist loadfile $(ARGS)
+	$(BIN)/pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 test-compiled: setup
 	$(BIN)/python -m tests.compiled $(ARGS)

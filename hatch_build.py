@@ -69,7 +69,7 @@ def compile_modules(patterns: list[str], scratch: Path) -> dict[str, Path]:
         [*checking, *sources],
         separate=[(sources, LIBRARY)],
         multi_file=True,
-        opt_level="2",
+        opt_level=os.environ.get("MYPYC_OPT_LEVEL", "2"),
         debug_level="0",
         target_dir=str(scratch / "c"),
     )

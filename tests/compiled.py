@@ -11,11 +11,12 @@ from pathlib import Path
 
 from tests.support.processes import ROOT
 
-SUITE = [
-    *("tests/chaos", "tests/kafka/test_crashes.py", "tests/kafka/test_one_process.py", "tests/simulation"),
-    *("tests/cases", "tests/transcripts", "tests/engine", "tests/values", "tests/client", "tests/bridge"),
-    *("tests/formats/test_formats.py", "tests/formats/conditions/test_conditions.py", "tests/testing"),
-]
+# CI has time to run these only once, and does so here, on the build that most users have. The longest come first.
+SLOW = (
+    *("tests/chaos", "tests/simulation", "tests/kafka/test_crashes.py", "tests/bridge"),
+    *("tests/formats/conditions/test_conditions.py", "tests/kafka/test_one_process.py", "tests/client", "tests/engine"),
+)
+SUITE = (*SLOW, "tests/cases", "tests/transcripts", "tests/values", "tests/formats/test_formats.py", "tests/testing")
 
 
 def install(folder: Path) -> Path:
@@ -53,7 +54,7 @@ def main() -> int:
         version = subprocess.check_output([python, "-m", "sagabus", "--version"], cwd=root, text=True)
         if not version.endswith(" (compiled)\n"):
             sys.exit(f"The install is {version.strip()}. Install a C compiler and this Python's headers.")
-        pytest = [python, "-m", "pytest", "--numprocesses", "3", "--dist", "loadfile"]
+        pytest = [python, "-m", "pytest", "--numprocesses", "3", "--dist", "loadfile", "--no-loadscope-reorder"]
         return subprocess.call([*pytest, *(sys.argv[1:] or SUITE)], cwd=root)
 
 

@@ -1,4 +1,4 @@
-"""Fixtures for every test, the rule that CI skips nothing, and what cannot be tested on a compiled build."""
+"""Fixtures for every test, the rule that CI skips nothing, and which tests run on which build and worker."""
 
 import inspect
 import os
@@ -8,9 +8,20 @@ from dataclasses import dataclass
 from importlib.machinery import ExtensionFileLoader
 
 import pytest
+from xdist.scheduler import LoadFileScheduling
 
 from sagabus.broker import Broker, ToolchainMissingError, java_command
 from sagabus.engine import engine
+from tests.compiled import SLOW
+
+# Each group shares a Kafka of its own, which every worker that took one of its files would have to start.
+_TOGETHER = (
+    ("tests/security/",),
+    (
+        *("tests/kafka/test_client_defects.py", "tests/kafka/test_compaction.py", "tests/kafka/test_recovery.py"),
+        *("tests/kafka/test_failing_fetches.py", "tests/kafka/test_state_folders.py"),
+    ),
+)
 
 
 @dataclass(frozen=True)
@@ -61,10 +72,27 @@ def patches_take_effect(monkeypatch: pytest.MonkeyPatch) -> None:
     monkeypatch.setattr(pytest.MonkeyPatch, "setattr", checked)
 
 
+def pytest_addoption(parser: pytest.Parser) -> None:
+    parser.addoption("--after-compiled", action="store_true", help="omit the slow tests that `make test-compiled` runs")
+
+
 def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
-    if _is_compiled(engine):
-        config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("uncompiled")])
-        items[:] = [item for item in items if not item.get_closest_marker("uncompiled")]
+    def is_left_out(item: pytest.Item) -> bool:
+        if item.get_closest_marker("uncompiled"):
+            return _is_compiled(engine)
+        return config.option.after_compiled and any(item.path.is_relative_to(config.rootpath / each) for each in SLOW)
+
+    config.hook.pytest_deselected(items=[item for item in items if is_left_out(item)])
+    items[:] = [item for item in items if not is_left_out(item)]
+
+
+class _Scheduling(LoadFileScheduling):
+    def _split_scope(self, nodeid: str) -> str:
+        return next((group[0] for group in _TOGETHER if nodeid.startswith(group)), super()._split_scope(nodeid))
+
+
+def pytest_xdist_make_scheduler(config: pytest.Config, log) -> LoadFileScheduling | None:
+    return _Scheduling(config, log) if config.option.dist == "loadfile" else None
 
 
 def _is_compiled(module) -> bool:
