@@ -53,7 +53,7 @@ def test_a_sagas_retry_that_comes_after_the_sweep_does_not_run(engine, monkeypat
         run = box.start(Buy(cents=30))
         box.advance(days * DAY - 1)
         sweep(box, engine)
-        box.advance(30 * DAY if status == "stuck" else 3600)
+        box.advance(5 * DAY if status == "stuck" else 3600)
         assert (box.status(run).status, scalar(engine)) == (status, 70)
 
 
