@@ -10,9 +10,10 @@ from importlib.machinery import ExtensionFileLoader
 import pytest
 from xdist.scheduler import LoadFileScheduling
 
-from sagabus.broker import Broker, ToolchainMissingError, java_command
+from sagabus.broker import ToolchainMissingError, java_command
 from sagabus.engine import engine
 from tests.compiled import SLOW
+from tests.support.cluster import FavouredBroker
 
 # Each group shares a Kafka of its own, which every worker that took one of its files would have to start.
 _TOGETHER = (
@@ -47,7 +48,8 @@ def broker(request: pytest.FixtureRequest, tmp_path_factory: pytest.TempPathFact
         yield SharedBroker(address)
         return
     request.getfixturevalue("java")
-    with Broker(tmp_path_factory.mktemp("kafka")) as started:
+    # By default, a node that an overloaded machine holds up for 9 s takes itself for dead and gives up its partitions.
+    with FavouredBroker(tmp_path_factory.mktemp("kafka"), properties={"broker.session.timeout.ms": 300_000}) as started:
         yield SharedBroker(started.address)
         started.kill()  # its data is not needed again
 

@@ -1,8 +1,8 @@
 import pytest
 
-from sagabus.broker import Broker
 from tests.kafka.services import FOLDER
 from tests.kafka.stage import Stage
+from tests.support.cluster import FavouredBroker
 
 _EAGER_AND_GUARDED = {
     "log.cleaner.backoff.ms": 100,
@@ -25,7 +25,7 @@ async def stage(broker, namespace, tmp_path):
 @pytest.fixture(scope="package")
 def own_broker(java, tmp_path_factory):
     """It compacts without delay and takes ACLs. A test that kills it starts it again."""
-    with Broker(tmp_path_factory.mktemp("own-kafka"), properties=_EAGER_AND_GUARDED) as broker:
+    with FavouredBroker(tmp_path_factory.mktemp("own-kafka"), properties=_EAGER_AND_GUARDED) as broker:
         yield broker
         broker.kill()
 

@@ -1,5 +1,7 @@
-"""Three Kafka nodes on loopback, set up as a production cluster would be."""
+"""Kafka on loopback: one node that tests must be able to rely on, or three, as in a production cluster."""
 
+import contextlib
+import os
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -16,6 +18,16 @@ _REPLICATED = {
     "transaction.state.log.replication.factor": 3,
     "transaction.state.log.min.isr": 2,
 }
+
+
+class FavouredBroker(Broker):
+    """Gets the CPU before the tests do, if this user may arrange that: clients give up on a Kafka that is starved."""
+
+    def _await_listener(self) -> None:
+        # Each thread has its own priority, and only a call for the whole group reaches them all.
+        with contextlib.suppress(PermissionError, ProcessLookupError):
+            os.setpriority(os.PRIO_PGRP, os.getpgid(self.pid), -5)
+        super()._await_listener()
 
 
 class Cluster:
