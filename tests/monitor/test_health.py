@@ -11,12 +11,12 @@ import pytest
 from playwright.sync_api import expect
 
 from sagabus import Client, Payload
-from sagabus.broker import Broker
 from tests.monitor.browser import chromium, tab
 from tests.monitor.depot.messages import Deliver
 from tests.monitor.depot.ticket import LONG_NAMES, Escalated, Open
 from tests.monitor.stage import TOKEN, Stage, run_path
 from tests.support import until
+from tests.support.cluster import FavouredBroker
 from tests.support.processes import PATIENCE
 
 DEPOT = "tests.monitor.depot"
@@ -55,7 +55,7 @@ def browser():
 def depot(java, tmp_path_factory):
     """On a Kafka of its own, which one test stops. Each other test mends what it breaks."""
     folder = tmp_path_factory.mktemp("health")
-    with Broker(folder / "kafka") as kafka, Stage(folder, kafka.address, "depot") as stage:
+    with FavouredBroker(folder / "kafka") as kafka, Stage(folder, kafka.address, "depot") as stage:
         services = {name: stage.start(f"{DEPOT}.{name}") for name in ("delivery", *PARTICIPANTS)}
         monitor = stage.monitor("delivery", "--name", "m")
         stage.wait_ready()

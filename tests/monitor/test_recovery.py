@@ -8,12 +8,12 @@ import pytest
 from aiokafka import AIOKafkaProducer
 
 from sagabus import Client
-from sagabus.broker import Broker
 from sagabus.log.base import TopicSpec
 from sagabus.log.reading import read_all
 from tests.monitor.shop import Apply, PlaceOrder, Remind
 from tests.monitor.stage import SHOP, Stage
 from tests.support import until, until_async
+from tests.support.cluster import FavouredBroker
 from tests.support.processes import PATIENCE
 
 FATES = ["shipped", "shipped", "lost", "refund fails"]
@@ -148,7 +148,7 @@ async def test_it_creates_no_topic_of_a_saga_and_follows_a_later_one_s_run_until
 
 
 async def test_it_says_that_it_is_behind_while_kafka_is_down_and_then_goes_on(java, tmp_path):
-    with Broker(tmp_path / "kafka") as kafka, Stage(tmp_path, kafka.address, "outage") as stage:
+    with FavouredBroker(tmp_path / "kafka") as kafka, Stage(tmp_path, kafka.address, "outage") as stage:
         stage.start(SHOP)
         monitor = stage.monitor("loan", "--name", "m")
         stage.wait_ready()
