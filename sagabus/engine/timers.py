@@ -71,7 +71,7 @@ def _overdue(turn: Turn, operation: Operation) -> None:
         turn.note("overdue", operation.step, operation.index)
     operation.silences += 1
     operation.due = 0
-    if (claim := claims.awaited(turn.run, operation.step)) and claim.state == "asked":
+    if operation.state == "waiting" and (claim := claims.awaited(turn.run, operation.step)) and claim.state == "asked":
         locks.ask(turn, operation, claim) if claim.lock else correlation.ask(turn, operation.step)
     elif operation.state == "sent" and (node := turn.node_of(operation)).resend:
         turn.effects.tally.counts["resends", turn.plan.name, node.name] += 1

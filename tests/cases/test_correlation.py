@@ -8,7 +8,7 @@ import pytest
 from pydantic import BaseModel
 
 from sagabus import Command, Context, Event, From, Participant, Saga
-from tests.cases.kit import DAY, NO, Approved, Desk, Did, Poked, Rejected, Undo, problems, reasons, step
+from tests.cases.kit import DAY, NO, Approved, Desk, Did, Poked, Rejected, Undo, problems, reasons, records, step
 
 
 class Go(Command, type="job.go"):
@@ -343,3 +343,14 @@ def test_a_completed_run_keeps_no_value_whose_event_it_has_had(play):
         box.publish(Approved(ticket="t"))
         assert unmatched(box) == ["t"]
         assert box.result(box.start(Go(), name)).status == "completed"
+
+
+def test_a_silent_compensation_of_the_wait_is_sent_again(sandbox):
+    saga = job(compensate=take_back)
+    saga.sleep(DAY)
+    box = sandbox(saga)
+    run = box.start(Go())
+    box.publish(Approved(ticket="t"))
+    box.wait(run.cancel())
+    box.advance(45)
+    assert box.status(run).overdue and len(records(box, "desk.commands")) == 2
