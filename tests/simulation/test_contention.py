@@ -9,7 +9,7 @@ from pydantic import BaseModel
 from sagabus import Command, Event, Limit, Lock, Participant, RetryLater, Saga
 from sagabus.claims.keeper import Keeper
 from sagabus.claims.rows import KeyRows
-from sagabus.engine import claims, correlation, ending, engine, locks, rollback
+from sagabus.engine import claims, correlation, ending, engine, locks, rollback, timers
 from sagabus.participant import answering
 from sagabus.participant.limiter import Permit, Units
 from sagabus.participant.shares import Sharing
@@ -149,6 +149,10 @@ def take_no_late_events(patch):
     patch.setattr(correlation, "linger", lambda turn: None)
 
 
+def crash_when_overdue(patch):
+    patch.setattr(timers, "_overdue", lambda turn, operation: turn.run.operations["none"])
+
+
 def start_twice(patch):
     start = Schedules._start
     patch.setattr(Schedules, "_start", lambda *args: (start(*args), start(*args)))
@@ -205,6 +209,7 @@ BROKEN = [
     (ignore_releases, rivals, "no run had a claim", 5),
     (time_out_without_a_probe, correlated, "had been published in time", 61),
     (take_no_late_events, correlated, "is left unmatched", 6),
+    (crash_when_overdue, locking, "a fault in sagabus: KeyError", 1),
     (start_twice, timed, "was started 2 times", 6),
     (skip_what_was_missed, timed, "was never started", 22),
     (ignore_the_cron_line, timed, "had no such time", 13),

@@ -11,6 +11,7 @@ from sagabus.participant import Middleware
 from sagabus.testing.simulation.cast import Cast
 from sagabus.testing.simulation.choices import Choices
 from sagabus.testing.simulation.handlers import count_call, meddle
+from sagabus.testing.simulation.processes import current
 from sagabus.testing.simulation.trial import Invariant, outcome_of, play
 from sagabus.wire.messages import Message
 
@@ -115,8 +116,15 @@ def _explore(report: Report, budget: int) -> Iterator[Choices]:
 def _quiet() -> Iterator[None]:
     """The troubles are meant, and the timeline tells of them."""
     logger = logging.getLogger("sagabus")
-    was, logger.disabled = logger.disabled, True
+    logger.addFilter(_note_crash)
     try:
         yield
     finally:
-        logger.disabled = was
+        logger.removeFilter(_note_crash)
+
+
+def _note_crash(record: logging.LogRecord) -> bool:
+    """A worker survives a fault of its own by setting the culprit aside, and only its log says so."""
+    if " crashed on " in str(record.msg) and record.exc_info and (process := current.get(None)):
+        process.world.violations.append(f"{record.getMessage()} That is a fault in sagabus: {record.exc_info[1]!r}")
+    return False
