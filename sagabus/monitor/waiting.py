@@ -22,6 +22,9 @@ class Unread:
     records: int = 0
     exact: bool = True
 
+    def estimated_to(self, end: int) -> Unread:
+        return Unread(self.first, end, self.records + end - self.end, exact=False) if end > self.end else self
+
 
 class Waiting:
     """A service that is down stays where it is, so each count reads only what has arrived since the last."""
@@ -44,14 +47,14 @@ class Waiting:
             ):
                 self._counted[partition] = Unread(position, position)
         behind = {each: self._counted[each] for each in positions if self._counted[each].end < ends[each]}
-        if 0 < sum(ends[partition] - unread.end for partition, unread in behind.items()) <= _MOST_READ:
+        if sum(ends[partition] - unread.end for partition, unread in behind.items()) > _MOST_READ:
+            self._counted |= {partition: unread.estimated_to(ends[partition]) for partition, unread in behind.items()}
+        elif behind:
+            # What a slow read leaves is estimated only for now, and is read the next time.
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(_READ_SECONDS):
                     await self._read(behind, {partition: ends[partition] for partition in behind}, takes)
-        for partition, unread in behind.items():
-            if (skipped := ends[partition] - unread.end) > 0:
-                unread.records, unread.end, unread.exact = unread.records + skipped, ends[partition], False
-        return {partition: self._counted[partition] for partition in positions}
+        return {partition: self._counted[partition].estimated_to(ends[partition]) for partition in positions}
 
     async def _read(
         self,

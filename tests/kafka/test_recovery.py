@@ -8,6 +8,7 @@ import pytest
 
 from sagabus import Settings, Unavailable
 from sagabus.log.kafka import KafkaLog
+from sagabus.log.kafka import writer as writer_module
 from tests.kafka.services import Begin, Count, counter, one_step
 from tests.kafka.stage import COUNTER, KEYS, PATIENCE, keys_on, statuses
 from tests.support import kcat, until_async
@@ -73,7 +74,10 @@ async def test_a_backlog_behind_a_slow_handler_holds_up_no_other_key_of_its_part
     assert await stage.count(key) == [backlog + 2]
 
 
-async def test_a_commit_that_meets_a_dead_coordinator_is_seen_through_and_spends_its_writer(own_broker, namespace):
+async def test_a_commit_that_meets_a_dead_coordinator_is_seen_through_and_spends_its_writer(
+    own_broker, namespace, monkeypatch
+):
+    monkeypatch.setattr(writer_module, "TRANSACTION_TIMEOUT", 200)  # a busy machine takes longer to start a broker
     async with Bench(KafkaLog(Settings(brokers=own_broker.address)), namespace) as bench:
         partition, writer, killed = await bench.partition(), await bench.writer("owner"), asyncio.Event()
         commit = writer._commit
