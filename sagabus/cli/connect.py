@@ -8,8 +8,8 @@ from sagabus.client import Client
 from sagabus.client.search import deployed_sagas
 from sagabus.errors import NotFound
 from sagabus.log.meta import Meta
-from sagabus.monitor.roster import locks_in
 from sagabus.settings import Settings
+from sagabus.tracker.deploys import locks_in
 from sagabus.wire.messages import NAME
 from sagabus.wire.routing import Channel
 

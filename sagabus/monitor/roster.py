@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 from sagabus.log.base import Record
 from sagabus.log.meta import Fact
 from sagabus.plan.local import local_service
+from sagabus.tracker.deploys import locks_in
 from sagabus.wire import headers as h
 from sagabus.wire.messages import BUILT_IN, service_of
 from sagabus.wire.routing import Channel, address_of
@@ -50,10 +51,6 @@ def roster(plans: Mapping[str, Sequence[Fact]]) -> list[Listing]:
         *(Listing(name, "participant") for name in sorted(participants - plans.keys())),
         *(Listing(name, "lock") for name in sorted(locks_in(fact for facts in plans.values() for fact in facts))),
     ]
-
-
-def locks_in(plans: Iterable[Fact]) -> set[str]:
-    return {step["lock"] for plan in plans for step in plan["graph"]["steps"].values() if "lock" in step}
 
 
 def _services(saga: str, types: Iterable[str]) -> frozenset[str]:

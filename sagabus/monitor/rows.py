@@ -11,7 +11,7 @@ from sagabus.errors import NotFound
 from sagabus.monitor import access, inputs
 from sagabus.monitor.inputs import MONITOR, Strict
 from sagabus.monitor.redaction import HIDDEN
-from sagabus.monitor.roster import locks_in
+from sagabus.tracker.deploys import locks_in
 from sagabus.wire.claims import ListRows
 from sagabus.wire.routing import KEY_LIMIT
 

@@ -1,6 +1,6 @@
 """The graphs and stored fields of every version that has been deployed, kept in the saga's `meta` topic."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from sagabus.errors import DefinitionError
@@ -70,6 +70,10 @@ def _fact(plan: Plan) -> Fact:
         "graph": plan.graph(),
         "starts_with_command": plan.starts_with_command,
     }
+
+
+def locks_in(plans: Iterable[Fact]) -> set[str]:
+    return {step["lock"] for plan in plans for step in plan["graph"]["steps"].values() if "lock" in step}
 
 
 class Awaited(NamedTuple):
