@@ -215,11 +215,8 @@ class TrackerProcessor(Processor):
             self._event(envelope)
 
     def _reply(self, envelope: Envelope, lock: str) -> None:
-        batch, process_id, reply = (
-            self._batch,
-            envelope.process_id(),
-            decode(REPLIES[envelope.type], envelope.payload()),
-        )
+        batch, process_id = self._batch, envelope.process_id()
+        reply = decode(REPLIES[envelope.type], envelope.payload())
         assert isinstance(reply, Granted | Queued | Probed)
         if batch.admit(envelope, process_id):
             run, id = self.runs.edit(process_id), envelope.text(h.TRANSACTION_ID)

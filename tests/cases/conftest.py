@@ -23,3 +23,16 @@ def play(sandbox):
         return Scene(sandbox(*definitions, desk.participant, partitions=partitions), desk, start or Go())
 
     return play
+
+
+@pytest.fixture(params=[1, 4], ids=["one partition", "four partitions"])
+def serve(sandbox, request):
+    """As `play`, but it starts no run, and gives the sandbox. That has the `desk`."""
+
+    def serve(*sagas, **scripts):
+        desk = Desk(**scripts)
+        box = sandbox(*sagas, desk.participant, partitions=request.param)
+        box.desk = desk
+        return box
+
+    return serve

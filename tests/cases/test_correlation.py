@@ -8,7 +8,7 @@ import pytest
 from pydantic import BaseModel
 
 from sagabus import Command, Context, Event, From, Participant, Saga
-from tests.cases.kit import DAY, NO, Approved, Desk, Did, Poked, Rejected, Undo, problems, reasons, records, step
+from tests.cases.kit import DAY, NO, Approved, Did, Poked, Rejected, Undo, problems, reasons, records, step
 
 
 class Go(Command, type="job.go"):
@@ -37,19 +37,8 @@ def unmatched(box):
     return [each.value for each in box.wait(box.client.unmatched("job"))]
 
 
-@pytest.fixture(params=[1, 4], ids=["one partition", "four partitions"])
-def play(sandbox, request):
-    def play(*sagas, **scripts):
-        desk = Desk(**scripts)
-        box = sandbox(*sagas, desk.participant, partitions=request.param)
-        box.desk = desk
-        return box
-
-    return play
-
-
-def test_an_event_goes_to_the_run_with_its_value_whatever_its_process_id(play):
-    box = play(job(fails_on=Rejected))
+def test_an_event_goes_to_the_run_with_its_value_whatever_its_process_id(serve):
+    box = serve(job(fails_on=Rejected))
     one, two, three = (box.start(Go(ticket=f"t{number}"), f"p{number}") for number in (1, 2, 3))
     assert box.status(one).pending[0].key == "t1"
     box.publish(Approved(ticket="t2"), "p1")
@@ -58,15 +47,15 @@ def test_an_event_goes_to_the_run_with_its_value_whatever_its_process_id(play):
     assert box.wait(box.client.counts("job"))["running"] == 1 and box.dead_letters() == []
 
 
-def test_an_event_needs_no_key_and_no_process_id(play):
-    box = play(job())
+def test_an_event_needs_no_key_and_no_process_id(serve):
+    box = serve(job())
     run = box.start(Go())
     box.write("sagabus.office.events", None, '{"ticket": "t"}', {"ce_type": "office.approved"})
     assert box.status(run).status == "completed"
 
 
-def test_an_early_event_is_held_visibly_and_through_a_crash(play):
-    box = play(job())
+def test_an_early_event_is_held_visibly_and_through_a_crash(serve):
+    box = serve(job())
     box.publish(Approved(ticket="t"))
     box.crash()
     (event,) = box.wait(box.client.unmatched("job"))
@@ -83,8 +72,8 @@ def test_held_events_expire_and_are_bounded(sandbox):
     assert unmatched(box) == [] and box.status(box.start(Go())).status == "running"
 
 
-def test_a_second_run_with_the_value_is_stuck_and_names_the_first(play):
-    box = play(job(timeout=60))
+def test_a_second_run_with_the_value_is_stuck_and_names_the_first(serve):
+    box = serve(job(timeout=60))
     first, second = box.start(Go(), "first"), box.start(Go(), "second")
     assert "Run 'first' was first to wait for the office.approved whose ticket is 't'" in box.status(second).stuck
     box.publish(Approved(ticket="t"))
@@ -94,16 +83,16 @@ def test_a_second_run_with_the_value_is_stuck_and_names_the_first(play):
     assert box.status(second).status == "completed"
 
 
-def test_the_second_run_can_be_cancelled_and_takes_nothing_from_the_first(play):
-    box = play(job(compensate=take_back))
+def test_the_second_run_can_be_cancelled_and_takes_nothing_from_the_first(serve):
+    box = serve(job(compensate=take_back))
     first, second = box.start(Go(), "first"), box.start(Go(), "second")
     assert box.wait(second.cancel()).status == "compensated"
     box.publish(Approved(ticket="t"))
     assert box.status(first).status == "completed" and box.desk.calls == []
 
 
-def test_a_value_can_be_used_again_but_an_event_cannot(play):
-    box = play(job())
+def test_a_value_can_be_used_again_but_an_event_cannot(serve):
+    box = serve(job())
     first = box.start(Go(), "first")
     for _ in range(2):
         box.publish(Approved(ticket="t"), idempotency_key="webhook-1")
@@ -113,8 +102,8 @@ def test_a_value_can_be_used_again_but_an_event_cannot(play):
     assert box.status(second).status == "completed"
 
 
-def test_an_event_that_reaches_a_run_as_it_ends_is_held_for_the_next(play):
-    box = play(job())
+def test_an_event_that_reaches_a_run_as_it_ends_is_held_for_the_next(serve):
+    box = serve(job())
     box.publish(Approved(ticket="t"))
     saga = job()
     first = box.start(Go(ticket="u"), "first")
@@ -127,9 +116,9 @@ def test_an_event_that_reaches_a_run_as_it_ends_is_held_for_the_next(play):
 
 @pytest.mark.parametrize("limit", ["timeout", "deadline"])
 @pytest.mark.parametrize("value", "abcdef")
-def test_a_tracker_that_was_down_causes_no_timeout(play, limit, value):
+def test_a_tracker_that_was_down_causes_no_timeout(serve, limit, value):
     saga = job(timeout=60) if limit == "timeout" else job(saga_options={"deadline": 60})
-    box = play(saga)
+    box = serve(saga)
     run, silent = box.start(Go(ticket=value), "p"), box.start(Go(ticket="never"), "q")
     box.deploy()
     box.publish(Approved(ticket=value), value * 2)
@@ -138,8 +127,8 @@ def test_a_tracker_that_was_down_causes_no_timeout(play, limit, value):
     assert (box.result(run).status, box.result(silent).cause.kind, box.now) == ("completed", limit, 3600)
 
 
-def test_a_late_event_is_compensated(play):
-    box = play(job(timeout=60, compensate=take_back))
+def test_a_late_event_is_compensated(serve):
+    box = serve(job(timeout=60, compensate=take_back))
     assert box.result(box.start(Go())).cause.kind == "timeout"
     box.advance(6 * DAY)
     box.publish(Approved(ticket="t"))
@@ -150,11 +139,11 @@ def test_a_late_event_is_compensated(play):
 
 
 @pytest.mark.parametrize("is_early", [False, True])
-def test_so_is_the_event_of_a_wait_that_the_run_never_reached(play, is_early):
+def test_so_is_the_event_of_a_wait_that_the_run_never_reached(serve, is_early):
     def from_answer(did: Did) -> str:
         return did.name
 
-    box = play(job(before="a", equals=from_answer, compensate=take_back), a=(10, "ok"))
+    box = serve(job(before="a", equals=from_answer, compensate=take_back), a=(10, "ok"))
     run = box.start(Go())
     box.wait(run.cancel())
     box.advance(0 if is_early else 20)
@@ -164,7 +153,7 @@ def test_so_is_the_event_of_a_wait_that_the_run_never_reached(play, is_early):
 
 
 @pytest.mark.parametrize("undo_takes", [0, 60])
-def test_also_if_the_answer_that_gives_the_value_comes_late(play, undo_takes):
+def test_also_if_the_answer_that_gives_the_value_comes_late(serve, undo_takes):
     def from_answer(did: Annotated[Did, From("a")]) -> str:
         return did.name
 
@@ -172,7 +161,7 @@ def test_also_if_the_answer_that_gives_the_value_comes_late(play, undo_takes):
     step(saga, "first")
     step(saga, "a", timeout=5, read_only=True)
     saga.wait(Approved, key="ticket", equals=from_answer, compensate=take_back)
-    box = play(saga, a=(10, "ok"), undo_first=(undo_takes, "ok"))
+    box = serve(saga, a=(10, "ok"), undo_first=(undo_takes, "ok"))
     box.start(Go())
     box.advance(100)
     box.publish(Approved(ticket="a"))
@@ -180,17 +169,17 @@ def test_also_if_the_answer_that_gives_the_value_comes_late(play, undo_takes):
 
 
 @pytest.mark.parametrize("why", ["it did nothing", "it would have skipped the wait"])
-def test_a_run_takes_no_event_that_it_cannot_have_caused(play, why):
+def test_a_run_takes_no_event_that_it_cannot_have_caused(serve, why):
     when = None if why == "it did nothing" else lambda start: False
-    box = play(job(before="ab", compensate=take_back, when=when), **{"b" if when else "a": NO})
+    box = serve(job(before="ab", compensate=take_back, when=when), **{"b" if when else "a": NO})
     assert box.result(box.start(Go())).status == "compensated"
     box.publish(Approved(ticket="t"))
     assert unmatched(box) == ["t"]
 
 
 @pytest.mark.parametrize("after", [0, 60], ids=["before the rollback", "after it"])
-def test_an_event_that_was_resolved_by_hand_and_then_comes_is_undone_once(play, after):
-    box = play(job(compensate=take_back, after="a"), a=(10, NO))
+def test_an_event_that_was_resolved_by_hand_and_then_comes_is_undone_once(serve, after):
+    box = serve(job(compensate=take_back, after="a"), a=(10, NO))
     run = box.start(Go())
     box.wait(run.resolve(answer=Approved(ticket="t")))
     box.advance(after)
@@ -198,19 +187,19 @@ def test_an_event_that_was_resolved_by_hand_and_then_comes_is_undone_once(play, 
     assert box.result(run).status == "compensated" and box.desk.calls == ["a", "undo_approval"]
 
 
-def test_a_new_run_takes_the_value_from_one_that_has_ended(play):
-    box = play(job(timeout=60, compensate=take_back))
+def test_a_new_run_takes_the_value_from_one_that_has_ended(serve):
+    box = serve(job(timeout=60, compensate=take_back))
     box.result(box.start(Go(), "first"))
     second = box.start(Go(), "second")
     box.publish(Approved(ticket="t"))
     assert box.status(second).status == "completed" and box.desk.calls == []
 
 
-def test_two_waits_of_a_run_each_get_their_own_event(play):
+def test_two_waits_of_a_run_each_get_their_own_event(serve):
     saga = job()
     saga.wait(Approved, key="ticket", equals=lambda start: "other", name="other")
     saga.wait(Approved, key="ticket", equals=ticket, name="again")
-    box = play(saga)
+    box = serve(saga)
     run = box.start(Go())
     for value, step_name in ("t", "other"), ("t", "other"):
         box.publish(Approved(ticket=value))
@@ -227,10 +216,10 @@ class Hooked(Event, type="office.hooked"):
     object: Object
 
 
-def test_values_compare_as_the_field_reads_them_and_one_that_is_missing_is_a_dead_letter(play):
+def test_values_compare_as_the_field_reads_them_and_one_that_is_missing_is_a_dead_letter(serve):
     saga = Saga("job", version="1.0.0", start=Go)
     saga.wait(Hooked, key="object.id", equals=lambda start: UUID(int=0xAB))
-    box = play(saga)
+    box = serve(saga)
     run = box.start(Go())
     for id in None, str(UUID(int=0xAB)).upper():
         box.write("sagabus.office.events", "k", json.dumps({"object": {"id": id}}), {"ce_type": "office.hooked"})
@@ -238,9 +227,9 @@ def test_values_compare_as_the_field_reads_them_and_one_that_is_missing_is_a_dea
     assert reasons(box) == ['Field "object.id", by which the event finds its run, must be text that is not empty.']
 
 
-def test_runs_of_a_version_that_waits_by_process_id_go_on_beside_the_new(play):
+def test_runs_of_a_version_that_waits_by_process_id_go_on_beside_the_new(serve):
     old, new = job(key=None, equals=None), job("1.1.0")
-    box = play(old)
+    box = serve(old)
     before = box.start(Go(ticket="x"), "before")
     box.deploy(old, new)
     after = box.start(Go(ticket="y"), "after")
@@ -257,9 +246,9 @@ class Renamed(Event, type="office.renamed"):
 
 
 @pytest.mark.parametrize("new_key", ["ticket", None])
-def test_a_retired_versions_key_is_forgotten(play, new_key):
+def test_a_retired_versions_key_is_forgotten(serve, new_key):
     (old := Saga("job", version="1.0.0", start=Go)).wait(Renamed, key="old", equals=lambda start: 1)
-    box = play(old)
+    box = serve(old)
     (new := Saga("job", version="1.1.0", start=Go)).wait(Renamed, key=new_key, equals=new_key and ticket)
     box.deploy(new)
     run = box.start(Go(), "p")
@@ -267,14 +256,14 @@ def test_a_retired_versions_key_is_forgotten(play, new_key):
     assert (box.status(run).status, unmatched(box), reasons(box)) == ("completed", [], [])
 
 
-def test_one_runs_step_can_emit_the_event_of_another(play):
+def test_one_runs_step_can_emit_the_event_of_another(serve):
     def approve(start: Go, ctx: Context):
         if start.ticket == "second":
             ctx.emit(Approved(ticket="first"))
 
     (saga := Saga("job", version="1.0.0", start=Go)).local(approve, read_only=True)
     saga.wait(Approved, key="ticket", equals=ticket)
-    box = play(saga)
+    box = serve(saga)
     runs = [box.start(Go(ticket=name), name) for name in ("first", "second")]
     assert [box.status(run).status for run in runs] == ["completed", "running"] and unmatched(box) == []
 
@@ -329,7 +318,7 @@ def test_an_empty_value_makes_the_run_stuck(sandbox):
     assert "The value that ticket returned must be text that is not empty" in box.status(box.start(Go(ticket=""))).stuck
 
 
-def test_a_completed_run_keeps_no_value_whose_event_it_has_had(play):
+def test_a_completed_run_keeps_no_value_whose_event_it_has_had(serve):
     """Not even when it stays to undo another wait's late event."""
 
     def unpoke() -> Undo:
@@ -338,7 +327,7 @@ def test_a_completed_run_keeps_no_value_whose_event_it_has_had(play):
     saga = Saga("job", version="1.0.0", start=Go)
     other = saga.wait(Poked, timeout=1, compensate=unpoke)
     saga.wait(Approved, key="ticket", equals=ticket, compensate=take_back, after=other.finished)
-    box = play(saga)
+    box = serve(saga)
     for name in "first", "second":
         box.publish(Approved(ticket="t"))
         assert unmatched(box) == ["t"]

@@ -45,19 +45,8 @@ def held(box, lock=ORDERS):
     return [(each.key, each.process_id, each.waiting) for each in box.wait(box.client.locks(lock))]
 
 
-@pytest.fixture(params=[1, 3], ids=["one partition", "three partitions"])
-def play(sandbox, request):
-    def play(*sagas, **scripts):
-        desk = Desk(**scripts)
-        box = sandbox(*sagas, desk.participant, partitions=request.param)
-        box.desk = desk
-        return box
-
-    return play
-
-
-def test_runs_get_a_key_one_at_a_time_in_the_order_that_they_came(play):
-    box = play(gated())
+def test_runs_get_a_key_one_at_a_time_in_the_order_that_they_came(serve):
+    box = serve(gated())
     runs = [box.start(Work(), name) for name in "zebra"]
     for number, run in enumerate(runs):
         assert held(box) == [("k", run.process_id, 4 - number)]
@@ -66,8 +55,8 @@ def test_runs_get_a_key_one_at_a_time_in_the_order_that_they_came(play):
     assert held(box) == []
 
 
-def test_a_waiting_run_names_the_holder_of_the_moment(play):
-    box = play(gated())
+def test_a_waiting_run_names_the_holder_of_the_moment(serve):
+    box = serve(gated())
     first, second, third = (box.start(Work(), name) for name in "abc")
     assert [(each.lock, each.key) for each in box.status(first).locks] == [("orders", "k")]
     (pending,) = box.status(third).pending
@@ -77,8 +66,8 @@ def test_a_waiting_run_names_the_holder_of_the_moment(play):
     assert box.status(third).pending[0].holder.process_id == second.process_id
 
 
-def test_the_key_is_held_through_compensations_and_by_a_stuck_run(play):
-    box = play(gated(), undo_a=ERR)
+def test_the_key_is_held_through_compensations_and_by_a_stuck_run(serve):
+    box = serve(gated(), undo_a=ERR)
     first, second = box.start(Work(), "a"), box.start(Work(), "b")
     box.signal(first, Rejected())
     box.advance(HOUR)
@@ -96,10 +85,10 @@ def test_waiting_sends_nothing(sandbox):
     assert len(records(box, "orders.commands")) == 20
 
 
-def test_two_sagas_share_a_lock_by_its_name(play):
+def test_two_sagas_share_a_lock_by_its_name(serve):
     aide = Saga("aide", version="1.0.0", start=Help)
     aide.lock(Lock("orders"), helper_keys)
-    box = play(gated(), aide)
+    box = serve(gated(), aide)
     first, second = box.start(Work(), "same"), box.start(Help(), "same")
     assert box.status(second).steps == ["orders"]
     box.signal(first, Approved())
@@ -107,11 +96,11 @@ def test_two_sagas_share_a_lock_by_its_name(play):
 
 
 @pytest.mark.parametrize("how", ["timeout", "cancel", "deadline", "resolve"])
-def test_a_run_that_stops_waiting_keeps_none_of_its_keys(play, how):
+def test_a_run_that_stops_waiting_keeps_none_of_its_keys(serve, how):
     def limit(start: Work) -> int:
         return 60 if len(start.keys) > 1 else DAY
 
-    box = play(gated({"deadline": limit} if how == "deadline" else {}, timeout=limit if how == "timeout" else None))
+    box = serve(gated({"deadline": limit} if how == "deadline" else {}, timeout=limit if how == "timeout" else None))
     holder, waiter, last = (
         box.start(Work(keys=["y"]), "a"),
         box.start(Work(keys=["y", "x"]), "b"),
@@ -127,37 +116,37 @@ def test_a_run_that_stops_waiting_keeps_none_of_its_keys(play, how):
     assert held(box) == [("y", last.process_id, 0)]
 
 
-def test_a_timeout_can_take_the_failed_edge(play):
+def test_a_timeout_can_take_the_failed_edge(serve):
     saga = job()
     lock = saga.lock(ORDERS, keys, timeout=5)
     saga.wait(Approved)
     step(saga, "busy", after=lock.failed)
-    box = play(saga)
+    box = serve(saga)
     box.start(Work(), "a")
     assert box.result(box.start(Work(), "b")).status == "completed"
     assert (box.desk.calls, box.now) == (["busy"], 5)
 
 
-def test_nobody_can_resolve_a_run_past_a_lock(play):
-    box = play(gated())
+def test_nobody_can_resolve_a_run_past_a_lock(serve):
+    box = serve(gated())
     box.start(Work(), "a")
     with pytest.raises(Refused, match="two runs must never hold one"):
         box.wait(box.start(Work(), "b").resolve())
 
 
-def test_keys_in_opposite_orders_do_not_deadlock(play):
+def test_keys_in_opposite_orders_do_not_deadlock(serve):
     saga = job()
     saga.lock(ORDERS, keys)
     saga.sleep(1)
-    box = play(saga)
+    box = serve(saga)
     orders = ["xy", "yx", "yz", "zx", "zyx", "xx", ""] * 5
     runs = box.wait(box.client.start_many([Work(keys=list(each)) for each in orders]))
     assert {box.result(run, within=60).status for run in runs} == {"completed"}
     assert held(box) == []
 
 
-def test_a_step_that_has_one_key_does_not_go_behind_those_that_came_after_it(play):
-    box = play(gated())
+def test_a_step_that_has_one_key_does_not_go_behind_those_that_came_after_it(serve):
+    box = serve(gated())
     x, y = box.start(Work(keys=["x"]), "has x"), box.start(Work(keys=["y"]), "has y")
     box.start(Work(keys=["x", "y"]), "both")
     box.advance(1)
@@ -167,16 +156,16 @@ def test_a_step_that_has_one_key_does_not_go_behind_those_that_came_after_it(pla
     assert held(box) == [("x", "both", 0), ("y", "both", 1)]
 
 
-def test_a_run_that_reuses_a_process_id_is_another_holder(play):
-    box = play(gated({"retention": 10}))
+def test_a_run_that_reuses_a_process_id_is_another_holder(serve):
+    box = serve(gated({"retention": 10}))
     box.signal(box.start(Work(), "a"), Approved())
     box.start(Work(), "b")
     box.advance(20)
     assert box.status(box.start(Work(), "a")).steps == ["orders"]
 
 
-def test_holders_and_waiters_survive_a_crash(play):
-    box = play(gated())
+def test_holders_and_waiters_survive_a_crash(serve):
+    box = serve(gated())
     first, *_ = (box.start(Work(), name) for name in "abc")
     box.crash()
     box.signal(first, Approved())
@@ -191,9 +180,9 @@ def test_a_claim_that_comes_again_after_its_run_has_ended_is_given_back(sandbox)
 
 
 @pytest.mark.uncompiled
-def test_a_full_queue_makes_a_run_stuck_until_there_is_room(play, monkeypatch):
+def test_a_full_queue_makes_a_run_stuck_until_there_is_room(serve, monkeypatch):
     monkeypatch.setattr(keeper, "MOST_WAITERS", 1)
-    box = play(gated())
+    box = serve(gated())
     first, _, third = (box.start(Work(), name) for name in "abc")
     assert "is full. Its holder is 'a'" in box.status(third).stuck
     box.signal(first, Approved())
@@ -264,9 +253,9 @@ def family(parent_locks="before", children=("k",), **child_options):
     return saga, aide
 
 
-def test_children_take_what_their_parent_holds_one_at_a_time_and_ahead_of_others(play):
+def test_children_take_what_their_parent_holds_one_at_a_time_and_ahead_of_others(serve):
     saga, aide = family(children="kkk")
-    box = play(saga, aide, help=(10, OK))
+    box = serve(saga, aide, help=(10, OK))
     parent, outsider = box.start(Work(), "parent"), box.start(Help(), "outsider")
     box.advance(15)
     assert box.desk.times["help"] == [0, 10]
@@ -276,8 +265,8 @@ def test_children_take_what_their_parent_holds_one_at_a_time_and_ahead_of_others
     assert box.desk.times["help"] == [0, 10, 20, 115] and held(box) == []
 
 
-def test_a_child_that_is_undone_takes_its_lock_again(play):
-    box = play(*family(parent_locks=None), help=[OK, (100, OK)])
+def test_a_child_that_is_undone_takes_its_lock_again(serve):
+    box = serve(*family(parent_locks=None), help=[OK, (100, OK)])
     parent = box.start(Work(), "parent")
     box.start(Help(), "outsider")
     box.signal(parent, Rejected())
@@ -285,16 +274,16 @@ def test_a_child_that_is_undone_takes_its_lock_again(play):
     assert box.desk.times["undo_help"] == [100] and held(box) == []
 
 
-def test_a_child_that_is_undone_takes_what_its_parent_has_locked_since(play):
+def test_a_child_that_is_undone_takes_what_its_parent_has_locked_since(serve):
     assert "and before any child" in problems(*family(parent_locks="after"))[0]
-    box = play(*family(parent_locks="after", timeout=60))
+    box = serve(*family(parent_locks="after", timeout=60))
     parent = box.start(Work(), "parent")
     box.signal(parent, Rejected())
     assert box.result(parent).status == "compensated" and held(box) == []
 
 
-def test_a_child_that_cannot_get_its_lock_again_is_stuck_and_can_be_let_past(play):
-    box = play(*family(parent_locks=None), help=[OK, (DAY, OK)])
+def test_a_child_that_cannot_get_its_lock_again_is_stuck_and_can_be_let_past(serve):
+    box = serve(*family(parent_locks=None), help=[OK, (DAY, OK)])
     parent = box.start(Work(), "parent")
     box.start(Help(), "outsider")
     box.signal(parent, Rejected())
@@ -305,30 +294,30 @@ def test_a_child_that_cannot_get_its_lock_again_is_stuck_and_can_be_let_past(pla
     assert held(box) == [("k", "outsider", 0)] and box.result(parent).status == "compensated"
 
 
-def test_a_parent_cannot_be_resolved_past_a_child_that_has_its_key(play):
-    box = play(*family(), help=(DAY, OK))
+def test_a_parent_cannot_be_resolved_past_a_child_that_has_its_key(serve):
+    box = serve(*family(), help=(DAY, OK))
     with pytest.raises(Refused, match="Repair the child instead"):
         box.wait(box.start(Work(), "parent").resolve())
 
 
-def test_a_child_that_could_outlast_its_parent_does_not_share_its_key(play):
+def test_a_child_that_could_outlast_its_parent_does_not_share_its_key(serve):
     def delegate() -> Help:
         return Help()
 
     (saga := job()).lock(ORDERS, keys)
     saga.step(delegate, compensate=delegate, timeout=60)
-    box = play(saga, family()[1], help=(DAY, OK))
+    box = serve(saga, family()[1], help=(DAY, OK))
     box.start(Work(), "parent")
     assert held(box) == [("k", "parent", 1)]
 
 
-def test_a_child_with_another_key_of_its_parents_lock_needs_a_timeout(play):
-    box = play(*family(children=["other"]))
+def test_a_child_with_another_key_of_its_parents_lock_needs_a_timeout(serve):
+    box = serve(*family(children=["other"]))
     box.start(Work(), "parent")
     (child,) = box.wait(box.client.page("aide")).runs
     assert "Let the parent take both keys, or give this step a `timeout`" in child.stuck
 
-    box = play(*family(children=["other"], timeout=60), help=NO)
+    box = serve(*family(children=["other"], timeout=60), help=NO)
     assert box.result(box.start(Work(), "parent")).cause.kind == "failure"
 
 
