@@ -4,7 +4,7 @@ import contextlib
 
 from sagabus.engine import claims, outcomes
 from sagabus.engine.calls import call
-from sagabus.engine.parts import KeyClaim, StepState
+from sagabus.engine.parts import REACTIONS, KeyClaim, StepState
 from sagabus.engine.run import ROLLBACK, RunState
 from sagabus.engine.turn import Faulted, Turn
 from sagabus.errors import BadInput
@@ -90,8 +90,9 @@ def _of_unreached(turn: Turn, node: Node) -> list[KeyClaim]:
 
 
 def _may_have_acted(turn: Turn) -> bool:
-    for name in turn.plan.nodes:
+    for name in *turn.plan.nodes, REACTIONS:
         for index in range((turn.run.step(name) or StepState()).items):
-            if turn.run.item(name, index).outcome in ("succeeded", "unknown", "overruled"):
+            item = turn.run.item(name, index)
+            if item.outcome in ("succeeded", "unknown", "overruled") or item.compensation_round:
                 return True
     return False

@@ -8,7 +8,7 @@ import pytest
 from pydantic import BaseModel
 
 from sagabus import Command, Context, Event, From, Participant, Saga
-from tests.cases.kit import DAY, NO, Approved, Did, Poked, Rejected, Undo, problems, reasons, records, step
+from tests.cases.kit import DAY, NO, Approved, Did, Poked, Rejected, Undo, doing, problems, reasons, records, step
 
 
 class Go(Command, type="job.go"):
@@ -185,6 +185,17 @@ def test_an_event_that_was_resolved_by_hand_and_then_comes_is_undone_once(serve,
     box.advance(after)
     box.publish(Approved(ticket="t"))
     assert box.result(run).status == "compensated" and box.desk.calls == ["a", "undo_approval"]
+
+
+def test_a_reaction_too_may_have_set_the_event_in_motion(serve):
+    saga = Saga("job", version="1.0.0", start=Go)
+    saga.on(Go, doing("a"), read_only=True)
+    saga.sleep(60)
+    saga.wait(Approved, key="ticket", equals=ticket, compensate=take_back)
+    box = serve(saga)
+    box.wait(box.start(Go()).cancel())
+    box.publish(Approved(ticket="t"))
+    assert box.desk.calls == ["a", "undo_approval"]
 
 
 def test_a_new_run_takes_the_value_from_one_that_has_ended(serve):

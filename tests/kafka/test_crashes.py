@@ -32,7 +32,8 @@ async def stage(broker, namespace, tmp_path, monkeypatch):
 
 async def owning(process, partitions):
     def owns():
-        return process.ready() and process.metric("sagabus_partitions_owned") == partitions
+        services = 2 if "consumers.checkout" in process.modules else 1  # it also serves its lock
+        return process.ready() and process.metric("sagabus_partitions_owned") == services * partitions
 
     await until_async(lambda: asyncio.to_thread(owns), PATIENCE, f"{process} to own {partitions} partitions")
 

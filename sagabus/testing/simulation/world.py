@@ -138,7 +138,7 @@ class World:
         return 0 < effect.remembered_until < self.cluster.now() + 1000 * within
 
     def has_outlived_a_retention(self, since: int) -> bool:
-        return self.cluster.now() - since > min(self.cast.retentions.values())
+        return self.cluster.now() - since >= min(self.cast.retentions.values())
 
     def was_down_for(self, service: str, milliseconds: int) -> bool:
         return 1000 * self.downtimes[service] >= milliseconds
