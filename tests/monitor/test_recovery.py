@@ -62,7 +62,7 @@ async def test_counts_match_the_trackers_after_both_are_killed_under_load(stage,
     monitor.restart()
     await load(300)
 
-    expected = dict.fromkeys(["running", "compensating", "partial", "overdue"], 0)
+    expected = dict.fromkeys(["scheduled", "running", "compensating", "partial", "overdue"], 0)
     expected |= {"completed": fates.count("shipped"), "compensated": fates.count("lost")}
     expected |= {"stuck": fates.count("refund fails")}
     until(lambda: monitor.counts("checkout") == expected, PATIENCE, f"{expected}")
@@ -116,7 +116,7 @@ async def test_it_keeps_few_ended_runs_and_a_namesake_stands_by_and_takes_over(s
     assert "give --name" in standby.request("GET", "/api/sagas").json["error"]
 
     await bus.start_many({f"order-{n}": PlaceOrder(fate="refund fails" if n < 8 else "shipped") for n in range(48)})
-    expected = dict.fromkeys(["running", "compensating", "compensated", "partial", "overdue"], 0)
+    expected = dict.fromkeys(["scheduled", "running", "compensating", "compensated", "partial", "overdue"], 0)
     expected |= {"completed": 5, "stuck": 8}
 
     def whole(monitor):
