@@ -2,15 +2,20 @@ PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: setup demo test test-compiled test-oldest lint bench bench-all
+.PHONY: setup constraints demo test test-compiled test-oldest lint bench bench-all
 
 setup: $(INSTALLED)
 
-$(INSTALLED): pyproject.toml .python-version
+$(INSTALLED): pyproject.toml constraints.txt .python-version
 	@command -v $(PYTHON) >/dev/null || { echo 'There is no $(PYTHON). Install it, or run make PYTHON=/path/to/it'; exit 1; }
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[dev]'
+	$(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable '.[dev]'
 	@touch $@
+
+# Not after `setup`, which fails while the two files disagree.
+constraints:
+	$(BIN)/uv pip compile --quiet --upgrade --universal --all-extras --no-annotate \
+		--custom-compile-command 'make constraints' --output-file constraints.txt pyproject.toml
 
 demo: setup
 	$(BIN)/sagabus dev consumers --load 2000 $(ARGS)
