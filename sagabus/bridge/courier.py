@@ -16,6 +16,7 @@ from collections.abc import Collection
 from sagabus.bridge.deliveries import BATCH_BYTES, Delivery, Item, target_of
 from sagabus.bridge.outcomes import DeliveryOutcome, Outcomes
 from sagabus.bridge.parcels import Parcel, Parcels
+from sagabus.bridge.transactions import EXPIRED
 from sagabus.errors import BadInput, Unavailable
 from sagabus.log.base import TopicPartition, Unfit, Writer
 from sagabus.wire import headers as h
@@ -34,7 +35,8 @@ class Courier:
         self._batch, self._log, self._parcels, self._outcomes = batch, batch.topics.log, parcels, outcomes
         self._inherited = Delivery.stored(batch.table)
         here = {(item.reference, item.id) for delivery in self._inherited for item in delivery.items}
-        self._elsewhere = {(each.reference, each.id) for each in parcels if each.record is None} - here
+        taken = {(each.reference, each.id) for each in parcels if each.state == "mapped" and each.record is None}
+        self._elsewhere = taken - here
         self._writer: Writer | None = None
         self._task: asyncio.Task[None] | None = None
         self._error: Exception | None = None
@@ -119,7 +121,7 @@ class Courier:
     def _target(self, parcel: Parcel, item: Item) -> TopicPartition | None:
         """None if the parcel, or its topic, has changed so that it is not to be written. It is then settled."""
         if 0 < parcel.command.number(h.EXPIRES) <= self._batch.now():
-            self._outcomes.settle(item.reference, item.id, "expired", "It had expired before it could be written.")
+            self._outcomes.settle(item.reference, item.id, "expired", EXPIRED)
             return None
         try:
             return target_of(self._batch, parcel.topic, item.record)

@@ -1,37 +1,48 @@
-"""Sources and sinks: checked when they are declared, and called so that any fault is one message's."""
+"""Sources and sinks: checked when they are declared, as is what they return."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from enum import Enum
+from functools import cached_property
 from typing import Any, get_args
 
 from sagabus.bridge.records import Mapped, Record
 from sagabus.errors import BadInput
-from sagabus.plan.contexts import own_context
-from sagabus.plan.deferred import immediate, wraps_async
+from sagabus.plan.deferred import is_async
 from sagabus.plan.signatures import Problem, Wanted, name_of, signature
-from sagabus.wire.builtin import Done, describe
+from sagabus.wire.builtin import Done
 from sagabus.wire.messages import BUILT_IN, Command, Message, is_alias, is_message, members, spec_of
 from sagabus.wire.routing import key_of
 
 
 @dataclass(frozen=True)
-class Source:
-    function: Callable[[Record], Any]
+class Mapping:
+    function: Callable[[Any], Any]
+
+    @cached_property
+    def name(self) -> str:
+        return name_of(self.function)
+
+    @cached_property
+    def is_async(self) -> bool:
+        """If not, it is called in a thread. What it returns there may still have to be awaited."""
+        return is_async(self.function)
+
+
+@dataclass(frozen=True)
+class Source(Mapping):
     gives: tuple[type[Message], ...]
     from_start: bool
 
-    def map(self, record: Record) -> list[Mapped[Message]]:
-        returned = _call(self.function, record)
+    def checked(self, returned: object) -> list[Mapped[Message]]:
         found = returned if isinstance(returned, list) else [] if returned is None else [returned]
         if not all(isinstance(each, Mapped) and type(each.message) in self.gives for each in found):
-            raise BadInput(f"{name_of(self.function)} returned something that its annotation does not declare.")
+            raise BadInput(f"{self.name} returned something that its annotation does not declare.")
         return found
 
 
 @dataclass(frozen=True)
-class Sink:
-    function: Callable[[Any], Any]
+class Sink(Mapping):
     topic: str
     takes: type[Message]
     reference: str | None
@@ -50,10 +61,10 @@ class Sink:
         spelt = value if value is None or isinstance(value, Enum) else str(value)
         return key_of(spelt, f'Field "{self.reference}" of {type(command).__name__}, its reference,')
 
-    def map(self, command: Message) -> Record:
-        if not isinstance(record := _call(self.function, command), Record):
-            raise BadInput(f"{name_of(self.function)} returned a {type(record).__name__}, not a Record.")
-        return record
+    def checked(self, returned: object) -> Record:
+        if not isinstance(returned, Record):
+            raise BadInput(f"{self.name} returned a {type(returned).__name__}, not a Record.")
+        return returned
 
 
 def read_source(function: Callable[..., Any], from_start: bool) -> Source:
@@ -80,8 +91,8 @@ def read_sinks(function: Callable[..., Any], bridge: str, topic: str, reference:
 
 def _only_parameter(function: Callable[..., Any]) -> Any:
     parameters = list(signature(function).parameters.values())
-    if wraps_async(function) or len(parameters) != 1:
-        raise Problem("must be a plain `def` with one parameter. Put any I/O in a participant.")
+    if len(parameters) != 1:
+        raise Problem("must take one parameter. Bind any others with `functools.partial`.")
     return parameters[0].annotation
 
 
@@ -92,12 +103,3 @@ def _messages_in(annotation: Any) -> Iterator[type[Message]]:
         for part in get_args(member):
             if not is_alias(part) or all(map(is_message, members(part))):  # any other alias may be recursive
                 yield from _messages_in(part)
-
-
-def _call(function: Callable[[Any], Any], argument: Any) -> Any:
-    try:
-        return immediate(own_context().run(function, argument), "It")
-    except KeyboardInterrupt:
-        raise
-    except BaseException as error:
-        raise BadInput(f"{name_of(function)} raised {describe(error)}") from None

@@ -11,7 +11,7 @@ from sagabus.wire.envelope import Envelope
 from sagabus.wire.requests import Rejected, ReplyTo
 from sagabus.worker.batch import Batch
 
-DeliveryOutcome = Literal["written", "expired", "refused", "unknown"]
+DeliveryOutcome = Literal["written", "expired", "unmappable", "refused", "unknown"]
 
 
 class Outcomes:
@@ -37,8 +37,11 @@ class Outcomes:
             transactions.refuse(parcel.askers, why)
         else:
             transactions.forget(reference, asked)
-            self._batch.dead_letter(parcel.command, why)
-            if id.startswith(h.TRACKED):
+            is_tracked = id.startswith(h.TRACKED)
+            # As in a participant, a command that cannot be read is one dead letter, however often it is tried.
+            if outcome == "refused" or not is_tracked or parcel.command.number(h.ATTEMPT) <= 1:
+                self._batch.dead_letter(parcel.command, why)
+            if is_tracked:
                 transactions.refuse([asked], why)
             for to in filter(None, (each.reply_to for each in parcel.askers)):
                 self._batch.reply_with(ReplyTo(*to), Rejected(kind="bad-input", message=why))

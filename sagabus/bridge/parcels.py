@@ -1,9 +1,9 @@
-"""The records that sinks have made and that are not yet known to be written: a row for each, kept by its reference."""
+"""The commands that sinks have accepted and that are not yet known to be written: a row for each, by its reference."""
 
 from base64 import b64decode, b64encode
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import orjson
 
@@ -31,8 +31,9 @@ class Parcel:
     command: Envelope
     """For its expiry, and for a dead letter."""
     topic: str
-    record: Outgoing | None
-    """None while a delivery holds it."""
+    record: Outgoing | None = None
+    """None until it is mapped, and while a delivery holds it."""
+    state: Literal["accepted", "mapped"] = "accepted"
     number: int = 0
     """Rises within a reference."""
     size: int = 0
@@ -45,13 +46,13 @@ class Parcel:
 
     def to_row(self) -> list[Any]:
         askers, record = list(map(list, self.askers)), self.record and record_to_row(self.record)
-        return [self.reference, askers, self.command.to_row(), self.topic, record, self.number]
+        return [self.reference, askers, self.command.to_row(), self.topic, record, self.number, self.state]
 
     @classmethod
     def from_row(cls, row: list[Any], size: int) -> Self:
-        reference, askers, command, topic, record, number = row
+        reference, askers, command, topic, record, number, *state = row
         askers, record = [Asked(*each) for each in askers], record and record_from_row(record)
-        return cls(reference, askers, Envelope.from_row(command), topic, record, number, size)
+        return cls(reference, askers, Envelope.from_row(command), topic, record, state[0] if state else "mapped", number, size)
 
 
 class Parcels:
@@ -65,6 +66,7 @@ class Parcels:
         self._unsaved: dict[tuple[str, str], Parcel] = {}
         self._number = stored[-1].number if stored else 0
         self._bytes = sum(parcel.size for parcel in stored)
+        self._mapped_bytes = sum(parcel.size for parcel in stored if parcel.state == "mapped")
 
     def __iter__(self) -> Iterator[Parcel]:
         return iter(list(self._parcels.values()))
@@ -75,18 +77,26 @@ class Parcels:
     def has_room(self) -> bool:
         return len(self._parcels) < _MOST_PARCELS and self._bytes < _MOST_BYTES
 
+    def has_room_for_records(self) -> bool:
+        """A small command can make a large record."""
+        return self._mapped_bytes < _MOST_BYTES
+
     def add(self, parcel: Parcel) -> None:
         command = parcel.command
         parcel.size = record_size(command.key, command.value, list(command.headers.items()))
-        parcel.size += record_size(*parcel.record) if parcel.record else 0
-        if parcel.size > _SURE_TO_FIT and (size := len(orjson.dumps(parcel.to_row()))) > _ROW_BYTES:
-            raise TooLarge(
-                f"The command and its record take {size:,} bytes as a row, over the limit of {_ROW_BYTES:,}. "
-                "Make the record smaller."
-            )
+        _check_size(parcel)
         parcel.number = self._number = self._number + 1
         self._parcels[parcel.reference, parcel.id] = parcel
         self._bytes += parcel.size
+        self.save(parcel)
+
+    def fill(self, parcel: Parcel, topic: str, record: Outgoing) -> None:
+        """After `TooLarge` the parcel is fit only to be removed."""
+        size = record_size(*record)
+        parcel.topic, parcel.record, parcel.state, parcel.size = topic, record, "mapped", parcel.size + size
+        self._bytes += size
+        self._mapped_bytes += parcel.size
+        _check_size(parcel)
         self.save(parcel)
 
     def ask_again(self, parcel: Parcel, asked: Asked) -> None:
@@ -108,7 +118,16 @@ class Parcels:
         del self._parcels[parcel.reference, parcel.id]
         self._unsaved.pop((parcel.reference, parcel.id), None)
         self._bytes -= parcel.size
+        self._mapped_bytes -= parcel.size if parcel.state == "mapped" else 0
         self._table.delete(row_key(_PARCEL, parcel.reference, parcel.id))
+
+
+def _check_size(parcel: Parcel) -> None:
+    if parcel.size > _SURE_TO_FIT and (size := len(orjson.dumps(parcel.to_row()))) > _ROW_BYTES:
+        raise TooLarge(
+            f"The command and its record take {size:,} bytes as a row, over the limit of {_ROW_BYTES:,}. "
+            "Make the record smaller."
+        )
 
 
 def record_to_row(record: Outgoing) -> list[Any]:

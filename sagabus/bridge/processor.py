@@ -3,13 +3,16 @@
 from collections.abc import Mapping
 
 from sagabus.bridge.courier import Courier
-from sagabus.bridge.deliveries import target_of
+from sagabus.bridge.mapper import Mapper
 from sagabus.bridge.mappings import Sink, Source
 from sagabus.bridge.outcomes import Outcomes
+from sagabus.bridge.packer import Packer
 from sagabus.bridge.parcels import Parcel, Parcels
-from sagabus.bridge.records import Mapped, Record
+from sagabus.bridge.reader import SourceReader
+from sagabus.bridge.records import Mapped
 from sagabus.bridge.transactions import Asked, Transactions
 from sagabus.errors import BadInput
+from sagabus.log.base import Reader
 from sagabus.participant.refusals import refuse
 from sagabus.wire import headers as h
 from sagabus.wire.builtin import NO_HANDLER
@@ -35,14 +38,19 @@ class BridgeProcessor(Processor):
         self._parcels = Parcels(batch.table)
         self._outcomes = Outcomes(batch, self._parcels, self._transactions)
         self._courier = Courier(batch, self._parcels, self._outcomes)
+        self._packer = Packer(batch, sinks, self._parcels, self._outcomes, self._courier)
+        self._source_mapper = Mapper(batch, batch.notify)
         self._answers = {answer for sink in sinks.values() for answer in sink.answers}
         # A bridge does not read this topic, so as an origin it tells a mapped record from a raw one.
         self._mapped = batch.topics.name(batch.service, "events")
 
+    def read_through(self, reader: Reader) -> Reader:
+        self._reader = SourceReader(reader, self._batch, self._source_mapper, self._sources, self._beginnings)
+        return self._reader if self._sources else reader
+
     def receive(self, envelope: Envelope) -> None:
         if source := self._sources.get(envelope.topic):
-            if envelope.offset >= self._beginnings.get(envelope.topic, {}).get(envelope.partition, 0):
-                self._from_source(envelope, source)
+            self._from_source(envelope, source)
         elif envelope.topic == self._mapped:
             self._reply(envelope)
         elif envelope.topic == self._outcomes.origin:
@@ -63,6 +71,9 @@ class BridgeProcessor(Processor):
 
     def flush(self) -> None:
         self._courier.check()
+        self._source_mapper.check()
+        self._packer.mapper.check()
+        self._packer.feed()
 
     def before_commit(self) -> None:
         self._parcels.before_commit()
@@ -72,13 +83,22 @@ class BridgeProcessor(Processor):
         return self._parcels.has_room() or self._courier.awaits_another_partition()
 
     def is_busy(self) -> bool:
-        return self._courier.is_busy()
+        return self._courier.is_busy() or self._packer.mapper.is_busy()
+
+    def trouble(self) -> str:
+        return self._source_mapper.trouble() or self._packer.mapper.trouble()
+
+    def stop(self) -> None:
+        self._source_mapper.close()
+        self._packer.stop()
 
     async def abandon(self, patience: float) -> None:
+        self._source_mapper.close()
+        self._packer.mapper.close()
         await self._courier.close()
 
     def _from_source(self, envelope: Envelope, source: Source) -> None:
-        found = source.map(Record(envelope.value, envelope.key, envelope.headers))
+        found = source.checked(self._reader.result_for(envelope))
         # All are checked before any is sent.
         made = [(each.message, self._envelope(envelope, each, index)) for index, each in enumerate(found)]
         for message, mapped in made:
@@ -126,9 +146,6 @@ class BridgeProcessor(Processor):
         elif self._transactions.is_undone_by_another(reference, asked, envelope, sink):
             return
         elif self._transactions.may_write(reference, asked, envelope):
-            made = sink.map(command)
-            record = made.key, made.value, list(made.headers.items())
-            target_of(self._batch, sink.topic, record)
-            self._parcels.add(Parcel(reference, [asked], envelope, sink.topic, record))
+            self._parcels.add(parcel := Parcel(reference, [asked], envelope, sink.topic))
             self._transactions.accept(reference, asked, envelope)
-            self._courier.notify()
+            self._packer.add(parcel, command)

@@ -20,6 +20,7 @@ _OPEN = "w"
 _DONE = "sagabus.done"
 # They share a row, which is written whole.
 MOST_OPEN = 100
+EXPIRED = "It had expired before it could be written."
 
 
 class Asked(NamedTuple):
@@ -56,7 +57,7 @@ class Transactions:
             if recorded.verdict == "uncertain":
                 self.refuse([asked], recorded.text)
         elif 0 < envelope.number(h.EXPIRES) <= now:
-            self.refuse([asked], "It had expired before it could be written.")
+            self.refuse([asked], EXPIRED)
         elif asked.sent + self._retention < now:
             raise BadInput("It was first sent longer ago than commands are remembered, so it may have been written.")
         elif len(self._open(reference)) >= MOST_OPEN:

@@ -4,7 +4,7 @@ import contextlib
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Collection, Iterable
 
-from sagabus.log.base import Record
+from sagabus.log.base import Reader, Record
 from sagabus.log.meta import Meta
 from sagabus.tally import Series
 from sagabus.wire.envelope import Envelope
@@ -28,6 +28,10 @@ class Processor(ABC):
 
         All input written before `until` has been received, so only a silence that ended by then is real.
         """
+
+    def read_through(self, reader: Reader) -> Reader:
+        """The reader that it is given records from, which may hold them back until it is ready for them."""
+        return reader
 
     def passes_over(self, topic: str, record: Record) -> bool:
         """Whether a glance shows that the record is of no interest. It is then not received."""
@@ -57,6 +61,10 @@ class Processor(ABC):
     def has_other_work(self) -> bool:
         """Beside its handlers. Then it takes input while it drains, and after an error starts again without waiting."""
         return False
+
+    def trouble(self) -> str:
+        """Empty, unless a bridge's mapping holds the partition up."""
+        return ""
 
     def stop(self) -> None:
         """Begin nothing more."""

@@ -42,7 +42,7 @@ Phase = Literal["taking over", "aborting", "serving", "draining", "letting go", 
 class Stall(NamedTuple):
     """Why a partition that is this process's makes no progress."""
 
-    reason: Literal["starting", "restarting", "fetching", "draining"]
+    reason: Literal["starting", "restarting", "fetching", "mapping", "draining"]
     detail: str
 
 
@@ -112,7 +112,9 @@ class Session(Sharer):
 
     def stall(self) -> Stall | None:
         if self._phase == "serving":
-            return Stall("fetching", trouble) if (trouble := self._reader.trouble()) else None
+            if trouble := self._reader.trouble():
+                return Stall("fetching", trouble)
+            return Stall("mapping", trouble) if (trouble := self._processor.trouble()) else None
         if self._phase in ("draining", "letting go"):
             return Stall("draining", "It begins no handler, and waits for those at work to end.")
         return Stall("starting", "It is being taken over or restored.")
@@ -139,12 +141,13 @@ class Session(Sharer):
         site = self._site
         await site.check_topics()
         writer = await stack.enter_async_context(site.writers.shared(self.service, self._term))
-        self._reader, self._batch, self._checkpoint = await take_over(
+        reader, self._batch, self._checkpoint = await take_over(
             site, self._partition, writer.name, self._is_ours, self.notify, self._note_restored, stack
         )
+        self._processor = site.service.open(self._batch, site.meta)
+        self._reader = self._processor.read_through(reader)
         self._committed = dict(self._reader.positions)
         self._timers = Timers(self._log, self._reader, self._batch.table.committed, self.notify)
-        self._processor = site.service.open(self._batch, site.meta)
         self._intake = Intake(self._reader, self._batch, self._processor, self._checkpoint, self._poison)
         return writer
 
