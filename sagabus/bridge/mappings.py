@@ -34,7 +34,7 @@ class Source(Mapping):
     gives: tuple[type[Message], ...]
     from_start: bool
 
-    def checked(self, returned: object) -> list[Mapped[Message]]:
+    def checked(self, returned: Any) -> list[Mapped[Message]]:
         found = returned if isinstance(returned, list) else [] if returned is None else [returned]
         if not all(isinstance(each, Mapped) and type(each.message) in self.gives for each in found):
             raise BadInput(f"{self.name} returned something that its annotation does not declare.")

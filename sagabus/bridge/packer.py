@@ -61,8 +61,6 @@ class Packer:
         self._stopping = self._stopping or asyncio.get_running_loop().call_later(_GRACE, self.mapper.close)
 
     def _progressed(self) -> None:
-        if not self._mapping or self._mapping[0][2].state == "waiting":
-            return
         while self._mapping and self._mapping[0][2].state != "waiting":
             self._pack(*self._mapping.popleft())
         self._courier.notify()

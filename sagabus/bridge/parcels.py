@@ -52,7 +52,9 @@ class Parcel:
     def from_row(cls, row: list[Any], size: int) -> Self:
         reference, askers, command, topic, record, number, *state = row
         askers, record = [Asked(*each) for each in askers], record and record_from_row(record)
-        return cls(reference, askers, Envelope.from_row(command), topic, record, state[0] if state else "mapped", number, size)
+        return cls(
+            reference, askers, Envelope.from_row(command), topic, record, state[0] if state else "mapped", number, size
+        )
 
 
 class Parcels:

@@ -7,6 +7,7 @@ from datetime import timedelta
 from typing import Any, Self
 
 from sagabus.app import App, Definition
+from sagabus.bridge import Record
 from sagabus.client import Client, Run
 from sagabus.errors import BadInput
 from sagabus.log.memory import MemoryCluster, MemoryLog
@@ -18,7 +19,7 @@ from sagabus.plan.saga import Saga
 from sagabus.settings import Settings
 from sagabus.testing.dialogue import Sent
 from sagabus.testing.loop import VirtualLoop
-from sagabus.testing.records import committed
+from sagabus.testing.records import committed, create_foreign, written
 from sagabus.testing.stubs import with_stubs
 from sagabus.wire import headers as h
 from sagabus.wire.codec import decode
@@ -157,10 +158,11 @@ class Sandbox:
         """Every dead letter so far. Each has its `reason`, `key`, `value` and `headers`."""
         return committed(self.cluster, "dead")
 
-    def write(self, topic: str, key: Raw, value: Raw, headers: Iterable[tuple[str, Raw]] | Mapping[str, Raw]) -> None:
+    def write(
+        self, topic: str, key: Raw, value: Raw, headers: Iterable[tuple[str, Raw]] | Mapping[str, Raw] = ()
+    ) -> None:
         """Write a raw record, as a client in another language would. Text is written as UTF-8."""
-        if topic not in self.cluster.topics:
-            raise BadInput(f"There is no topic {topic!r}. There are: {', '.join(sorted(self.cluster.topics))}.")
+        self._require(topic)
         pairs = headers.items() if isinstance(headers, Mapping) else headers
         record = _bytes(key, "key"), _bytes(value, "value"), [(name, _bytes(each, name)) for name, each in pairs]
 
@@ -169,6 +171,11 @@ class Sandbox:
             await (await MemoryLog(self.cluster).writer()).write({(topic, partition): [record]})
 
         self.wait(write())
+
+    def read(self, topic: str) -> list[Record]:
+        """Every record of a topic so far, oldest first, such as those that a bridge's sink has written."""
+        self._require(topic)
+        return [Record(each.value, each.key, each.headers) for each in written(self.cluster, [topic])]
 
     def deploy(self, *definitions: Definition) -> None:
         """Stop the running services cleanly, and run these instead on the same topics. With none, nothing runs."""
@@ -183,6 +190,7 @@ class Sandbox:
             (old, task), self._serving = self._serving, None
             old.stop()
             self.wait(task)
+        self.wait(create_foreign(log, app.services if app else [], self._settings.partitions or 1))
         self._definitions = definitions
         self._declare([each.plan() for each in definitions if isinstance(each, Saga)])
         self._serving = (app, self._loop.create_task(app.run())) if app else None
@@ -196,6 +204,10 @@ class Sandbox:
             self._run(0)
         self._stores = MemoryStores()
         self.deploy(*self._definitions)
+
+    def _require(self, topic: str) -> None:
+        if topic not in self.cluster.topics:
+            raise BadInput(f"There is no topic {topic!r}. There are: {', '.join(sorted(self.cluster.topics))}.")
 
     def _declare(self, plans: list[Plan]) -> None:
         """Where two versions of a saga have a class each for one type, the newer one's is meant."""

@@ -3,12 +3,13 @@ from datetime import timedelta
 
 import pytest
 
-from sagabus import BadInput, Command, DefinitionError, Event, Failure, Refused, Saga
+from sagabus import App, BadInput, Command, DefinitionError, Event, Failure, Refused, Saga, Settings
 from sagabus.bridge import Bridge, Mapped, Record
 from sagabus.log.base import TopicSpec
 from sagabus.log.memory import MemoryLog
 from sagabus.log.reading import read_all
 from sagabus.testing import Sandbox
+from sagabus.worker.store import MemoryStores
 
 
 class Booked(Event, type="old.booked"):
@@ -198,8 +199,17 @@ def test_a_record_without_a_key_is_refused_before_a_compacted_topic_can_fail_its
 
 
 def test_a_topic_that_does_not_exist_is_refused():
-    with pytest.raises(Refused, match="requests, results does not exist"):
-        Sandbox(bridge())
+    with Sandbox() as box, pytest.raises(Refused, match="requests, results does not exist"):
+        settings = Settings.model_construct(partitions=1)
+        box.wait(App(bridge(), settings=settings, log=MemoryLog(box.cluster), stores=MemoryStores()).run())
+
+
+def test_a_sandbox_makes_the_topics_of_a_bridge():
+    with Sandbox(visits, bridge(), partitions=3) as box:
+        box.write("results", None, "ann arrives")
+        assert box.read("requests") == [Record(b"Book ann")]
+        with pytest.raises(BadInput, match="no topic 'request'"):
+            box.read("request")
 
 
 def test_declarations_that_cannot_work_are_refused(box):
