@@ -9,7 +9,7 @@ from pydantic import BaseModel
 
 from sagabus.client import listing
 from sagabus.client.connection import Connection
-from sagabus.client.records import Draft, as_command, check_name, checked, delayed, draft
+from sagabus.client.records import Draft, as_command, check_name, checked, delayed, draft, idempotent_id
 from sagabus.client.runs import PATIENCE, Run
 from sagabus.client.subscriptions import Received, subscription
 from sagabus.client.watch import Watch, starting
@@ -22,7 +22,7 @@ from sagabus.wire.builtin import Done, Fail, Failed, Payload
 from sagabus.wire.claims import ListRows, LockedKey, RowPage, Schedule, UnmatchedEvent
 from sagabus.wire.messages import Command, Event, Message, spec_of
 from sagabus.wire.requests import Outcome, ReadState, RunPage, RunStatus, RunSummary, State
-from sagabus.wire.routing import Channel, check_key, digest, key_of
+from sagabus.wire.routing import Channel, check_key, key_of
 from sagabus.wire.schedules import SetSchedule, Unschedule, Unscheduled
 
 UserHeaders = Mapping[str, str] | None
@@ -299,7 +299,7 @@ class Client:
         if idempotency_key is not None:
             type_name = message.type if isinstance(message, Payload) else spec_of(type(message)).type
             run = "" if process_id is None else check_key(process_id)
-            id = digest(self.settings.namespace, type_name, run, check_key(idempotency_key, "The idempotency key"))
+            id = idempotent_id(self.settings.namespace, type_name, run, idempotency_key)
         return draft(
             self.connection.source, id, message, id if process_id is None else process_id, service, channel, headers
         )

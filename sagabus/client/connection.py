@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable, Mapping
 from typing import cast
 
-from sagabus.client.records import Draft, draft
+from sagabus.client.records import Draft, client_source, draft
 from sagabus.client.replies import Replies
 from sagabus.client.sender import Sender
 from sagabus.errors import Unavailable
@@ -21,7 +21,7 @@ class Connection:
     def __init__(self, logs: Callable[[], Log], settings: Settings) -> None:
         self.log = log = logs()
         self.topics = Topics(log, settings.namespace, settings.partitions)
-        self.source = h.source_of(settings.namespace, "sagabus/client")
+        self.source = client_source(settings.namespace)
         self.sender = Sender(self.topics)
         self._id, self._count = log.unique(), 0
         self.replies = Replies(self.topics, self._id)

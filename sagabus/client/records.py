@@ -12,7 +12,7 @@ from sagabus.wire import headers as h
 from sagabus.wire.builtin import Payload
 from sagabus.wire.codec import PAYLOAD_LIMIT, check_json, encode, too_large
 from sagabus.wire.messages import NAME, TYPE, Event, Message, Spec, service_of, spec_of
-from sagabus.wire.routing import Channel, check_key, routing_key
+from sagabus.wire.routing import Channel, check_key, digest, routing_key
 
 
 class Draft(NamedTuple):
@@ -49,6 +49,19 @@ def draft(
     if headers:
         made += h.encoded(h.check_user_headers(dict(headers)))
     return Draft(to, channel or ("commands" if spec.is_command else "events"), key.encode(), value, made)
+
+
+def client_source(namespace: str) -> bytes:
+    return h.source_of(namespace, "sagabus/client")
+
+
+def idempotent_id(namespace: str, type_name: str, process_id: str, idempotency_key: object) -> str:
+    """The id that all copies of a message share. The ProcessId is empty if the sender gave none."""
+    return digest(namespace, type_name, process_id, check_idempotency_key(idempotency_key))
+
+
+def check_idempotency_key(key: object) -> str:
+    return check_key(key, "The idempotency key")
 
 
 def check_name(service: object) -> str:

@@ -114,13 +114,13 @@ class Relay(Processor):
         return len(sent)
 
     def _send(self, row: Row) -> None:
-        address, headers = row.read()
+        address, key, headers = row.read(self._topics.namespace)
         topic = self._topics.name(*address)
-        if (size := record_size(row.key, row.value, headers)) > (most := self._topics.known[topic].max_bytes):
+        if (size := record_size(key, row.value, headers)) > (most := self._topics.known[topic].max_bytes):
             raise TooLarge(
                 f"Its {size:,} bytes are over the max.message.bytes of {topic}, {most:,}. Shorten or delete it."
             )
-        self._batch.send(topic, row.key, row.value, headers)
+        self._batch.send(topic, key, row.value, headers)
 
     async def _check_topics(self, addresses: set[Address]) -> None:
         """Beforehand, because a write that Kafka refuses fails the transaction for every row."""

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import orjson
 from sqlalchemy import Connection, LargeBinary, cast, select
 
+from sagabus.client.records import client_source, idempotent_id
 from sagabus.errors import BadInput, Refused
 from sagabus.sql.tables import check_format, outbox
 from sagabus.wire import headers as h
@@ -13,6 +14,9 @@ from sagabus.wire.messages import NAME
 from sagabus.wire.routing import Channel
 
 Address = tuple[str, Channel]
+
+IDEMPOTENCY_KEY = "ce_idempotencykey"
+"""Only in the table. The id that it stands for depends on the namespace, which only the relay knows."""
 
 _CHANNELS: dict[bytes, Channel] = {b"commands": "commands", b"events": "events"}
 _CONTENT = outbox.c.service, outbox.c.channel, outbox.c.key, outbox.c.value, outbox.c.headers
@@ -33,21 +37,35 @@ class Row(NamedTuple):
         service = self.service.decode(errors="replace")
         return (service, _CHANNELS[self.channel]) if NAME.fullmatch(service) and self.channel in _CHANNELS else None
 
-    def read(self) -> tuple[Address, h.Headers]:
-        """Raises `BadInput` if the row cannot be read."""
+    def read(self, namespace: str) -> tuple[Address, bytes, h.Headers]:
+        """Its record's topic, key and headers. Raises `BadInput` if the row cannot be read."""
         try:
             check_format(outbox, self.format)
         except Refused as error:
             raise BadInput(str(error)) from None
         try:
-            headers: h.Headers = list(h.encoded(orjson.loads(self.headers)))
+            headers: dict[str, bytes | None] = dict(h.encoded(orjson.loads(self.headers)))
         except ValueError, AttributeError, TypeError:
             raise _damaged("its headers are not a JSON object of texts") from None
         if not (address := self.address()):
             raise _damaged("its service and channel name no topic")
         if not (isinstance(self.id, str) and self.key and self.value):
             raise _damaged("it lacks an id, a key or a value")
-        return address, headers
+        key = self._name_as_a_client_would(headers, namespace) if IDEMPOTENCY_KEY in headers else self.key
+        return address, key, list(headers.items())
+
+    def _name_as_a_client_would(self, headers: dict[str, bytes | None], namespace: str) -> bytes:
+        """So that it is one message with every copy, a client's too. Returns the record's key."""
+        given, type_name, run = (
+            (headers.get(name) or b"").decode() for name in (IDEMPOTENCY_KEY, h.TYPE, h.PROCESS_ID)
+        )
+        has_no_run = run == self.id
+        id = idempotent_id(namespace, type_name, "" if has_no_run else run, given).encode()
+        del headers[IDEMPOTENCY_KEY]
+        headers |= {h.SOURCE: client_source(namespace), h.ID: id, h.TRANSACTION_ID: id}
+        if has_no_run:
+            headers[h.PROCESS_ID] = id
+        return id if self.key == self.id.encode() else self.key
 
 
 def read_rows(connection: Connection, numbers: Collection[int]) -> list[Row]:
