@@ -3,6 +3,7 @@
 import base64
 import json
 import re
+import threading
 from collections.abc import Callable, Collection, Iterator
 from enum import Flag
 from functools import lru_cache
@@ -80,15 +81,14 @@ class Form:
         """Two readings of one text may differ, because a default factory or a validator is called."""
         self._bare_validator: SchemaValidator | None = None
         if "bytes" in kinds and (widened := _widened(self.schema, {})) != self.schema:
-            # A nested class's own validator and serializer would be used otherwise.
-            self.validator = SchemaValidator(widened, _use_prebuilt=False)
-            self.serializer = SchemaSerializer(widened, _use_prebuilt=False)
+            self.validator = _built_anew(SchemaValidator, widened)
+            self.serializer = _built_anew(SchemaSerializer, widened)
 
     @property
     def bare_validator(self) -> Any:
         """Without the user's validators, which shows what the JSON alone keeps of a value."""
         if self._bare_validator is None:
-            self._bare_validator = SchemaValidator(_bare(_widened(self.schema, {})), _use_prebuilt=False)
+            self._bare_validator = _built_anew(SchemaValidator, _bare(_widened(self.schema, {})))
         return self._bare_validator
 
 
@@ -189,7 +189,7 @@ def _misleads_equals(node: Node) -> bool:
         return node["cls"] is BaseModel or node["cls"].__eq__ is not BaseModel.__eq__
     if node["type"] == "literal":
         return any(type(each) is not str for each in node["expected"])
-    return node["type"] in ("enum", "named-tuple", "dataclass")
+    return node["type"] in ("enum", "named-tuple", "call", "dataclass")  # older pydantic calls a named tuple's class
 
 
 def _may_draw(node: Node) -> bool:
@@ -204,6 +204,26 @@ def _has_serializer(node: Node) -> bool:
 def _is_users(function: Any) -> bool:
     """pydantic builds some of its own types, such as deques and paths, from validators and serializers."""
     return function is not None and not (getattr(function, "__module__", None) or "").startswith("pydantic")
+
+
+_building: Final = threading.Lock()
+
+
+def _built_anew(build: Callable[[Any], Any], schema: Node) -> Any:
+    """pydantic ignores the schema of a class that is complete, and takes the class's own validator or serializer.
+
+    So the classes count as incomplete for this moment, as they do during `model_rebuild`.
+    """
+    classes = {node["cls"] for node in nodes_in(schema) if node["type"] in ("model", "dataclass")}
+    with _building:
+        complete = [cls for cls in classes if vars(cls).get("__pydantic_complete__")]
+        try:
+            for cls in complete:
+                cls.__pydantic_complete__ = False
+            return build(schema)
+        finally:
+            for cls in complete:
+                cls.__pydantic_complete__ = True
 
 
 def _bare(node: Node) -> Any:
@@ -234,6 +254,10 @@ def _widened(node: Node, config: Node) -> Any:
             serialization=core_schema.plain_serializer_function_ser_schema(_write_bytes, when_used="json"),
         )
     held = {key: _mapped(node[key], lambda child: _widened(child, config)) for key in _HOLDING_NODES if key in node}
+    if node["type"] == "call" and "serialization" not in node:
+        # A named tuple, whose members older pydantic would write without regard to their schemas.
+        members = held["arguments_schema"]["arguments_schema"]
+        held["serialization"] = core_schema.tuple_schema([each["schema"] for each in members])
     return node | held
 
 

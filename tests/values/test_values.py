@@ -38,10 +38,16 @@ class Tree(BaseModel):
     branches: list["Tree"] = []
 
 
+class Page(NamedTuple):
+    data: bytes
+    tree: Tree
+
+
 SOUND = {
     "bytes in a dataclass": one_of(Scan, Scan(b"\xff\x00")),
     "bytes at any depth": one_of(Tree, Tree(branches=[Tree(data=b"text"), Tree()])),
     "bytes behind an alias": one_of(TypeAliasType("Pages", list[bytes]), [b"\xfe"]),
+    "bytes in a named tuple": one_of(Page, Page(b"\xff", Tree())),
     "a typed dict": one_of(Line, {"price": Decimal("1.10")}),
     "a named tuple": one_of(Slot, Slot(datetime(2030, 1, 1, tzinfo=UTC), Depot.NORTH)),
     "a root model": one_of(RootModel[set[UUID]], RootModel[set[UUID]]({UUID(int=1)})),
