@@ -3,7 +3,7 @@
 from typing import Any, get_args
 
 from aiohttp import web
-from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, CollectorRegistry, Gauge, generate_latest
+from prometheus_client import CollectorRegistry, Gauge, generate_latest
 from pydantic import Field
 
 from sagabus.errors import Unavailable
@@ -12,6 +12,7 @@ from sagabus.monitor.inputs import MONITOR, Strict, query, saga_named
 from sagabus.monitor.progress import TROUBLES
 from sagabus.monitor.pulse import State
 from sagabus.monitor.throughput import HISTORY_SECONDS, POINTS
+from sagabus.telemetry.server import METRICS_TYPE
 
 routes = web.RouteTableDef()
 
@@ -90,7 +91,7 @@ async def metrics(request: web.Request) -> web.Response:
             states.labels(each.name, each.kind, state).set(state == verdict.state)
         if verdict.waiting is not None:
             waiting.labels(each.name, each.kind).set(verdict.waiting)
-    return web.Response(body=generate_latest(registry), headers={"Content-Type": CONTENT_TYPE_PLAIN_0_0_4})
+    return web.Response(body=generate_latest(registry), headers={"Content-Type": METRICS_TYPE})
 
 
 def _about(feed: Feed, saga: str, now: int, seconds: int) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any, Protocol
 
-from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, PROCESS_COLLECTOR, Metric, generate_latest
+from prometheus_client import PROCESS_COLLECTOR, Metric, generate_latest
 
 from sagabus.errors import Refused
 from sagabus.telemetry.metrics import Metrics
@@ -17,6 +17,7 @@ from sagabus.telemetry.watchdog import BLOCKED_AFTER, Watchdog
 
 logger = logging.getLogger("sagabus")
 
+METRICS_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 DEFAULT_PORT = 9464
 # A handler that blocks is slow and right, and to be killed in the middle of it would only make it run again.
 _LONGEST_BLOCK = 300
@@ -75,7 +76,7 @@ def serving(app: Watched, host: str, port: int | None) -> Iterator[int]:
             except TimeoutError:
                 status, body = answer_while_blocked(path)
             self.send_response(status)
-            self.send_header("Content-Type", CONTENT_TYPE_PLAIN_0_0_4)
+            self.send_header("Content-Type", METRICS_TYPE)
             self.send_header("Content-Length", str(len(body)))
             self.end_headers()
             self.wfile.write(body)

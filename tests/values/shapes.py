@@ -17,6 +17,7 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
+    InstanceOf,
     PlainSerializer,
     SecretStr,
     create_model,
@@ -163,7 +164,8 @@ TRAPS = {
     name: one_of(annotation, value, is_sound=False)
     for name, (annotation, value) in {
         "look-alike models": (Credit | Debit, Debit()),
-        "look-alike named tuples": (Gain | Loss, Loss(1)),
+        # Without InstanceOf, older pydantic makes it a Gain as soon as the message is made.
+        "look-alike named tuples": (InstanceOf[Gain] | InstanceOf[Loss], Loss(1)),
         "look-alike enums": (Size | Cup, Cup.SMALL),
         "look-alike enums in a set": (frozenset[Size | Cup], frozenset({Cup.SMALL})),
         "look-alike enums as keys": (dict[Size | Cup, int], {Cup.SMALL: 1}),
