@@ -126,7 +126,7 @@ class Database:
     def _prepare(self, connection: Connection) -> None:
         with connection.begin():
             if self.dialect == "postgresql":
-                if connection.dialect.detect_autocommit_setting(connection.connection):
+                if connection.connection.autocommit:  # each of its drivers has this
                     raise DefinitionError("The engine is in AUTOCOMMIT, so nothing could be rolled back. Give another.")
                 connection.execute(select(func.pg_advisory_xact_lock(_CREATION_LOCK)))
             metadata.create_all(connection)
