@@ -1,4 +1,4 @@
-"""`make test-floors`: runs tests on the oldest release of each library that pyproject.toml allows. ARGS go to pytest."""
+"""`make test-floors`: runs tests on the oldest libraries that pyproject.toml allows. ARGS go to pytest."""
 
 import os
 import shutil

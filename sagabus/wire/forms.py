@@ -253,7 +253,9 @@ def _widened(node: Node, config: Node) -> Any:
             ref=node.get("ref"),
             serialization=core_schema.plain_serializer_function_ser_schema(_write_bytes, when_used="json"),
         )
-    held = {key: _mapped(node[key], lambda child: _widened(child, config)) for key in _HOLDING_NODES if key in node}
+    held: Node = {
+        key: _mapped(node[key], lambda child: _widened(child, config)) for key in _HOLDING_NODES if key in node
+    }
     if node["type"] == "call" and "serialization" not in node:
         # A named tuple, whose members older pydantic would write without regard to their schemas.
         members = held["arguments_schema"]["arguments_schema"]
