@@ -45,7 +45,8 @@ class Bridge(Service):
     def source[F: Callable[..., Any]](self, topic: str, *, from_start: bool = False) -> Callable[[F], F]:
         """Map each `Record` of the topic to a `Mapped` message, a list of them, or None.
 
-        Records from before the source first ran are passed over, unless `from_start`.
+        Records from before the source first ran are passed over, unless `from_start`. The function may be `async`, or
+        block. It raises `BadInput` to make a dead letter, and `RetryLater` to be called again; so may a sink's.
         """
 
         def declare(function: F) -> F:

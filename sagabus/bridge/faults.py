@@ -22,6 +22,7 @@ _OF_DATA = {
     "gzip": {"BadGzipFile"},
     "jsonschema": {"ValidationError"},
     "pydantic_core": {"PydanticSerializationError"},
+    "sagabus": {"Forgotten"},
     "struct": {"error"},
     "xml": {"ExpatError", "ParseError"},
     "zlib": {"error"},
