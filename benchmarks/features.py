@@ -24,9 +24,10 @@ from sqlalchemy import create_engine, text
 from benchmarks import common
 from benchmarks.order.messages import Order, PlaceOrder
 from benchmarks.rig import Rig, rig
-from benchmarks.sagabus_order import MODULES, check_handlers, run_saga
+from benchmarks.sagabus_order import MODULES, REMOTE_TYPES, check_handlers, run_saga
 from benchmarks.variants.messages import Shelf
 from sagabus import BlockingClient, Client, Settings
+from tests.support.outside import Outside
 from tests.support.postgres import Postgres
 
 SAGA, STOCK, *OTHERS = MODULES
@@ -76,6 +77,18 @@ def middleware(stage: Rig, runs: int) -> Iterator[None]:
     for service in stage.services:
         service.wait_ready()
     yield
+
+
+def bridge(mappings: str, stage: Rig, runs: int) -> Iterator[None]:
+    """In place of the payments participant."""
+    topic = f"{stage.settings.namespace}-payments"
+
+    outside = Outside(stage.settings.brokers)
+    asyncio.run(outside.create(topic, 4))
+    modules = [SAGA, STOCK, "benchmarks.variants.bridged_payments", OTHERS[-1]]
+    stage.start_all(modules, {"TOPIC": topic, "MAPPINGS": mappings})
+    yield
+    expect("records", sum(asyncio.run(outside.ends(topic)).values()), runs + runs // 10)
 
 
 def tracing(stage: Rig, runs: int) -> Iterator[None]:
@@ -129,14 +142,19 @@ VARIANTS = {
     "middleware": (middleware, MANY, "plain", 1),
     "tracing": (tracing, MANY, "plain", 0.5),
     "sql-inbox": (sql_inbox, MANY, "plain", 0.3),
+    "bridge-def": (partial(bridge, "def"), MANY, "plain", 0.5),
+    "bridge-async": (partial(bridge, "async"), MANY, "plain", 0.5),
     "plain-64": (plain, FEW, "plain-64", 0.2),
     "blocking-64": (plain, on_threads, "plain-64", 0.2),
 }
 
 
-async def check(stage: Rig, runs: int) -> None:
+async def check(stage: Rig, name: str, runs: int) -> None:
+    # A bridge has no handlers to count.
+    bridged = ("charge", "refund") if name.startswith("bridge") else ()
+    types = {handler: type for handler, type in REMOTE_TYPES.items() if handler not in bridged}
     async with Client(stage.settings) as bus:
-        await check_handlers(bus, stage.services[1:], runs)
+        await check_handlers(bus, stage.services[1:], runs, types)
 
 
 def measure(stage: Rig, name: str, sagas: int, namespace: str) -> tuple[float, float]:
@@ -150,7 +168,7 @@ def measure(stage: Rig, name: str, sagas: int, namespace: str) -> tuple[float, f
         cpu, began = stage.cpu_seconds(), time.perf_counter()
         drive(range(warmup, warmup + sagas))
         elapsed, cpu = time.perf_counter() - began, stage.cpu_seconds() - cpu
-        asyncio.run(check(stage, warmup + sagas))
+        asyncio.run(check(stage, name, warmup + sagas))
     stage.stop_all()
     return sagas / elapsed, 1e6 * cpu / sagas
 
