@@ -8,17 +8,21 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from sagabus.app import App
+    from sagabus.blobs.blobs import Blobs
     from sagabus.client import BlockingClient, BlockingRun, Client, Received, Run
     from sagabus.errors import (
         BadInput,
         Conflict,
         DefinitionError,
+        Forgotten,
         HandlerError,
+        Inaccessible,
         NotFound,
         Refused,
         SagabusError,
         TooLarge,
         Unavailable,
+        Unreachable,
     )
     from sagabus.participant import Context, Limit, Middleware, Participant, RetryLater
     from sagabus.plan.declaration import Lock
@@ -27,6 +31,8 @@ if TYPE_CHECKING:
     from sagabus.plan.retry import Retry
     from sagabus.plan.saga import Saga
     from sagabus.settings import Settings
+    from sagabus.vault.vault import Vault
+    from sagabus.wire.blob import Blob
     from sagabus.wire.builtin import (
         Cause,
         Compensated,
@@ -41,11 +47,14 @@ if TYPE_CHECKING:
     )
     from sagabus.wire.messages import Command, Event, Failure
     from sagabus.wire.requests import Outcome, RunStatus
+    from sagabus.wire.sealed import Sealed
 
 __all__ = [
     "START",
     "App",
     "BadInput",
+    "Blob",
+    "Blobs",
     "BlockingClient",
     "BlockingRun",
     "Cause",
@@ -61,8 +70,10 @@ __all__ = [
     "Fail",
     "Failed",
     "Failure",
+    "Forgotten",
     "From",
     "HandlerError",
+    "Inaccessible",
     "Limit",
     "Lock",
     "Middleware",
@@ -80,19 +91,24 @@ __all__ = [
     "RunStatus",
     "Saga",
     "SagabusError",
+    "Sealed",
     "Settings",
     "Started",
     "Step",
     "Stuck",
     "TooLarge",
     "Unavailable",
+    "Unreachable",
+    "Vault",
     "any_of",
 ]
 
 _HOMES = {
     "app": "App",
+    "blobs.blobs": "Blobs",
     "client": "BlockingClient BlockingRun Client Received Run",
-    "errors": "BadInput Conflict DefinitionError HandlerError NotFound Refused SagabusError TooLarge Unavailable",
+    "errors": "BadInput Conflict DefinitionError Forgotten HandlerError Inaccessible NotFound Refused SagabusError "
+    "TooLarge Unavailable Unreachable",
     "participant": "Context Limit Middleware Participant RetryLater",
     "plan.declaration": "Lock",
     "plan.edges": "START Step any_of",
@@ -100,9 +116,12 @@ _HOMES = {
     "plan.retry": "Retry",
     "plan.saga": "Saga",
     "settings": "Settings",
+    "vault.vault": "Vault",
+    "wire.blob": "Blob",
     "wire.builtin": "Cause Compensated Completed Errored Fail Failed Partial Payload Started Stuck",
     "wire.messages": "Command Event Failure",
     "wire.requests": "Outcome RunStatus",
+    "wire.sealed": "Sealed",
 }
 
 # Hidden from type checkers, which would otherwise accept any name.

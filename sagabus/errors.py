@@ -44,6 +44,18 @@ class HandlerError(SagabusError):
     """The handler of a `Client.call` raised until its retries ran out, so the outcome is unknown."""
 
 
+class Forgotten(SagabusError):
+    """A sealed value or blob cannot be opened, because its subject was forgotten. Nothing will open it again."""
+
+
+class Inaccessible(SagabusError):
+    """A vault or a blob store cannot do what was asked until somebody mends the cause. It rolls no run back."""
+
+
+class Unreachable(Inaccessible, Unavailable):
+    """A vault's database or a blob store did not answer, or denied access."""
+
+
 def is_interrupt(error: BaseException) -> bool:
     """Whether Ctrl-C may have raised it. Where the process handles that signal itself, users' code has."""
     return isinstance(error, KeyboardInterrupt) and signal.getsignal(signal.SIGINT) is signal.default_int_handler

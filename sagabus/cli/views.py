@@ -8,6 +8,7 @@ from sagabus.cli.output import counted, moment, say, say_table
 from sagabus.client.search import Match
 from sagabus.wire.builtin import Cause, Payload
 from sagabus.wire.requests import Entry, Outcome, Pending, RunStatus, RunSummary
+from sagabus.wire.sealed import without_ciphertext
 
 # Raw, these can only stand between JSON's tokens.
 _LINE_BREAK = re.compile(r"[\r\n\t][\r\n\t ]*")
@@ -71,7 +72,7 @@ def _ending(cause: Cause | None, result: Payload | None) -> Iterator[tuple[str, 
     if cause:
         yield "Cause", f"{cause.kind}{f' at {cause.step}' if cause.step else ''}: {cause.message}"
     if result:
-        yield "Result", one_line(result.text)
+        yield "Result", without_ciphertext(one_line(result.text))
 
 
 def _pending(open: Pending) -> str:
@@ -100,4 +101,4 @@ def _entry(run: RunStatus, entry: Entry) -> tuple[str, ...]:
     step = f"{entry.step}[{entry.item}]" if entry.fan_out else entry.step
     # What befell a scheduled run may lie months before its start.
     at = moment(entry.at) if entry.at < run.started else f"{(entry.at - run.started) / 1000:+8.3f} s"
-    return at, entry.kind, step, entry.type, said
+    return at, entry.kind, step, entry.type, without_ciphertext(said)

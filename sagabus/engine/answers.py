@@ -9,7 +9,7 @@ from sagabus.engine.run import ROLLBACK
 from sagabus.engine.turn import SLOW_RETRY, Faulted, Turn, cause_of
 from sagabus.errors import is_interrupt
 from sagabus.plan.nodes import Node
-from sagabus.wire.builtin import EXPIRED, NO_HANDLER, Errored, Later, describe
+from sagabus.wire.builtin import EXPIRED, INACCESSIBLE, NO_HANDLER, Errored, Later, describe
 from sagabus.wire.messages import Event
 
 _UNKNOWN: Final = (
@@ -29,7 +29,7 @@ def erred(turn: Turn, operation: Operation, node: Node, error: Errored, answer: 
     delay, is_command = _delay(turn, operation, node, error), operation.kind == "command"
     operation.has_erred = True
     if is_command and node.undoes_unknown and not turn.goes_only_forward(node):
-        if delay is None or turn.run.phase in ROLLBACK:
+        if (delay is None and INACCESSIBLE not in error.kinds) or turn.run.phase in ROLLBACK:
             return outcomes.end(turn, operation, "unknown", None, cause_of("error", node.name, error.message, answer))
     is_blind = delay is None and is_command and not node.undoes_unknown
     outcomes.back_off(

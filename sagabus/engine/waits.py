@@ -13,7 +13,7 @@ from sagabus.errors import BadInput
 from sagabus.plan import limits
 from sagabus.plan.nodes import Node, Plan
 from sagabus.wire import headers as h
-from sagabus.wire.builtin import ANSWERS, STANDS_IN, Errored, Failed, clip
+from sagabus.wire.builtin import ANSWERS, INACCESSIBLE, STANDS_IN, Errored, Failed, clip
 from sagabus.wire.codec import decode
 from sagabus.wire.envelope import Envelope
 from sagabus.wire.messages import Event
@@ -103,13 +103,18 @@ def _take(turn: Turn, node: Node, envelope: Envelope, event: Event) -> None:
         outcomes.record(node, item, how, answer, may_have_acted)
         add_item(turn, name, step, item)
         _undo_late(turn, name, step)
-    elif cause and (cannot_undo or turn.goes_only_forward(node)):
+    elif cause and (cannot_undo or turn.goes_only_forward(node) or _awaits_mending(turn, event)):
         turn.note(how, name, step.items, "", envelope.type, cause.message)
         doubt = " It may have had an effect that cannot be undone blindly." if cannot_undo else ""
         outcomes.get_stuck(turn, operation, cause.message + doubt)
     else:
         add_item(turn, name, step, item)
         outcomes.end(turn, operation, how, answer, cause, may_have_acted)
+
+
+def _awaits_mending(turn: Turn, event: Event) -> bool:
+    """The awaited event can still come, from a replay of the handler's dead letter."""
+    return isinstance(event, Errored) and INACCESSIBLE in event.kinds and turn.run.phase not in ROLLBACK
 
 
 def _resolved_by_hand(turn: Turn, node: Node, step: StepState) -> Item | None:

@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from sagabus.errors import Inaccessible
 from sagabus.wire.classes import find_class
 from sagabus.wire.codec import decode, decode_value
 from sagabus.wire.messages import Command, Event, Failure, Message
@@ -141,6 +142,9 @@ ANSWERS: dict[str, type[Event]] = {"sagabus.done": Done, "sagabus.failed": Faile
 NO_HANDLER = "sagabus.no-handler"
 """As an error's only kind: nothing ran, because the service does not know the command."""
 
+INACCESSIBLE = "sagabus.inaccessible"
+"""Among an error's kinds: the fault is in a vault or a blob store, so the run waits for it to be mended."""
+
 EXPIRED = "It had expired before it could start."
 """As an error's message: nothing ran, because the command's timeout had passed."""
 
@@ -150,7 +154,7 @@ STANDS_IN = ("sagabus.failed", "sagabus.error")
 
 def kinds_of(error: BaseException) -> list[str]:
     """A group, as from a TaskGroup, is also of each kind that all its exceptions are."""
-    kinds = [cls.__name__ for cls in type(error).__mro__[:-2]]
+    kinds = [cls.__name__ for cls in type(error).__mro__[:-2]] + [INACCESSIBLE] * isinstance(error, Inaccessible)
     first, *others = map(kinds_of, error.exceptions) if isinstance(error, BaseExceptionGroup) else [[]]
     return kinds + [kind for kind in first if kind not in kinds and all(kind in each for each in others)]
 

@@ -145,6 +145,16 @@ def children_of(node: Node) -> list[Node]:
     return children
 
 
+def serializer_with(form: Form, change: Callable[[Node], Node]) -> Any:
+    """As the form's own, but with each node of its schema changed."""
+    return _built_anew(SchemaSerializer, _changed(_widened(form.schema, {}), change))
+
+
+def _changed(node: Node, change: Callable[[Node], Node]) -> Node:
+    held = {key: _mapped(node[key], lambda child: _changed(child, change)) for key in _HOLDING_NODES if key in node}
+    return change(node | held)
+
+
 def _mapped(held: Any, change: Callable[[Node], Any]) -> Any:
     """What a key of a node holds, with each node in it changed. It may be one node, a list, or a dict by name."""
     if isinstance(held, list | tuple):

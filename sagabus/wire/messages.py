@@ -11,6 +11,7 @@ import typing_extensions
 from pydantic import BaseModel, ConfigDict, Secret, SecretBytes, SecretStr, TypeAdapter
 
 from sagabus.errors import DefinitionError
+from sagabus.wire.sealed import is_sealed
 from sagabus.wire.specs import Spec as Spec
 from sagabus.wire.specs import service_of as service_of
 from sagabus.wire.specs import spec_of as spec_of
@@ -47,6 +48,11 @@ class Message(BaseModel):
         cls.__wire__ = None if type is None else _describe(cls, type, key)
         if cls.__wire__:
             _DEFINED.setdefault(cls.__wire__.type, {})[cls.__module__, cls.__qualname__] = cls
+        # One that names a class which is defined later may turn out to hold a sealed value.
+        if cls.__wire__ and (not cls.__pydantic_complete__ or any(map(is_sealed, leaves(cls)))):
+            # The error for a missing field quotes all the others, and one may be a value that should have been sealed.
+            cls.model_config["hide_input_in_errors"] = True
+            cls.model_rebuild(force=True, raise_errors=False)
 
 
 class Event(Message):
@@ -154,6 +160,11 @@ def check_survives(model: type[BaseModel]) -> None:
             )
         if isinstance(leaf, type) and issubclass(leaf, BaseModel):
             for name, field in leaf.model_fields.items():
+                if sum(map(is_sealed, members(field.annotation))) > 1:
+                    raise DefinitionError(
+                        f'{model.__name__}: field "{name}" of {leaf.__name__} is a union of sealed types, which no '
+                        "reader can tell apart. Write `Sealed[A | B]`."
+                    )
                 written, read = field.serialization_alias or name, field.validation_alias or name
                 if field.exclude or (isinstance(read, str) and written not in (read, name)):
                     raise DefinitionError(

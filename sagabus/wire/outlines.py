@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from sagabus.wire.forms import Node, children_of, form_of, nodes_in
+from sagabus.wire.forms import Node, children_of, form_for, nodes_in
+from sagabus.wire.sealed import content_type, is_sealed
 
 Outline = dict[str, list[str]]
 """The names that are written in each object, by the object's path."""
@@ -37,32 +38,41 @@ def renaming(old: Outline, cls: type) -> str:
 
 
 def _objects(cls: type) -> dict[str, list[_Field]]:
-    schema = form_of(cls).schema
-    unvisited = {node["ref"]: node for node in nodes_in(schema) if "ref" in node}
-    return dict(_walk(schema, "", unvisited))
+    return dict(_walk_type(cls, "", ()))
 
 
-def _walk(node: Node, path: str, unvisited: dict[str, Node]) -> Iterator[tuple[str, list[_Field]]]:
+def _walk_type(annotation: Any, path: str, within: tuple[type, ...]) -> Iterator[tuple[str, list[_Field]]]:
+    """`within` are the sealed types around it."""
+    schema = form_for(annotation).schema
+    return _walk(schema, path, {node["ref"]: node for node in nodes_in(schema) if "ref" in node}, within)
+
+
+def _walk(
+    node: Node, path: str, unvisited: dict[str, Node], within: tuple[type, ...]
+) -> Iterator[tuple[str, list[_Field]]]:
     kind = node["type"]
     if kind == "definition-ref":
         if target := unvisited.pop(node["schema_ref"], None):
-            yield from _walk(target, path, unvisited)
+            yield from _walk(target, path, unvisited, within)
     elif kind == "definitions":
-        yield from _walk(node["schema"], path, unvisited)
+        yield from _walk(node["schema"], path, unvisited, within)
+    elif is_sealed(cls := node.get("cls", object)):
+        if cls not in within:
+            yield from _walk_type(content_type(cls), path, (*within, cls))
     elif kind in _OBJECTS:
         fields = node["fields"] if isinstance(node["fields"], dict) else {each["name"]: each for each in node["fields"]}
         described = [_field(name, each) for name, each in fields.items()]
         yield path, described
         for field, each in zip(described, fields.values(), strict=True):
-            yield from _walk(each["schema"], f"{path}{field.written}.", unvisited)
+            yield from _walk(each["schema"], f"{path}{field.written}.", unvisited, within)
     elif kind in ("union", "tagged-union"):
         for member in children_of(node):
             # A reference is the class's module and name, and then its address.
             name = (member.get("ref") or member.get("schema_ref") or member["type"]).partition(":")[0]
-            yield from _walk(member, f"{path}<{name.rpartition('.')[2]}>.", unvisited)
+            yield from _walk(member, f"{path}<{name.rpartition('.')[2]}>.", unvisited, within)
     elif not (kind == "function-before" and node["schema"]["type"] in _OBJECTS):  # that one may move old names itself
         for child in children_of(node):
-            yield from _walk(child, path, unvisited)
+            yield from _walk(child, path, unvisited, within)
 
 
 def _field(name: str, node: Node) -> _Field:

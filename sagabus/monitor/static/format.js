@@ -1,8 +1,11 @@
 // Numbers, times and payloads as people read them.
-import { h } from "./dom.js";
+import { badge, h } from "./dom.js";
 
 const UNITS = [["d", 86_400_000], ["h", 3_600_000], ["min", 60_000], ["s", 1000]];
 const TOKEN = /"[^"\\]*(?:\\.[^"\\]*)*"|[{[]\s*[}\]]|[{}[\],:]|[^\s{}[\],:"]+/g;
+const CIPHERTEXT = /\{\s*"sealed"\s*:\s*"v1\.[0-9a-f]{32}\.[\w-]+"\s*\}/g;
+// No JSON has this token, so no text in a payload can pass for it.
+const SEALED = "<sealed>";
 const LONGEST_COLOURED = 20_000;
 const LONGEST_ON_ONE_LINE = 100;
 
@@ -52,7 +55,8 @@ export const payloadOf = ({ text, hidden }) =>
   hidden ? h("p", { class: "soft hidden" }, "The payload is hidden: your role may not read payloads.") : payload(text);
 
 // Laid out token by token and never parsed: a JavaScript number would change big integers and decimals.
-export function payload(text) {
+export function payload(written) {
+  const text = written.replace(CIPHERTEXT, SEALED);
   if (text.length > LONGEST_COLOURED) return h("pre", {}, text);
   const tokens = text.match(TOKEN) ?? [];
   let depth = 0;
@@ -62,6 +66,7 @@ export function payload(text) {
     if (token === "}" || token === "]") return depth--, gap() + token;
     if (token === ",") return `,${gap()}`;
     if (token === ":") return ": ";
+    if (token === SEALED) return badge("sealed");
     return h("span", { class: tokens[index + 1] === ":" ? "key" : token[0] === '"' ? "string" : "literal" }, token);
   }));
 }

@@ -14,6 +14,7 @@ from sagabus.plan.index import spelling, value_at
 from sagabus.plan.nodes import Plan
 from sagabus.wire.codec import decode
 from sagabus.wire.messages import Message
+from sagabus.wire.sealed import CONTENT, MADE_UP, Token
 
 _FORMATS = {
     "date-time": "2030-01-01T00:00:00Z",
@@ -93,6 +94,9 @@ def _value(schema: dict[str, Any], name: str, resolve: Callable[[str], dict[str,
         return listed[0]
     if alternatives := schema.get("anyOf") or schema.get("oneOf"):
         return _value(alternatives[0 if depth < 4 else -1], name, resolve, depth)
+    if CONTENT in schema and "sealed" in schema.get("properties", ()):
+        text = orjson.dumps(_value(schema[CONTENT], name, resolve, depth))
+        return {"sealed": str(Token(MADE_UP, text + b" " * (-len(text) % 3)))}
     match schema.get("type"):
         case "object":
             return {key: _value(schema["properties"][key], key, resolve, depth) for key in schema.get("required", ())}
