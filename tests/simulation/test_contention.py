@@ -256,6 +256,11 @@ def test_the_situations_that_matter_arise(make, situations):
     assert report.situations.keys() >= situations
 
 
+@pytest.mark.parametrize(("plan", "seed"), [(2622, "52455"), (2751, "55023")])
+def test_a_run_is_sent_its_event_after_a_rival_has_taken_many_during_an_outage(plan, seed):
+    try_plan(plan, seed, contended=True).check()
+
+
 class Intent(BaseModel):
     id: UUID
 

@@ -1,5 +1,6 @@
 """Senders of events that know a business key and no ProcessId."""
 
+from collections import Counter
 from functools import partial
 from typing import Any
 
@@ -12,6 +13,7 @@ from sagabus.testing.simulation.examples import known_to
 from sagabus.testing.simulation.world import EPOCH, LONG, Effect, Name, World
 from sagabus.wire.messages import Message, spec_of
 
+# For each wait. A rival can take any number of events, such as all that were sent for it during an outage.
 _MOST_FOLLOW_UPS = 6
 
 
@@ -21,7 +23,7 @@ class Webhooks:
         self._considered: set[tuple[Name, str, str]] = set()
         self._due: dict[tuple[Name, str, str], float] = {}
         self._followed: set[tuple[Name, str]] = set()
-        self._follow_ups = 0
+        self._follow_ups = Counter[tuple[Name, str]]()
         world.run_changed.append(self._look_at)
 
     def _look_at(self, saga: str, run: RunState) -> None:
@@ -52,8 +54,9 @@ class Webhooks:
             self._followed.remove((name, node.name))
             run, is_shared = world.runs[name], len(self._claimed.sharing(name[0], node.name, value)) > 1
             may_be_gone = is_shared or world.tears or world.has_outlived_a_retention(1000 * EPOCH)
-            if node.name in run.operations and not run.paused and may_be_gone and self._follow_ups < _MOST_FOLLOW_UPS:
-                self._follow_ups += 1
+            is_waiting = node.name in run.operations and not run.paused
+            if is_waiting and may_be_gone and self._follow_ups[name, node.name] < _MOST_FOLLOW_UPS:
+                self._follow_ups[name, node.name] += 1
                 self._send_after(name, node, node.successes[0], 0)
                 self._follow(name, node, value, 0)
 
