@@ -19,6 +19,7 @@ def stays(start: Queue) -> bool:
 
 
 line = Lock("line")
-queuer = Saga("queuer", version="1.0.0", start=Queue)
+# A run that becomes overdue is written once more. Only the longer queue would take long enough to pay for that.
+queuer = Saga("queuer", version="1.0.0", start=Queue, overdue_after=3600)
 queuer.lock(line, the_key)
 queuer.wait(Leave, when=stays)
