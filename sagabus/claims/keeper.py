@@ -5,7 +5,7 @@ from typing import Final
 
 from sagabus.claims.rows import Claimant, KeyRow, KeyRows
 from sagabus.wire import headers as h
-from sagabus.wire.claims import REQUESTS, Claim, Granted, Probed, Queued, Reply, Unclaim
+from sagabus.wire.claims import REQUESTS, Claim, Granted, KeyName, Probed, Queued, Reply, Unclaim
 from sagabus.wire.codec import decode
 from sagabus.wire.envelope import Envelope
 from sagabus.wire.messages import spec_of
@@ -37,7 +37,7 @@ class Keeper(ABC):
             self._rows.save(row)
 
     def wake(self, name: bytes, until: int) -> None:
-        key, _, scope = name[1:].decode().partition("\0")
+        key, scope = KeyName.parse(name[1:].decode())
         row, now = self._rows.load(key, scope), self._batch.now()
         if row.holder and row.wake <= until:
             if row.lingers:

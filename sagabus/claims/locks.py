@@ -8,7 +8,7 @@ from sagabus.errors import BadInput
 from sagabus.log.meta import Meta
 from sagabus.tally import Series
 from sagabus.wire import headers as h
-from sagabus.wire.claims import REQUESTS, Granted, ListRows, LockedKey
+from sagabus.wire.claims import REQUESTS, Granted, KeyName, ListRows, LockedKey
 from sagabus.wire.codec import decode
 from sagabus.wire.envelope import Envelope
 from sagabus.wire.ids import TrackedId
@@ -31,15 +31,14 @@ class LockService(Service):
 
 class _Locks(Keeper):
     def listed(self, cursor: str) -> LockedKey | None:
-        key, _, scope = cursor.partition("\0")
-        row = self._rows.load(key, scope)
+        row = self._rows.load(*KeyName.parse(cursor))
         if row.holder is None:
             return None
         id = TrackedId.parse(row.holder.id)
         return LockedKey(
             cursor=cursor,
             lock=self._batch.service,
-            key=key,
+            key=row.key,
             saga=id.saga if id else "",
             process_id=row.holder.process_id,
             since=row.since,

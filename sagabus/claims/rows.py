@@ -85,7 +85,7 @@ class KeyRows:
 
     def take_next(self, row: KeyRow) -> Claimant:
         heads = [first for first, _ in reversed(row.lists) if first]
-        return self.leave(row, min(heads, key=lambda id: self._get(row, id).since))
+        return self.leave(row, heads[0] if len(heads) == 1 else min(heads, key=lambda id: self._get(row, id).since))
 
     def _link(self, row: KeyRow, waiter: _Waiter, forward: str, back: str) -> None:
         """Point whatever is before the waiter at `forward`, and whatever is after it at `back`."""

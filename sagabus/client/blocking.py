@@ -7,9 +7,10 @@ from collections.abc import AsyncIterator, Callable, Coroutine, Iterator, Sequen
 from typing import Any, Concatenate, Self
 
 from sagabus.client.client import Client, settings_from
-from sagabus.client.portal import Portal
+from sagabus.client.portal import Portal, ThreadPortal
 from sagabus.client.runs import PATIENCE, Run
 from sagabus.client.subscriptions import Received
+from sagabus.plan.durations import Duration
 from sagabus.settings import Settings
 from sagabus.wire.requests import RunSummary
 
@@ -122,7 +123,7 @@ class BlockingClient:
         """A handle on a run that was started elsewhere."""
         return BlockingRun(self, self._portal().client.run(saga, process_id))
 
-    def runs(self, /, saga: str, timeout: float = PATIENCE, **filters: Any) -> Iterator[RunSummary]:
+    def runs(self, /, saga: str, timeout: Duration = PATIENCE, **filters: Any) -> Iterator[RunSummary]:
         """As `Client.runs`, for a plain `for` loop."""
         portal = self._portal()
         return _pulled(portal, portal.client.runs(saga, timeout, **filters))
@@ -144,10 +145,13 @@ class BlockingClient:
 
     def _portal(self) -> Portal:
         if (portal := self._portals.get(os.getpid())) is None:
-            made = Portal(self.settings)
+            made = self._open()
             if (portal := self._portals.setdefault(os.getpid(), made)) is not made:
                 made.close()
         return portal
+
+    def _open(self) -> Portal:
+        return ThreadPortal(self.settings)
 
 
 def _pulled[T](portal: Portal, items: AsyncIterator[T]) -> Iterator[T]:

@@ -71,7 +71,7 @@ class Client:
         then, and can be listed, shown and cancelled.
         """
         watch, record = await starting(self.connection, message, process_id, saga, delay, headers)
-        run = Run(watch)  # first, since it gives the slot back if the write fails
+        run = self._handle_on(watch)  # first, since it gives the slot back if the write fails
         await watch.origin.sender.send(record)
         return run
 
@@ -83,7 +83,7 @@ class Client:
         pairs = starts.items() if isinstance(starts, Mapping) else ((None, message) for message in starts)
         for process_id, message in pairs:
             watch, record = await starting(self.connection, message, process_id, saga, None, headers)
-            runs.append(Run(watch))
+            runs.append(self._handle_on(watch))
             flights.add(await self.connection.sender.board(record))
             while flights and len(runs) % _STARTS_AT_ONCE == 0:
                 await flights.pop().wait()
@@ -93,13 +93,13 @@ class Client:
 
     def run(self, saga: str, process_id: str) -> Run:
         """A handle on a run that was started elsewhere. Nothing is sent until one of its methods is called."""
-        return Run(Watch(self.connection, check_name(saga), check_key(process_id)))
+        return self._handle_on(Watch(self.connection, check_name(saga), check_key(process_id)))
 
-    async def result(self, saga: str, process_id: str, timeout: float | None = None) -> Outcome:
+    async def result(self, saga: str, process_id: str, timeout: Duration | None = None) -> Outcome:
         """Short for `run(saga, process_id).result(...)`."""
         return await self.run(saga, process_id).result(timeout)
 
-    async def status(self, saga: str, process_id: str, timeout: float = PATIENCE) -> RunStatus:
+    async def status(self, saga: str, process_id: str, timeout: Duration = PATIENCE) -> RunStatus:
         """Short for `run(saga, process_id).status(...)`."""
         return await self.run(saga, process_id).status(timeout)
 
@@ -121,7 +121,7 @@ class Client:
         """Short for `run(saga, process_id).resolve(...)`."""
         return await self.run(saga, process_id).resolve(verdict, why, **options)
 
-    async def page(self, /, saga: str, timeout: float = PATIENCE, **filters: Any) -> RunPage:
+    async def page(self, /, saga: str, timeout: Duration = PATIENCE, **filters: Any) -> RunPage:
         """One page of runs, in the order of their ProcessIds.
 
         The filters are `status`, `step`, `version`, `overdue`, `failing`, `paused`, `prefix`, `started_before`
@@ -131,7 +131,7 @@ class Client:
         """
         return await listing.page(self.connection, saga, listing.request_for(filters), timeout)
 
-    async def runs(self, /, saga: str, timeout: float = PATIENCE, **filters: Any) -> AsyncIterator[RunSummary]:
+    async def runs(self, /, saga: str, timeout: Duration = PATIENCE, **filters: Any) -> AsyncIterator[RunSummary]:
         """Every run that passes the filters of `page`, in the order of their ProcessIds."""
         after: str | None = filters.pop("after", "")
         while after is not None:
@@ -140,7 +140,7 @@ class Client:
                 yield run
             after = page.after
 
-    async def counts(self, saga: str, timeout: float = PATIENCE) -> dict[str, int]:
+    async def counts(self, saga: str, timeout: Duration = PATIENCE) -> dict[str, int]:
         """The number of stored runs in each status, and under "overdue" the number that are overdue."""
         return await listing.counts(self.connection, saga, timeout)
 
@@ -153,7 +153,7 @@ class Client:
         zone: str | tzinfo = "UTC",
         saga: str | None = None,
         headers: UserHeaders = None,
-        timeout: float = PATIENCE,
+        timeout: Duration = PATIENCE,
     ) -> Schedule:
         """Start a run with this message at each time of the cron line. A schedule of the same name is replaced.
 
@@ -167,13 +167,13 @@ class Client:
         record = draft(connection.source, connection.next_id(), request, name, start.service, "commands", headers)
         return Schedule.model_validate((await connection.ask(record, RowPage, timeout)).rows[0])
 
-    async def unschedule(self, saga: str, name: str, timeout: float = PATIENCE) -> bool:
+    async def unschedule(self, saga: str, name: str, timeout: Duration = PATIENCE) -> bool:
         """Remove a schedule, and return whether there was one. The runs that it has started go on."""
         record = self.connection.request(saga, check_key(name, "The schedule's name"), Unschedule(), "commands")
         return (await self.connection.ask(record, Unscheduled, timeout)).existed
 
     async def schedules(
-        self, saga: str, *, prefix: str = "", after: str = "", limit: int | None = None, timeout: float = PATIENCE
+        self, saga: str, *, prefix: str = "", after: str = "", limit: int | None = None, timeout: Duration = PATIENCE
     ) -> list[Schedule]:
         """The saga's schedules whose names begin with `prefix`, in the order of their names."""
         request = checked(ListRows, kind="schedules", prefix=prefix, after=after)
@@ -186,14 +186,14 @@ class Client:
         prefix: str = "",
         after: str = "",
         limit: int | None = None,
-        timeout: float = PATIENCE,
+        timeout: Duration = PATIENCE,
     ) -> list[LockedKey]:
         """The keys of a lock that are held and begin with `prefix`, in order, each with its holder."""
         request, name = checked(ListRows, kind="locks", prefix=prefix, after=after), getattr(lock, "name", lock)
         return await listing.rows(self.connection, check_name(name), LockedKey, request, limit, timeout)
 
     async def unmatched(
-        self, saga: str, *, prefix: str = "", after: str = "", limit: int | None = None, timeout: float = PATIENCE
+        self, saga: str, *, prefix: str = "", after: str = "", limit: int | None = None, timeout: Duration = PATIENCE
     ) -> list[UnmatchedEvent]:
         """The events that the saga holds until a run claims their value, if that begins with `prefix`."""
         request = checked(ListRows, kind="unmatched", prefix=prefix, after=after)
@@ -240,7 +240,7 @@ class Client:
         *,
         idempotency_key: str | None = None,
         headers: UserHeaders = None,
-        timeout: float | None = 60,
+        timeout: Duration | None = 60,
     ) -> Answer:
         """Send a command to a participant and return its answer, be that a success or a `Failure`.
 
@@ -279,12 +279,15 @@ class Client:
         return subscription(self.connection.topics, events, [of] if isinstance(of, str) else of, stream, from_start)
 
     async def state[Model: BaseModel](
-        self, participant: str, key: Any, model: type[Model], timeout: float = PATIENCE
+        self, participant: str, key: Any, model: type[Model], timeout: Duration = PATIENCE
     ) -> Model:
         """A routing key's committed `ctx.state`, or the model's defaults if the key has none yet."""
         request = self.connection.request(participant, key_of(key), ReadState())
         payload = (await self.connection.ask(request, State, timeout)).payload
         return model() if payload is None else payload.read(model)
+
+    def _handle_on(self, watch: Watch) -> Run:
+        return Run(watch)
 
     def _draft(
         self,

@@ -1,6 +1,7 @@
 """What every call of a client shares: its log, its writer, its replies, and one request with one reply."""
 
 import asyncio
+import math
 import os
 from collections.abc import Callable, Mapping
 from typing import cast
@@ -11,6 +12,7 @@ from sagabus.client.sender import Sender
 from sagabus.errors import Unavailable
 from sagabus.log.base import Log
 from sagabus.log.topics import Topics
+from sagabus.plan.durations import Duration, in_seconds
 from sagabus.settings import Settings
 from sagabus.wire import headers as h
 from sagabus.wire.messages import Message, spec_of
@@ -46,14 +48,18 @@ class Connection:
         return draft(self.source, self.next_id(), message, key, service, channel)
 
     async def ask[M: Message](
-        self, record: Draft, reply: type[M], timeout: float | None, partition: int | None = None
+        self, record: Draft, reply: type[M], timeout: Duration | None, partition: int | None = None
     ) -> M:
         return cast(M, await self.exchange(record, {spec_of(reply).type: reply}, timeout, partition))
 
     async def exchange(
-        self, record: Draft, expected: Mapping[str, type[Message]], timeout: float | None, partition: int | None = None
+        self,
+        record: Draft,
+        expected: Mapping[str, type[Message]],
+        timeout: Duration | None,
+        partition: int | None = None,
     ) -> Message:
-        slot, sent = None, False
+        slot, sent, timeout = None, False, in_seconds(timeout)
         try:
             async with asyncio.timeout(timeout):
                 slot = await self.replies.slot(record.service)
@@ -81,3 +87,10 @@ class Connection:
         await self.sender.close()
         await self.replies.close()
         await self.log.close()
+
+
+def countdown(timeout: Duration | None) -> Callable[[], float]:
+    """For a call that takes several requests: the seconds that are left of its `timeout`."""
+    clock = asyncio.get_running_loop().time
+    end = math.inf if timeout is None else clock() + in_seconds(timeout)
+    return lambda: max(0, end - clock())

@@ -9,8 +9,9 @@ from typing import Any
 from sagabus.client.connection import Connection
 from sagabus.client.records import check_name, checked
 from sagabus.errors import BadInput, Refused, Unavailable
+from sagabus.plan.durations import Duration, in_seconds
 from sagabus.plan.index import spelling
-from sagabus.wire.claims import Listed, ListRows, LockedKey, RowPage
+from sagabus.wire.claims import KeyName, Listed, ListRows, LockedKey, RowPage
 from sagabus.wire.messages import Message
 from sagabus.wire.requests import CountRuns, ListRuns, Pending, RunCounts, RunPage
 from sagabus.wire.routing import check_key
@@ -34,7 +35,7 @@ def search_text(given: object) -> str:
     return check_key(given.strip(_PADDING) if isinstance(given, str) else spelling(given), "The text to search for")
 
 
-async def page(connection: Connection, saga: str, request: ListRuns, timeout: float) -> RunPage:
+async def page(connection: Connection, saga: str, request: ListRuns, timeout: Duration) -> RunPage:
     """In the order of ProcessIds. It is short only if it is the last."""
     runs, after, pages = await _merged(
         connection, saga, request, RunPage, timeout, lambda page: page.runs, lambda run: run.process_id
@@ -44,7 +45,7 @@ async def page(connection: Connection, saga: str, request: ListRuns, timeout: fl
     return RunPage(runs=runs, after=after, index=pages[-1].index, matched=listed)
 
 
-async def row_page(connection: Connection, service: str, request: ListRows, timeout: float) -> RowPage:
+async def row_page(connection: Connection, service: str, request: ListRows, timeout: Duration) -> RowPage:
     rows, after, pages = await _merged(
         connection, service, request, RowPage, timeout, lambda page: page.rows, lambda row: row["cursor"]
     )
@@ -52,7 +53,7 @@ async def row_page(connection: Connection, service: str, request: ListRows, time
 
 
 async def rows[R: Listed](
-    connection: Connection, service: str, cls: type[R], request: ListRows, most: int | None, timeout: float
+    connection: Connection, service: str, cls: type[R], request: ListRows, most: int | None, timeout: Duration
 ) -> list[R]:
     """The first `most`, or all."""
     if most is not None and (not isinstance(most, int) or most < 1):
@@ -67,9 +68,9 @@ async def rows[R: Listed](
     return found
 
 
-async def holder(connection: Connection, pending: Pending, timeout: float) -> LockedKey | None:
+async def holder(connection: Connection, pending: Pending, timeout: Duration) -> LockedKey | None:
     """The run knows only that it waits: telling each waiter of each new holder would take quadratic work."""
-    cursor = f"{pending.key}\0{pending.scope}"
+    cursor = KeyName(pending.key, pending.scope).cursor
     record = connection.request(pending.lock, pending.key, ListRows(kind="locks", prefix=cursor, limit=1))
     with contextlib.suppress(Refused, Unavailable):
         found = map(LockedKey.model_validate, (await connection.ask(record, RowPage, timeout)).rows)
@@ -82,7 +83,7 @@ async def _merged[P: RunPage | RowPage, T](
     service: str,
     request: ListRuns | ListRows,
     reply: type[P],
-    timeout: float,
+    timeout: Duration,
     items_of: Callable[[P], list[T]],
     cursor_of: Callable[[T], str],
 ) -> tuple[list[T], str | None, list[P]]:
@@ -104,7 +105,7 @@ async def _merged[P: RunPage | RowPage, T](
         after = stop
 
 
-async def counts(connection: Connection, saga: str, timeout: float) -> dict[str, int]:
+async def counts(connection: Connection, saga: str, timeout: Duration) -> dict[str, int]:
     total: Counter[str] = Counter()
     for each in await _ask_all(connection, saga, CountRuns(), RunCounts, timeout):
         total.update(each.counts)
@@ -112,10 +113,14 @@ async def counts(connection: Connection, saga: str, timeout: float) -> dict[str,
 
 
 async def _ask_all[M: Message](
-    connection: Connection, saga: str, request: Message, reply: type[M], timeout: float
+    connection: Connection, saga: str, request: Message, reply: type[M], timeout: Duration
 ) -> Sequence[M]:
     first = connection.request(check_name(saga), saga, request)
-    await connection.sender.prepare(connection.topics.name(first.service, "queries"))
+    try:
+        async with asyncio.timeout(timeout := in_seconds(timeout)):
+            await connection.sender.prepare(connection.topics.name(first.service, "queries"))
+    except TimeoutError:
+        raise Unavailable(f"Kafka did not answer within {timeout:g} s. Check the brokers, or give it longer.") from None
     asked = [
         connection.ask(connection.request(saga, saga, request), reply, timeout, p)
         for p in range(connection.topics.partitions)

@@ -5,7 +5,7 @@ import concurrent.futures
 import selectors
 import threading
 from collections.abc import Coroutine
-from typing import Any
+from typing import Any, Protocol
 
 from sagabus.client.client import Client
 from sagabus.errors import Unavailable
@@ -14,7 +14,17 @@ from sagabus.settings import Settings
 _CLOSED = "The client was closed before the call returned."
 
 
-class Portal:
+class Portal(Protocol):
+    """How code with no event loop calls an async client."""
+
+    client: Client
+
+    def wait[T](self, call: Coroutine[Any, Any, T]) -> T: ...
+
+    def close(self) -> None: ...
+
+
+class ThreadPortal(Portal):
     def __init__(self, settings: Settings) -> None:
         self.client = Client(settings)
         # A forked child would share an epoll set with its parent, and could take the parent's sockets out of it.

@@ -4,10 +4,11 @@ import asyncio
 from typing import Literal
 
 from sagabus.client import listing
-from sagabus.client.connection import Connection
+from sagabus.client.connection import Connection, countdown
 from sagabus.client.records import Draft, checked
 from sagabus.client.watch import PATIENCE as PATIENCE
 from sagabus.client.watch import Watch
+from sagabus.plan.durations import Duration, in_seconds
 from sagabus.wire.builtin import Payload
 from sagabus.wire.codec import encode
 from sagabus.wire.messages import Event, spec_of
@@ -45,7 +46,7 @@ class Run:
             return self
         return Run(Watch(connection, self.saga, self.process_id, answers=self._watch.answers))
 
-    async def result(self, timeout: float | None = None) -> Outcome:
+    async def result(self, timeout: Duration | None = None) -> Outcome:
         """Wait until the run ends, through restarts of the tracker. A run that is stuck has not ended.
 
         Raises `Conflict` if the ProcessId was taken by other input, and `TimeoutError` after `timeout` seconds.
@@ -53,30 +54,31 @@ class Run:
         if timeout is None:
             return await self._watch.outcome()
         try:
-            async with asyncio.timeout(timeout):
+            async with asyncio.timeout(timeout := in_seconds(timeout)):
                 return await self._watch.outcome()
         except TimeoutError:
             raise TimeoutError(f"{self} has not ended within {timeout:g} s. It goes on; see its `status()`.") from None
 
-    async def status(self, timeout: float = PATIENCE) -> RunStatus:
-        """The run's status and whole timeline. Raises `NotFound`, or `Unavailable` if the tracker is silent."""
+    async def status(self, timeout: Duration = PATIENCE) -> RunStatus:
+        """The run's status and whole timeline. Raises `NotFound`, or `Unavailable` if it takes over `timeout`."""
+        left = countdown(timeout)
         status = await self._show(0, timeout)
         timeline = list(status.timeline)
-        while len(timeline) < status.entries and (more := (await self._show(len(timeline), timeout)).timeline):
+        while len(timeline) < status.entries and (more := (await self._show(len(timeline), left())).timeline):
             timeline += more
         for pending in status.pending:
             if pending.lock:
-                pending.holder = await listing.holder(self._connection, pending, min(timeout, _HOLDER_PATIENCE))
+                pending.holder = await listing.holder(self._connection, pending, min(left(), _HOLDER_PATIENCE))
         return status.model_copy(update={"timeline": timeline[: status.entries]})
 
     async def cancel(
-        self, why: str = "", *, who: str = "", seen: str | None = None, timeout: float = PATIENCE
+        self, why: str = "", *, who: str = "", seen: str | None = None, timeout: Duration = PATIENCE
     ) -> RunStatus:
         """Roll the run back. A pivot that is in flight is waited for; past the pivot this raises `Refused`."""
         return await self.repair(checked(Repair, action="cancel", why=why, who=who, seen=seen), timeout)
 
     async def pause(
-        self, why: str = "", *, who: str = "", seen: str | None = None, timeout: float = PATIENCE
+        self, why: str = "", *, who: str = "", seen: str | None = None, timeout: Duration = PATIENCE
     ) -> RunStatus:
         """Send no command and fire no timer for this run until `retry` or `resolve`. Answers are still recorded."""
         return await self.repair(checked(Repair, action="pause", why=why, who=who, seen=seen), timeout)
@@ -88,7 +90,7 @@ class Run:
         step: str | None = None,
         who: str = "",
         seen: str | None = None,
-        timeout: float = PATIENCE,
+        timeout: Duration = PATIENCE,
     ) -> RunStatus:
         """End a pause, and retry now, with a fresh budget, whatever is stuck, between retries or overdue."""
         return await self.repair(checked(Repair, action="retry", why=why, who=who, step=step, seen=seen), timeout)
@@ -103,7 +105,7 @@ class Run:
         answer: Event | Payload | None = None,
         who: str = "",
         seen: str | None = None,
-        timeout: float = PATIENCE,
+        timeout: Duration = PATIENCE,
     ) -> RunStatus:
         """Declare the outcome of one open command, compensation or wait. Name its `step` if several are open."""
         if isinstance(answer, Event):
@@ -113,19 +115,19 @@ class Run:
         )
         return await self.repair(repair, timeout)
 
-    async def repair(self, repair: Repair, timeout: float = PATIENCE) -> RunStatus:
+    async def repair(self, repair: Repair, timeout: Duration = PATIENCE) -> RunStatus:
         """Internal: send any repair, and return the status after it, without the timeline."""
-        connection = self._connection
+        connection, left = self._connection, countdown(timeout)
         if repair.action == "resolve" and repair.seen is None:
             # A request can lie in Kafka for hours, and must not then settle whatever is open by that time.
             now = await self._show(_PAST_ANY_TIMELINE, timeout)
-            repair = repair.model_copy(update={"seen": now.revision or None})
+            repair, timeout = repair.model_copy(update={"seen": now.revision or None}), left()
         return await self._status(connection.request(self.saga, self.process_id, repair, "repairs"), timeout)
 
-    async def _show(self, since: int, timeout: float) -> RunStatus:
+    async def _show(self, since: int, timeout: Duration) -> RunStatus:
         return await self._status(self._connection.request(self.saga, self.process_id, Show(since=since)), timeout)
 
-    async def _status(self, request: Draft, timeout: float) -> RunStatus:
+    async def _status(self, request: Draft, timeout: Duration) -> RunStatus:
         status = await self._connection.ask(request, RunStatus, timeout)
         self._watch.declare(status.cause, [status.result, *(each.payload for each in status.timeline)])
         return status

@@ -8,15 +8,19 @@ Duration = float | timedelta
 _LONGEST = timedelta(days=36500).total_seconds()
 
 
+def in_seconds[T](duration: T | timedelta) -> T | float:
+    return duration.total_seconds() if isinstance(duration, timedelta) else duration
+
+
 def remaining(duration: object, what: str) -> int:
     """For a duration that was computed, often as a moment minus now: one that is already past is 0."""
-    seconds = duration.total_seconds() if isinstance(duration, timedelta) else duration
+    seconds = in_seconds(duration)
     return 0 if isinstance(seconds, int | float) and seconds < 0 else milliseconds(duration, what, zero=True)
 
 
 def milliseconds(duration: object, what: str, zero: bool = False) -> int:
     """Raises ValueError with a sentence that begins with `what`."""
-    seconds = duration.total_seconds() if isinstance(duration, timedelta) else duration
+    seconds = in_seconds(duration)
     if isinstance(seconds, bool) or not isinstance(seconds, int | float):
         raise ValueError(f"{what} is {duration!r}. Give seconds as a number, or a timedelta.")
     if not 0 <= seconds <= _LONGEST or (seconds == 0 and not zero):

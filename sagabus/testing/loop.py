@@ -1,8 +1,9 @@
 """An event loop whose clock jumps to the next timer whenever nothing else is left to do."""
 
 import asyncio
+import contextlib
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from sagabus.errors import Refused
@@ -13,9 +14,6 @@ class VirtualLoop(asyncio.BaseEventLoop):
 
     def __init__(self) -> None:
         super().__init__()
-        if asyncio._get_running_loop() is not None:
-            self.close()
-            raise Refused("A sandbox runs its own event loop, on virtual time. Use it from a plain `def` test.")
         self._selector = self
         self._clock_resolution = 1e-6
         self._now = self._limit = 0.0
@@ -27,7 +25,8 @@ class VirtualLoop(asyncio.BaseEventLoop):
     def run_for(self, seconds: float, finished: Callable[[], bool] = bool) -> None:
         """Until that much time has passed, or `finished()` holds at a moment when nothing is left to do."""
         self._limit, self._finished = self._now + seconds, finished
-        self.run_forever()
+        with _outside_any_loop():
+            self.run_forever()
 
     def select(self, timeout: float | None) -> list[Any]:
         """Where a real loop would block."""
@@ -39,19 +38,13 @@ class VirtualLoop(asyncio.BaseEventLoop):
         return []
 
     def run_in_executor(self, executor: Any, func: Callable[..., Any], *args: Any) -> asyncio.Future[Any]:  # type: ignore[override]
-        future, task = self.create_future(), asyncio.current_task(self)
-        # As in a thread, there is no loop and no task, so the function can run a loop of its own.
-        if task:
-            asyncio.tasks._leave_task(self, task)
-        asyncio._set_running_loop(None)
-        try:
-            future.set_result(func(*args))
-        except Exception as error:
-            future.set_exception(error)
-        finally:
-            asyncio._set_running_loop(self)
-            if task:
-                asyncio.tasks._enter_task(self, task)
+        future = self.create_future()
+        # As in a thread, so that the function can run a loop of its own.
+        with _outside_any_loop():
+            try:
+                future.set_result(func(*args))
+            except Exception as error:
+                future.set_exception(error)
         return future
 
     async def create_connection(self, *_: Any, **__: Any) -> Any:
@@ -69,3 +62,17 @@ class VirtualLoop(asyncio.BaseEventLoop):
 
     def _write_to_self(self) -> None:
         pass
+
+
+@contextlib.contextmanager
+def _outside_any_loop() -> Iterator[None]:
+    loop = asyncio._get_running_loop()
+    if task := loop and asyncio.current_task(loop):
+        asyncio.tasks._leave_task(task.get_loop(), task)
+    asyncio._set_running_loop(None)
+    try:
+        yield
+    finally:
+        asyncio._set_running_loop(loop)
+        if task:
+            asyncio.tasks._enter_task(task.get_loop(), task)

@@ -2,14 +2,16 @@
 
 import asyncio
 import atexit
-from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+import contextlib
+import threading
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
 from datetime import timedelta
 from typing import Any, Self
 
 from sagabus.app import App, Definition
 from sagabus.bridge import Record
-from sagabus.client import Client, Run
-from sagabus.errors import BadInput
+from sagabus.client import BlockingClient, Client, Run
+from sagabus.errors import BadInput, Refused
 from sagabus.log.memory import MemoryCluster, MemoryLog
 from sagabus.participant import Middleware
 from sagabus.plan.durations import Duration, milliseconds
@@ -17,6 +19,7 @@ from sagabus.plan.events import events_of
 from sagabus.plan.nodes import Plan
 from sagabus.plan.saga import Saga
 from sagabus.settings import Settings
+from sagabus.testing.clients import BlockingSandboxClient, SandboxClient
 from sagabus.testing.dialogue import Sent
 from sagabus.testing.loop import VirtualLoop
 from sagabus.testing.records import committed, create_foreign, written
@@ -52,8 +55,11 @@ class Sandbox:
         self._serving: tuple[App, asyncio.Task[None]] | None = None
         self._loop = VirtualLoop()
         self.cluster = MemoryCluster(self.EPOCH, self._loop)
-        self.client = Client(self._settings, log=MemoryLog(self.cluster))
-        """A real client. Run its calls with `wait`."""
+        self._turn = threading.RLock()
+        self.client: Client = SandboxClient(self._settings, MemoryLog(self.cluster), self)
+        """A real client. Await its calls on any event loop, or run them with `wait`."""
+        self.blocking_client: BlockingClient = BlockingSandboxClient(self.client, self)
+        """The same, for code that takes a `BlockingClient`."""
         atexit.register(self.close)
         try:
             self.deploy(*definitions)
@@ -84,12 +90,17 @@ class Sandbox:
 
     def wait[T](self, call: Awaitable[T], within: Duration = _PATIENCE) -> T:
         """Await a call of `client` or of a run, letting virtual time pass until it returns."""
-        task = asyncio.ensure_future(call, loop=self._loop)
-        self._run(milliseconds(within, "`within`", zero=True) / 1000, task.done)
-        if not task.done():
-            task.cancel()
-            raise TimeoutError(f"The call had not returned after {within} of virtual time.")
-        return task.result()
+        with self._driving():
+            task = asyncio.ensure_future(call, loop=self._loop)
+            self._run(milliseconds(within, "`within`", zero=True) / 1000, task.done)
+            if not task.done():
+                task.cancel()
+                raise TimeoutError(f"The call had not returned after {within} of virtual time.")
+            return task.result()
+
+    def is_inside(self) -> bool:
+        """Internal: whether the caller runs on the sandbox's event loop."""
+        return asyncio._get_running_loop() is self._loop
 
     def start(self, message: Message, process_id: str | None = None, **options: Any) -> Run:
         """Start a run, as `Client.start` does."""
@@ -220,11 +231,22 @@ class Sandbox:
             self.client.connection.declared[name] = classes
 
     def _run(self, seconds: float, finished: Callable[[], bool] = bool) -> None:
-        serving = self._serving and self._serving[1]
-        self._loop.run_for(seconds, lambda: finished() or bool(serving and serving.done()))
-        if serving and serving.done():
-            self._serving = None
-            serving.result()
+        with self._driving():
+            serving = self._serving and self._serving[1]
+            self._loop.run_for(seconds, lambda: finished() or bool(serving and serving.done()))
+            if serving and serving.done():
+                self._serving = None
+                serving.result()
+
+    @contextlib.contextmanager
+    def _driving(self) -> Iterator[None]:
+        """One thread at a time, since a web server under test has several."""
+        with self._turn:
+            if self._loop.is_closed():
+                raise Refused("This sandbox is closed. Close the application that uses its client first.")
+            if self._loop.is_running():
+                raise Refused("A handler cannot wait for the sandbox that runs it. Use `ctx.send` or `ctx.emit`.")
+            yield
 
 
 def _bytes(raw: Raw, name: str) -> Any:

@@ -25,7 +25,7 @@ from sagabus.plan.versions import Versions
 from sagabus.tracker.deploys import Awaited
 from sagabus.wire import headers as h
 from sagabus.wire.builtin import Payload
-from sagabus.wire.claims import Unclaim, UnmatchedEvent
+from sagabus.wire.claims import KeyName, Unclaim, UnmatchedEvent
 from sagabus.wire.codec import check_json, decode
 from sagabus.wire.envelope import Envelope
 from sagabus.wire.messages import Message
@@ -89,9 +89,8 @@ class Correlation(Keeper):
         if name in table.changed:
             return
         if table.get(name):
-            value, scope, identity = name[1:].decode().split("\0")
-            row = self._rows.load(value, scope)
-            row.events.remove(identity)
+            row = self._rows.load(*KeyName.parse(name[1:].decode()))
+            row.events = [identity for identity in row.events if _name(row, identity) != name]
             self._rows.save(row)
             batch.tally.counts["unmatched_events_expired", batch.service] += 1
         table.delete(name)
@@ -99,7 +98,7 @@ class Correlation(Keeper):
     def listed(self, cursor: str) -> UnmatchedEvent | None:
         if not (stored := self._batch.table.get(EVENT.encode() + cursor.encode())):
             return None
-        (value, scope, _), (since, expires, row) = cursor.split("\0"), stored
+        (value, scope), (since, expires, row) = KeyName.parse(cursor), stored
         envelope = Envelope.from_row(row)
         payload = Payload(type=envelope.type, text=envelope.payload().decode())
         field = scope.partition(" ")[2]

@@ -5,7 +5,7 @@ Every request may be repeated, and a run gives back whatever it is granted and d
 """
 
 from datetime import datetime
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple, Self
 
 from pydantic import BaseModel, Field
 
@@ -13,6 +13,21 @@ from sagabus.wire.builtin import Payload
 from sagabus.wire.messages import Command, Event
 
 _LATEST = 10**13 - 1
+
+
+class KeyName(NamedTuple):
+    key: str
+    scope: str
+
+    @property
+    def cursor(self) -> str:
+        """As in the name of its row, after the letter for its kind."""
+        return f"{self.key}\0{self.scope}"
+
+    @classmethod
+    def parse(cls, cursor: str) -> Self:
+        """Also of the cursor of an event that is held for the key."""
+        return cls(*cursor.split("\0")[:2])
 
 
 class _About(BaseModel):

@@ -4,8 +4,7 @@ from datetime import timedelta
 
 import pytest
 
-from sagabus import Command, Compensated, Event, Failure, Refused, Saga
-from sagabus.testing import Sandbox
+from sagabus import Command, Compensated, Event, Failure, Saga
 
 
 class Order(Command, type="kit.order"):
@@ -82,11 +81,6 @@ def test_the_result_of_a_stuck_run_says_why(sandbox):
 
 
 def test_a_script_that_never_closes_its_sandbox_exits_quietly(pytestconfig):
-    script = "from tests.testing.test_sandbox import *; box = Sandbox(saga); box.start(Order(amount=5))"
+    script = "from sagabus.testing import Sandbox; from tests.testing.test_sandbox import *; box = Sandbox(saga); box.start(Order(amount=5))"
     done = subprocess.run([sys.executable, "-c", script], cwd=pytestconfig.rootpath, capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (0, "")
-
-
-async def test_an_async_test_is_told_to_be_a_plain_one():
-    with pytest.raises(Refused, match="plain `def` test"):
-        Sandbox(saga)
