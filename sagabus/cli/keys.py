@@ -1,15 +1,15 @@
 """`sagabus locks` and `unmatched`."""
 
+from functools import partial
 from typing import Annotated
 
 import typer
 
-from sagabus.cli.connect import require_lock, require_saga, with_client
+from sagabus.cli.connect import with_client
 from sagabus.cli.options import SagaName, with_group, with_settings
 from sagabus.cli.output import moment
 from sagabus.cli.pages import Paging, View, say_rows
 from sagabus.cli.views import one_line
-from sagabus.client import Client
 from sagabus.settings import Settings
 from sagabus.wire.claims import ListRows, LockedKey, UnmatchedEvent
 
@@ -46,21 +46,11 @@ def locks(
     settings: Settings, paging: Paging, lock: Annotated[str, typer.Argument(metavar="LOCK", help="The lock's name.")]
 ) -> None:
     """List the keys of a lock that are held, each with its holder and the number of runs that wait for it."""
-
-    async def work(client: Client) -> None:
-        await require_lock(client, lock)
-        await say_rows(client, lock, _KEYS, paging)
-
-    with_client(settings, work)
+    with_client(settings, partial(say_rows, lock, _KEYS, paging))
 
 
 @with_settings
 @with_group("paging", Paging)
 def unmatched(settings: Settings, paging: Paging, saga: SagaName) -> None:
     """List the events that a saga holds because no run has claimed their value."""
-
-    async def work(client: Client) -> None:
-        await require_saga(client, saga)
-        await say_rows(client, saga, _EVENTS, paging)
-
-    with_client(settings, work)
+    with_client(settings, partial(say_rows, saga, _EVENTS, paging))

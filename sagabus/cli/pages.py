@@ -8,6 +8,7 @@ from urllib.parse import quote, unquote
 
 import typer
 
+from sagabus.cli.connect import require_lock, require_saga
 from sagabus.cli.options import Json, Timeout
 from sagabus.cli.output import say, say_json, say_table, warn
 from sagabus.client import Client
@@ -54,7 +55,8 @@ async def pages(client: Client, service: str, request: ListRows, most: int, time
         after, most = page.after, most - len(page.rows)
 
 
-async def say_rows[Row: Listed](client: Client, service: str, view: View[Row], paging: Paging) -> None:
+async def say_rows[Row: Listed](service: str, view: View[Row], paging: Paging, client: Client) -> None:
+    await (require_lock if view.request.kind == "locks" else require_saga)(client, service)
     request = view.request.model_copy(update={"prefix": paging.prefix, "after": paging.after})
     heading, after = [list(view.columns)], None
     async for page in pages(client, service, request, paging.limit, paging.timeout):

@@ -1,6 +1,7 @@
 """`sagabus schedule`, `schedules` and `unschedule`."""
 
 from datetime import datetime
+from functools import partial
 from typing import Annotated
 
 import typer
@@ -65,12 +66,7 @@ def schedule(
 @with_group("paging", Paging)
 def schedules(settings: Settings, paging: Paging, saga: SagaName) -> None:
     """List a saga's schedules in the order of their names."""
-
-    async def work(client: Client) -> None:
-        await require_saga(client, saga)
-        await say_rows(client, saga, _SCHEDULES, paging)
-
-    with_client(settings, work)
+    with_client(settings, partial(say_rows, saga, _SCHEDULES, paging))
 
 
 @with_settings

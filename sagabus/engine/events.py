@@ -10,7 +10,7 @@ from sagabus.engine.turn import Faulted, Turn
 from sagabus.errors import BadInput
 from sagabus.plan.nodes import Node
 from sagabus.wire import headers as h
-from sagabus.wire.builtin import ANSWERS, STANDS_IN, Errored, Later, clip
+from sagabus.wire.builtin import ANSWERS, LATER, STANDS_IN, Errored, Later, clip
 from sagabus.wire.codec import decode
 from sagabus.wire.envelope import Envelope
 from sagabus.wire.ids import TrackedId
@@ -39,7 +39,7 @@ def apply(turn: Turn, envelope: Envelope) -> None:
         return
     if cls := (node.compensation_answers if undoing else node.answers).get(envelope.type) or ANSWERS.get(envelope.type):
         _answer(turn, envelope, operation, item, node, cls)
-    elif envelope.type == "sagabus.later":
+    elif envelope.type == LATER:
         if _is_for_this_attempt(envelope, operation):
             answers.put_off(turn, operation, decode(Later, envelope.payload()))
     elif envelope.headers.get(h.OUTCOME) in _CLOSING and sender == asked:

@@ -67,10 +67,7 @@ def replied(turn: Turn, claim: KeyClaim, reply: Reply) -> None:
     operation = turn.run.operations[claim.step]
     if isinstance(reply, Queued) and reply.is_refused:
         why = f'The queue for the key {claim.key!r} of "{claim.lock}" is full. Its holder is {reply.holder!r}.'
-        due = operation.due
-        outcomes.get_stuck(turn, operation, why)
-        operation.due = due
-        return
+        return outcomes.get_stuck(turn, operation, why)
     if operation.expires or not turn.run.begun(claim.step).timeout:
         operation.stuck = ""  # unless it has timed out, and cannot fail
     if not isinstance(reply, Queued):

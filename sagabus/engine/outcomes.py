@@ -127,7 +127,7 @@ def get_stuck(turn: Turn, operation: Operation, why: str) -> None:
     node = turn.node_of(operation)
     item = f", item {operation.index}" if node.fan_out and node.kind != "reaction" else ""
     operation.stuck, turn.has_got_stuck = clip(f'{what} "{node.name}"{item}: {why}'), True
-    if operation.state == "waiting":
+    if operation.kind == "wait":  # a lock goes on asking
         operation.due = 0
 
 

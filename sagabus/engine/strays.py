@@ -14,6 +14,7 @@ from sagabus.engine.run import PAGE, ROLLBACK, RunState
 from sagabus.engine.turn import Faulted, Turn
 from sagabus.plan.nodes import Node
 from sagabus.wire import headers as h
+from sagabus.wire.builtin import LATER
 from sagabus.wire.envelope import Envelope
 from sagabus.wire.ids import TrackedId
 from sagabus.wire.messages import service_of
@@ -30,7 +31,7 @@ _MOST_PAGES: Final = 64
 def is_stray(run: RunState, envelope: Envelope) -> bool:
     """For an answer under no TransactionId that is open."""
     id, outcome = TrackedId.parse(envelope.text(h.TRANSACTION_ID)), envelope.headers.get(h.OUTCOME)
-    if id is None or id.token != run.token or outcome in (h.FAILURE, h.INTERIM) or envelope.type == "sagabus.later":
+    if id is None or id.token != run.token or outcome in (h.FAILURE, h.INTERIM) or envelope.type == LATER:
         return False
     if run.is_receipt:
         return run.pages <= _MOST_PAGES and not _is_in_timeline(run, id, outcome == h.SUCCESS)

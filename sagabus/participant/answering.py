@@ -17,7 +17,7 @@ from sagabus.participant.quarantine import ProcessDied
 from sagabus.participant.runtime import Runtime
 from sagabus.participant.undoing import shared_id
 from sagabus.wire import headers as h
-from sagabus.wire.builtin import EXPIRED, Errored, Later, Payload, clip, describe, kinds_of
+from sagabus.wire.builtin import EXPIRED, LATER, Errored, Later, Payload, clip, describe, kinds_of
 from sagabus.wire.codec import decode, encode
 from sagabus.wire.messages import BUILT_IN, service_of
 from sagabus.wire.routing import digest
@@ -180,7 +180,7 @@ class Answering:
         later = Later(milliseconds=delay, may_have_acted=may_have_acted and not job.handler.atomic)
         if job.tracked:
             recorded.verdict = "error" if later.may_have_acted else "later"
-            recorded.attempt, recorded.type, recorded.text = job.attempt, "sagabus.later", encode(later).decode()
+            recorded.attempt, recorded.type, recorded.text = job.attempt, LATER, encode(later).decode()
             self._send(job, recorded.verdict, job.attempt, recorded.type, recorded.text, call.headers)
         else:
             recorded.attempt = job.attempt if later.may_have_acted else recorded.attempt

@@ -13,6 +13,7 @@ from sagabus.wire.messages import Command, Event, Failure, Message
 
 REASON_LIMIT = 1000
 LONGEST_PUT_OFF = 31 * 86_400_000
+LATER = "sagabus.later"
 
 CauseKind = Literal["failure", "error", "timeout", "deadline", "cancelled"]
 
@@ -115,7 +116,7 @@ class Errored(Event, type="sagabus.error"):
     """The event types that the handler might have returned."""
 
 
-class Later(Event, type="sagabus.later"):
+class Later(Event, type=LATER):
     """A handler has put a saga's command off. The tracker sends it again after that long, and spends no retry."""
 
     milliseconds: int = Field(ge=0, le=LONGEST_PUT_OFF)
