@@ -81,6 +81,7 @@ def test_the_result_of_a_stuck_run_says_why(sandbox):
 
 
 def test_a_script_that_never_closes_its_sandbox_exits_quietly(pytestconfig):
-    script = "from sagabus.testing import Sandbox; from tests.testing.test_sandbox import *; box = Sandbox(saga); box.start(Order(amount=5))"
+    script = "from tests.testing.test_sandbox import *; from sagabus.testing import Sandbox"
+    script += "; box = Sandbox(saga); box.start(Order(amount=5))"
     done = subprocess.run([sys.executable, "-c", script], cwd=pytestconfig.rootpath, capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (0, "")
