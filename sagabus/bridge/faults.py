@@ -1,6 +1,8 @@
 """Whose fault it is that a mapping raised. In doubt it is not the record's: a retry is seen, and loses nothing."""
 
+import asyncio
 import re
+import ssl
 import traceback
 from collections.abc import Iterator
 from typing import Literal
@@ -29,6 +31,8 @@ _OF_DATA = {
 }
 # A proxy's error page makes these raise what a bad record would, such as `JSONDecodeError`.
 _CLIENTS = re.compile(r"(aiohttp|httpx2?|requests|urllib3)\.|confluent_kafka\..*\.schema_registry_client$")
+# These are also an `EOFError` and a `ValueError`.
+_OF_CONNECTIONS = asyncio.IncompleteReadError, ssl.SSLError
 _SCHEMA_NOT_FOUND = 40403
 
 
@@ -59,6 +63,5 @@ def _own_fault(error: BaseException) -> Fault:
         return "unknown schema"
     is_of_data = any(cls.__name__ in _OF_DATA.get(cls.__module__.partition(".")[0], ()) for cls in type(error).__mro__)
     modules = {str(frame.f_globals.get("__name__")) for frame, _ in traceback.walk_tb(error.__traceback__)}
-    # A certificate that does not verify is both an `OSError` and a `ValueError`.
-    is_outside = any(map(_CLIENTS.match, modules)) or (isinstance(error, OSError) and isinstance(error, ValueError))
+    is_outside = isinstance(error, _OF_CONNECTIONS) or any(map(_CLIENTS.match, modules))
     return "record" if is_of_data and not is_outside else "outside"

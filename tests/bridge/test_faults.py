@@ -94,6 +94,7 @@ def test_bad_data_is_a_dead_letter_at_once(parse):
     [
         *map(raising, [TimeoutError(), RuntimeError(), SystemExit(), KeyboardInterrupt(), asyncio.CancelledError()]),
         raising(ssl.SSLCertVerificationError()),
+        raising(asyncio.IncompleteReadError(b"", 4)),
         raising(RetryLater(), context=KeyError()),
         raising(ValueError(), cause=ConnectionResetError()),
         raising(KeyError(), context=TimeoutError()),
