@@ -18,6 +18,7 @@ from confluent_kafka.serialization import MessageField, SerializationContext
 
 from sagabus import BadInput, Event, RetryLater
 from sagabus.bridge import Bridge, Mapped, Record
+from sagabus.errors import Forgotten
 from sagabus.testing import Sandbox
 from tests.bridge.refunds_pb2 import RefundRequest
 from tests.bridge.registry import CHARGE, avro, schema_registry
@@ -81,6 +82,7 @@ def registry():
         lambda value: ProtobufDeserializer(RefundRequest)(b"\0\0\0\0\1\0" + value, VALUE),
         lambda value: next(iter(())),
         raising(BadInput("No such customer."), cause=OSError()),
+        raising(Forgotten()),
         raising(ExceptionGroup("", [KeyError(), ValueError()])),
     ],
 )
