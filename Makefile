@@ -2,7 +2,7 @@ PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: setup constraints demo test test-compiled test-oldest lint bench bench-all
+.PHONY: setup constraints wheel demo test test-long test-compiled test-floors test-oldest lint bench bench-all
 
 setup: $(INSTALLED)
 
@@ -17,16 +17,27 @@ constraints:
 	$(BIN)/uv pip compile --quiet --upgrade --universal --all-extras --no-annotate \
 		--custom-compile-command 'make constraints' --output-file constraints.txt pyproject.toml
 
+# From the sdist and in isolation, so that what the sdist holds and what the build asks for are tested too.
+wheel: setup
+	rm -rf dist
+	$(BIN)/uv build --quiet --python $(BIN)/python --build-constraints constraints.txt
+
 demo: setup
 	$(BIN)/sagabus dev consumers --load 2000 $(ARGS)
 
 # Most tests spend their time waiting for real processes, so three at once fit on two cores.
 # Files stay in their order, because a package's servers stop whenever a worker turns to another package.
 test: setup
-	$(BIN)/pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder $(ARGS)
+	$(BIN)/pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder -m 'not long' $(ARGS)
 
-test-compiled: setup
+test-long: setup
+	$(BIN)/pytest -m long $(ARGS)
+
+test-compiled: wheel
 	$(BIN)/python -m tests.compiled $(ARGS)
+
+test-floors: setup
+	$(BIN)/python -m tests.floors $(ARGS)
 
 test-oldest: setup
 	$(BIN)/python -m tests.oldest $(ARGS)

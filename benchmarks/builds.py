@@ -17,7 +17,7 @@ from benchmarks.peers.install import HOME, ROOT, UnavailableError
 RELEASED = "d28b661"
 
 # What goes into a wheel, or decides how it is built.
-_SOURCES = ("*.toml", "*.py", "sagabus/**/*", "schemas/**/*", "consumers/**/*")
+_SOURCES = ("*.toml", "constraints.txt", "*.py", "sagabus/**/*", "schemas/**/*", "consumers/**/*")
 
 
 def add_python_option(parser: argparse.ArgumentParser) -> None:
@@ -29,7 +29,8 @@ def checkout(base: str) -> Path:
     """The interpreter of a venv that holds the source as it is now."""
     venv, source = _venv("checkout", base), fingerprint(ROOT)
     if not install.holds(receipt := venv / "source.txt", source):
-        install.carry_out(receipt, source, install.pip_install(venv, f"{ROOT}[monitor]"))
+        pinned = "--constraint", str(ROOT / "constraints.txt")
+        install.carry_out(receipt, source, install.pip_install(venv, *pinned, f"{ROOT}[monitor]"))
     return venv / "bin" / "python"
 
 

@@ -3,11 +3,12 @@
 #     docker build -f deploy/Dockerfile -t shop:0.1.0 .
 # Not the slim image: this one has the C compiler that sagabus is compiled with.
 FROM python:3.14 AS build
-COPY pyproject.toml hatch_build.py README.md /source/
+COPY pyproject.toml constraints.txt hatch_build.py README.md /source/
 COPY sagabus /source/sagabus
 COPY schemas /source/schemas
 COPY consumers /source/consumers
-RUN python -m venv /venv && /venv/bin/pip install --no-cache-dir '/source[monitor]'
+RUN python -m venv /venv && /venv/bin/pip install --no-cache-dir \
+    --constraint /source/constraints.txt --build-constraint /source/constraints.txt '/source[monitor]'
 
 FROM python:3.14-slim
 COPY --from=build /venv /venv

@@ -1,6 +1,7 @@
 """Fixtures for every test, the rule that CI skips nothing, and which tests run on which build and worker."""
 
 import inspect
+import logging
 import os
 import uuid
 from collections.abc import Iterator
@@ -12,8 +13,9 @@ from xdist.scheduler import LoadFileScheduling
 
 from sagabus.broker import ToolchainMissingError, java_command
 from sagabus.engine import engine
-from tests.compiled import SLOW
+from tests.compiled import SUITE
 from tests.support.cluster import FavouredBroker
+from tests.support.tracebacks import FormatOnce
 
 # Each group shares a Kafka of its own, which every worker that took one of its files would have to start.
 _TOGETHER = (
@@ -75,14 +77,18 @@ def patches_take_effect(monkeypatch: pytest.MonkeyPatch) -> None:
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
-    parser.addoption("--after-compiled", action="store_true", help="omit the slow tests that `make test-compiled` runs")
+    parser.addoption("--no-repeats", action="store_true", help="omit the tests that `make test-compiled` runs")
+
+
+def pytest_configure() -> None:
+    logging.getLogger("sagabus").addFilter(FormatOnce())
 
 
 def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
     def is_left_out(item: pytest.Item) -> bool:
         if item.get_closest_marker("uncompiled"):
             return _is_compiled(engine)
-        return config.option.after_compiled and any(item.path.is_relative_to(config.rootpath / each) for each in SLOW)
+        return config.option.no_repeats and any(item.path.is_relative_to(config.rootpath / each) for each in SUITE)
 
     config.hook.pytest_deselected(items=[item for item in items if is_left_out(item)])
     items[:] = [item for item in items if not is_left_out(item)]

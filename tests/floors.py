@@ -14,11 +14,11 @@ from packaging.utils import canonicalize_name
 
 from tests.support.processes import ROOT
 
-# What leans on pydantic, and then a little of what leans on each other library.
+# A little of what leans on each library, and then what leans on pydantic.
 SUITE = (
-    *("tests/cases", "tests/transcripts", "tests/values", "tests/formats/test_formats.py", "tests/testing"),
     *("tests/cli/test_frame.py", "tests/cli/test_send.py", "tests/log/test_other_clients.py"),
     *("tests/sql/test_endings.py", "tests/sql/test_rollback.py", "tests/tracing", "tests/monitor/access/test_jwt.py"),
+    *("tests/formats/test_formats.py", "tests/testing", "tests/cases", "tests/transcripts", "tests/values"),
 )
 
 
@@ -57,8 +57,8 @@ def main() -> int:
         python = environment(Path(folder), versions := floors(), "pyproject.toml", "--extra", "test")
         uv("pip", "install", "--python", python, "--no-deps", "--editable", ROOT)
         print(*(f"{name} {version}" for name, version in versions.items()), sep=", ", flush=True)
-        pytest = [python, "-m", "pytest", "--numprocesses", "2", "--dist", "loadfile", "--no-loadscope-reorder"]
-        return subprocess.call([*pytest, *(sys.argv[1:] or SUITE)], cwd=ROOT)
+        pytest = [python, "-m", "pytest", "--numprocesses", "3", "--dist", "loadfile", "--no-loadscope-reorder"]
+        return subprocess.call([*pytest, "--override-ini", f"testpaths={' '.join(SUITE)}", *sys.argv[1:]], cwd=ROOT)
 
 
 if __name__ == "__main__":

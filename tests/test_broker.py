@@ -62,6 +62,7 @@ def test_kafka_dies_with_its_parent_but_not_with_the_thread_that_started_it(java
     until(lambda: not is_listening(port))
 
 
+@pytest.mark.long
 def test_a_cluster_keeps_its_records_when_the_leader_dies(java, tmp_path):
     with Cluster(tmp_path) as cluster:
         create_topic(cluster.address, "kept")

@@ -1,27 +1,30 @@
-"""From an install outside the checkout to a running shop, on a machine with no C compiler."""
+"""From an install beside an application's older libraries to a running shop, on a machine with no C compiler."""
 
+import json
 import re
 import shutil
 import subprocess
 import sys
-import sysconfig
-import venv
-from pathlib import Path
 
 import pytest
+from packaging.utils import canonicalize_name
+from packaging.version import Version
 
 from tests.cli.terminal import call, spawn
+from tests.floors import environment, floors
 from tests.support import require
 from tests.support.processes import ROOT
 
-PIP = [sys.executable, "-m", "pip", "--quiet", "--disable-pip-version-check"]
-OFFLINE = "--no-deps", "--no-build-isolation", "--no-index"
+PIP = [sys.executable, "-m", "pip", "--disable-pip-version-check"]
 NO_COMPILER = {"CC": "absent-cc"}
+# An older rich stays only where the application pins it, because the latest typer asks for this one.
+LIBRARIES = {name: floors()[name] for name in ("pydantic", "sqlalchemy")} | {"rich": "13.8.0"}
 
 
 def wheel(folder):
-    spawn("wheel", *OFFLINE, "--wheel-dir", folder, ROOT, program=PIP, **NO_COMPILER).ok()
-    return next(folder.glob("sagabus-*-py3-none-any.whl"))
+    options = "--no-deps", "--no-build-isolation", "--no-index", "--wheel-dir", folder
+    spawn("wheel", *options, ROOT, program=PIP, **NO_COMPILER).ok()
+    return next(folder.glob("sagabus-*-py3-none-any.whl")).as_uri()
 
 
 def git_url(folder):
@@ -29,30 +32,50 @@ def git_url(folder):
     return f"git+{ROOT.as_uri()}" if (ROOT / ".git").exists() else pytest.skip("this is not a git checkout")
 
 
-def install(requirement, home):
-    venv.create(home, symlinks=True)
-    # The dependencies are borrowed. Python reads no .pth file in a folder added so, and never sees the checkout.
-    packages = Path(sysconfig.get_path("purelib", "venv", {"base": str(home)}))
-    (packages / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
-    python = [home / "bin" / "python"]
-    spawn(
-        "-m", "pip", "install", *OFFLINE, "--ignore-installed", requirement, program=python, cwd=home, **NO_COMPILER
-    ).ok()
-    assert spawn("-c", "import sagabus; print(sagabus.__file__)", program=python, cwd=home).out.startswith(str(home))
-    assert not (packages / "consumers").exists()
-    return python, [home / "bin" / "sagabus"]
+def installed(python):
+    listed = json.loads(spawn("--python", python, "list", "--format=json", program=PIP, cwd=python.parent).ok().out)
+    return {canonicalize_name(each["name"]): Version(each["version"]) for each in listed}
 
 
-@pytest.mark.parametrize("source", [wheel, git_url])
-def test_init_and_dev(source, broker, namespace, tmp_path):
-    python, sagabus = install(source(tmp_path), tmp_path / "venv")
-    assert spawn("--version", program=sagabus, cwd=tmp_path).out.endswith(" (not compiled)\n")
-    spawn("init", "shop", program=sagabus, cwd=tmp_path).ok()
+def starter_beside_an_application(source, folder):
+    """Returns the `sagabus` command, once pip has moved no library and the starter's test has passed."""
+    (own := folder / "application.txt").write_text("\n".join([*LIBRARIES, "pytest"]))
+    python = environment(folder, LIBRARIES, own)
+    before = installed(python)
+    assert all(before[name] == Version(version) for name, version in LIBRARIES.items())
+
+    # Only what pip must add is pinned. It is free to move all that is there.
+    lines = (ROOT / "constraints.txt").read_text().splitlines()
+    (pins := folder / "pins.txt").write_text("\n".join(line for line in lines if line.split("==")[0] not in before))
+    options = "--constraint", pins, "--build-constraint", pins, "--no-compile"
+    requirement = f"sagabus[sql] @ {source(folder)}"
+    spawn("--python", python, "install", *options, requirement, program=PIP, cwd=folder, **NO_COMPILER).ok()
+    assert before.items() < installed(python).items()
+
+    sagabus = [python.with_name("sagabus")]
+    where = spawn("-c", "import sagabus.sql; print(sagabus.__file__)", program=[python], cwd=folder).ok().out
+    assert where.startswith(str(folder)) and not list(folder.glob("venv/lib/*/site-packages/consumers"))
+    assert spawn("--version", program=sagabus, cwd=folder).out.endswith(" (not compiled)\n")
+    spawn("init", "shop", program=sagabus, cwd=folder).ok()
+    assert "1 passed" in spawn("-m", "pytest", program=[python], cwd=folder / "shop").ok().out
+    return sagabus
+
+
+@pytest.fixture(autouse=True)
+def without_the_checkout(monkeypatch):
+    monkeypatch.delenv("PYTHONPATH", raising=False)
+
+
+def test_from_a_git_url(tmp_path):
+    starter_beside_an_application(git_url, tmp_path)
+
+
+def test_from_a_wheel_to_a_running_shop(broker, namespace, tmp_path):
+    sagabus = starter_beside_an_application(wheel, tmp_path)
     settings = {"SAGABUS_BROKERS": broker.address, "SAGABUS_NAMESPACE": namespace, "SAGABUS_PARTITIONS": 1}
     command = "dev", "consumers", "--load", 200, "--no-monitor", "--metrics-port", 0
     ran = spawn(*command, program=sagabus, cwd=tmp_path / "shop", **settings).ok()
     assert "172 completed runs, and none for the other 28" in ran.out
-    assert "1 passed" in spawn("-m", "pytest", program=python, cwd=tmp_path / "shop").ok().out
 
 
 @pytest.fixture

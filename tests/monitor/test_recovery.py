@@ -147,6 +147,7 @@ async def test_it_creates_no_topic_of_a_saga_and_follows_a_later_one_s_run_until
     until(lambda: not any(monitor.counts("reminder").values()), PATIENCE, "the run to expire")
 
 
+@pytest.mark.long
 async def test_it_says_that_it_is_behind_while_kafka_is_down_and_then_goes_on(java, tmp_path):
     with FavouredBroker(tmp_path / "kafka") as kafka, Stage(tmp_path, kafka.address, "outage") as stage:
         stage.start(SHOP)

@@ -154,7 +154,7 @@ async def test_4_to_12_partitions_loses_nothing_though_the_command_is_killed(set
     assert (await repartition(settings, 12)).services == []
 
 
-@pytest.mark.parametrize(("before", "after"), [(2, 3), (3, 2)])
+@pytest.mark.parametrize(("before", "after"), [pytest.param(2, 3, marks=pytest.mark.long), (3, 2)])
 async def test_it_is_interrupted_after_every_step_and_workers_refuse_meanwhile(settings, admin, before, after):
     await put_in_flight(settings, 40, before)
     state = f"{settings.namespace}.bank.state"
