@@ -88,7 +88,9 @@ async def counted(monitor, statuses):
     await until_async(agrees, PATIENCE, "the monitor to count every run")
 
 
-@pytest.mark.parametrize("stop", [pytest.param(signal.SIGTERM, marks=pytest.mark.long), signal.SIGKILL], ids=lambda stop: stop.name)
+@pytest.mark.parametrize(
+    "stop", [pytest.param(signal.SIGTERM, marks=pytest.mark.long), signal.SIGKILL], ids=lambda stop: stop.name
+)
 async def test_this_build_ends_every_run_that_the_release_left(broker, namespace, tmp_path, released, world, stop):
     with Stage(tmp_path, broker.address, namespace) as stage:
         options = {"cwd": released, "WORLD": tmp_path, "SAGABUS_SESSION_TIMEOUT": 3}
