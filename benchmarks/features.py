@@ -57,13 +57,13 @@ def keyed(keys: int, stage: Rig, runs: int) -> Iterator[None]:
         expect("reserved", sum(shelf.reserved for shelf in shelves), completed(runs))
 
 
-def sql_inbox(stage: Rig, runs: int) -> Iterator[None]:
+def sql_inbox(stage: Rig, runs: int, module: str = "sql_stock") -> Iterator[None]:
     with Postgres() as postgres:
         url = postgres.new_database()
         with create_engine(url.replace(":", "+psycopg:", 1), isolation_level="AUTOCOMMIT").connect() as db:
             db.execute(text("CREATE TABLE moves (order_id TEXT, change INT)"))
             variables = {"DATABASE_URL": url.replace(":", "+asyncpg:", 1)}
-            stage.start_all([SAGA, "benchmarks.variants.sql_stock", *OTHERS], variables)
+            stage.start_all([SAGA, f"benchmarks.variants.{module}", *OTHERS], variables)
             yield
             moves = db.execute(text("SELECT count(*), sum(change) FROM moves")).one()
             expect("moves and their sum", tuple(moves), (runs + runs // 10, completed(runs)))
@@ -144,6 +144,7 @@ VARIANTS = {
     "sql-inbox": (sql_inbox, MANY, "plain", 0.3),
     "bridge-def": (partial(bridge, "def"), MANY, "plain", 0.5),
     "bridge-async": (partial(bridge, "async"), MANY, "plain", 0.5),
+    "django-inbox": (partial(sql_inbox, module="django_stock"), MANY, "plain", 0.3),
     "plain-64": (plain, FEW, "plain-64", 0.2),
     "blocking-64": (plain, on_threads, "plain-64", 0.2),
 }

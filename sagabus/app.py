@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import contextvars
+import sys
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Self
@@ -15,7 +16,7 @@ from sagabus.log.memory import MemoryLog
 from sagabus.log.topics import Topics
 from sagabus.participant import Middleware, Participant
 from sagabus.participant.quarantine import Quarantine, of_this_process
-from sagabus.participant.service import ParticipantService, shared_limits
+from sagabus.participant.service import THREADS, ParticipantService, shared_limits
 from sagabus.plan.locks import deadlocks
 from sagabus.plan.nodes import Plan
 from sagabus.plan.saga import Saga
@@ -32,12 +33,18 @@ from sagabus.worker.writers import Writers
 Definition = Saga | Participant | Service
 
 _RECHECK_EVERY = 15
+# Each thread may hold a connection, and PostgreSQL allows 100 in all by default.
+_THREADS_WITH_DJANGO = 10
 
 
 def build_services(
     definitions: Iterable[Definition], middleware: Sequence[Middleware] = (), trace: Observer | None = None
 ) -> list[Service]:
     """Raises `DefinitionError` with every problem of every definition."""
+    if _has_django():
+        from sagabus.django import calls
+
+        middleware = [calls.middleware(), *middleware]
     services: list[Service] = []
     problems: list[str] = []
     plans: dict[str, list[Plan]] = defaultdict(list)
@@ -77,6 +84,12 @@ def participants_in(services: Iterable[Service]) -> list[ParticipantService]:
     """Also those that run the local steps of a tracker."""
     found = (service.local if isinstance(service, Tracker) else service for service in services)
     return [each for each in found if isinstance(each, ParticipantService)]
+
+
+def _has_django() -> bool:
+    """Then any handler may use its ORM, and nothing else would look after the connections."""
+    registry = sys.modules.get("django.apps")
+    return bool(registry and registry.apps.ready)
 
 
 @contextlib.contextmanager
@@ -125,6 +138,9 @@ class App:
             middleware = [spans.around_handler, *middleware]
         self.services = build_services(definitions, middleware, spans.run_ended if spans else None)
         self.settings = settings = settings or Settings.load()
+        self._threads = settings.threads or (_THREADS_WITH_DJANGO if _has_django() else THREADS)
+        for participant in participants_in(self.services):
+            participant.threads = self._threads
         self.metrics, self.watchdog = Metrics(), Watchdog()
         self.metrics.gauges.append(self.watchdog.series)
         named = settings.of_service(min(each.name for each in self.services if not each.has_many_hosts))
@@ -190,7 +206,9 @@ class App:
         existing = await self._log.partition_counts() if trackers else {}
         for tracker, local in trackers:
             if self._topics.name(local.name, "state") in existing and not self._stopping:
-                self.workers.append(Worker(tracker.with_old_participant(), self._writers, self._stores))
+                old = tracker.with_old_participant()
+                old.threads = self._threads
+                self.workers.append(Worker(old, self._writers, self._stores))
 
     async def __aenter__(self) -> Self:
         self._task = asyncio.create_task(self.run())

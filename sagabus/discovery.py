@@ -1,6 +1,9 @@
 """Finding the sagas and participants in modules that are named on a command line."""
 
+import functools
 import importlib
+import logging
+import os
 import pkgutil
 import sys
 import traceback
@@ -70,6 +73,8 @@ def load(name: str) -> ModuleType:
     """By its name, or by its path as a shell completes it. The current folder is importable."""
     if (here := str(Path.cwd())) not in sys.path:
         sys.path.insert(0, here)
+    if settings := os.environ.get("DJANGO_SETTINGS_MODULE"):
+        _set_up_django(settings, here)
     path = Path(name.removesuffix(".py"))
     dotted = ".".join((path.relative_to(here) if path.is_relative_to(here) else path).parts)
     missing = DefinitionError(
@@ -85,6 +90,19 @@ def load(name: str) -> ModuleType:
         if isinstance(error, ModuleNotFoundError) and f"{dotted}.".startswith(f"{error.name}."):
             raise missing from None
         raise DefinitionError(f"{_where(error, here)}: {type(error).__name__}: {error}") from error
+
+
+@functools.cache
+def _set_up_django(settings: str, here: str) -> None:
+    """Before any module of the user's, which cannot import a model until then."""
+    try:
+        importlib.import_module("django").setup()
+    except Exception as error:
+        raise DefinitionError(
+            f"Django cannot be set up in {here} with DJANGO_SETTINGS_MODULE={settings}: {type(error).__name__}: {error}"
+        ) from error
+    # Unless it says otherwise, the LOGGING setting silences every logger that it does not name.
+    logging.getLogger("sagabus").disabled = False
 
 
 def _where(error: Exception, here: str) -> str:

@@ -40,6 +40,12 @@ class Settings(BaseSettings):
     session_timeout: float = Field(10, ge=1, le=300)
     """Seconds until a silent process loses its partitions. Too low, a pause moves them; too high, a crash stalls."""
 
+    threads: int | None = Field(None, ge=1, le=1024)
+    """For the handlers of each participant, and the local steps of each saga. Default: 64, or 10 with Django.
+
+    Too low, calls wait their turn; too high, they can swamp what they call, or use up a database's connections.
+    """
+
     client_id: str | None = Field(None, pattern=r"^[A-Za-z0-9._-]{1,249}$")
     """What Kafka's quotas and logs call this process. Default: the namespace; for a worker, `NAMESPACE.SERVICE`."""
 

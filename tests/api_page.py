@@ -12,11 +12,20 @@ from importlib import import_module
 from pathlib import Path
 
 PAGE = Path(__file__).parent.parent / "docs/api.md"
-PACKAGES = ["sagabus", "sagabus.testing", "sagabus.sql", "sagabus.bridge", "sagabus.broker", "sagabus.repartition"]
+PACKAGES = [
+    "sagabus",
+    "sagabus.testing",
+    "sagabus.sql",
+    "sagabus.django",
+    "sagabus.bridge",
+    "sagabus.broker",
+    "sagabus.repartition",
+]
 # Users are handed these, but have no need to import them.
 RETURNED = {
     "sagabus.blobs.blobs": ["Swept"],
     "sagabus.participant": ["Original"],
+    "sagabus.transactional.outbox": ["Outbox"],
     "sagabus.wire.claims": ["LockedKey", "Schedule", "UnmatchedEvent"],
     "sagabus.wire.requests": ["Entry", "Holding", "Pending", "RunPage", "RunSummary"],
 }

@@ -21,7 +21,7 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 
 FENCE = re.compile(r"^( *)```(\w*)[^\n]*\n(.*?)^\1```$", re.MULTILINE | re.DOTALL)
 LINK = re.compile(r"\]\(([^)\s]+)\)")
-OWN_FILE = re.compile(r"# (\w+\.py)\n")
+OWN_FILE = re.compile(r"# ([\w/]+\.(?:py|ini))\n")
 NO_TESTS = pytest.ExitCode.NO_TESTS_COLLECTED
 
 MERMAID = ["mermaid@13.0.0", "jsdom@31.3.0"]
@@ -52,6 +52,7 @@ def run_examples(text, folder):
     (folder / "test_page.py").write_text(module_of(text))
     for block in FENCE.finditer(text):
         if named := OWN_FILE.match(block[3]):
+            (folder / named[1]).parent.mkdir(exist_ok=True)
             (folder / named[1]).write_text(block[3])
     command = [sys.executable, "-m", "pytest", "-q", "--tb=short", "-o", "asyncio_mode=auto", "test_page.py"]
     environment = {name: value for name, value in os.environ.items() if not name.startswith("PYTEST_")}

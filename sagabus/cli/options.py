@@ -42,6 +42,7 @@ _WORKER_FLAGS = {
     "state_dir": (Path, "DIR", "For state stores. Default: .sagabus."),
     "metrics_host": (str, "HOST", "Default: 127.0.0.1."),
     "metrics_port": (int, "PORT", "Default: 9464, or a free port if that is taken."),
+    "threads": (int, "N", "For each participant's handlers. Default: 64, or 10 with Django."),
     "session_timeout": (float, "SECONDS", "Until a silent process loses its partitions. Default: 10."),
 }
 

@@ -49,7 +49,9 @@ class Answering:
                 call.original = self._mark_undone(job)
             inbox = self._inbox
             # With an inbox the database has the last word, also on what a compensation undoes and on keyed state.
-            in_inbox = inbox and (job.handler.inbox_params or job.undoes or self._runtime.state)
+            in_inbox = inbox and (
+                inbox.takes_every_call or job.handler.inbox_params or job.undoes or self._runtime.state
+            )
             await (inbox.run(call) if inbox and in_inbox else invoke(call, job.handler.resources))
             if call.outgoing or (call.answer_type and not job.handler.takes_commands):
                 # A saga that has run has its topics, so a name that has none is a slip.

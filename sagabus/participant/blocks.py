@@ -4,6 +4,7 @@ import asyncio
 import inspect
 from collections.abc import Awaitable, Callable, Coroutine
 from concurrent.futures import Executor
+from contextvars import ContextVar
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from typing import Any, get_args, get_origin
@@ -12,6 +13,7 @@ from uuid import UUID
 from pydantic import BaseModel
 
 from sagabus.errors import BadInput, DefinitionError, TooLarge
+from sagabus.participant.call_thread import CallThread
 from sagabus.participant.threads import in_thread
 from sagabus.plan.deferred import check_ran, finished, is_async, is_deferred
 from sagabus.wire.codec import PAYLOAD_LIMIT, decode_value, encode_value
@@ -22,6 +24,9 @@ Results = dict[str, list[str]]
 
 # JSON does not say which of these a value was, so a function with no return annotation has the name stored with it.
 _SCALARS: dict[str, type] = {cls.__name__: cls for cls in (bytes, date, datetime, time, timedelta, Decimal, UUID)}
+
+running_block: ContextVar[str | None] = ContextVar("running_block", default=None)
+"""The name of the block whose function is at work."""
 
 
 class Blocks:
@@ -68,20 +73,25 @@ class Blocks:
     async def _run_on_loop(self, name: str, function: Callable[[], Any]) -> Any:
         self._unstarted.pop(name, None)
         if name not in self._results:
-            returned = function() if is_async(function) else await in_thread(self._threads, function)
-            await self._record(name, _write(name, await finished(returned, f'Block "{name}"'), function))
+            with running_block.set(name):
+                returned = function() if is_async(function) else await in_thread(self._threads, function)
+                result = await finished(returned, f'Block "{name}"')
+            await self._record(name, _write(name, result, function))
         return _read(self._results[name], function)
 
     async def _run_for_another_loop(self, name: str, function: Callable[[], Any]) -> Any:
         if name not in self._results:
-            self._record_from_thread(name, _write(name, await finished(function(), f'Block "{name}"'), function))
+            with running_block.set(name):
+                result = await finished(function(), f'Block "{name}"')
+            self._record_from_thread(name, _write(name, result, function))
         return _read(self._results[name], function)
 
     def _run_here(self, name: str, function: Callable[[], Any]) -> Any:
         if name not in self._results:
-            if is_deferred(result := function()):
-                finishing = finished(result, f'Block "{name}"')
-                result = asyncio.run(finishing) if self._is_inline else self._wait_for(finishing)
+            with running_block.set(name):
+                if is_deferred(result := function()):
+                    finishing = finished(result, f'Block "{name}"')
+                    result = asyncio.run(finishing) if self._is_inline else self._wait_for(finishing)
             self._record_from_thread(name, _write(name, result, function))
         return _read(self._results[name], function)
 
@@ -92,7 +102,10 @@ class Blocks:
             self._wait_for(self._record(name, result))
 
     def _wait_for(self, coroutine: Coroutine[Any, Any, Any]) -> Any:
-        return asyncio.run_coroutine_threadsafe(coroutine, self._loop).result()
+        future = asyncio.run_coroutine_threadsafe(coroutine, self._loop)
+        if isinstance(self._threads, CallThread):
+            self._threads.work_until(future)
+        return future.result()
 
     async def _record(self, name: str, result: list[str]) -> None:
         self._put(name, result)

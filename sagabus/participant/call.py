@@ -5,6 +5,7 @@ from typing import Any
 
 from sagabus.errors import BadInput, DefinitionError, Refused
 from sagabus.participant.blocks import Blocks, Results
+from sagabus.participant.call_thread import CallThread
 from sagabus.participant.jobs import STATE, Job, Recorded, Verdict
 from sagabus.participant.original import Original
 from sagabus.participant.runtime import Runtime
@@ -32,6 +33,8 @@ class Call:
     """Set by an inbox, whose copy of the state may be ahead of Kafka's."""
     keyed_state: KeyedState | None = None
     blocks: Blocks | None = None
+    thread: CallThread | None = None
+    """If all of its plain functions must run in one."""
     signalled: tuple[str, ...] = ()
     """The topics of the sagas to which it sends signals."""
 
@@ -74,7 +77,8 @@ class Call:
     def run_block(self, name: str, function: Callable[[], Any]) -> Any:
         if self.blocks is None:
             results, runtime = self.recorded.blocks or {}, self.runtime
-            self.blocks = Blocks(results, self._save_blocks, self.batch.committed, runtime.block_threads, runtime.loop)
+            threads = self.thread or runtime.block_threads
+            self.blocks = Blocks(results, self._save_blocks, self.batch.committed, threads, runtime.loop)
         return self.blocks.run(name, function)
 
     def queue(self, message: Message, process_id: str, delay: object, headers: Any, saga: str = "") -> None:

@@ -40,7 +40,7 @@ def read_handler(
         commands,
         takes,
         is_async(function),
-        not wraps_async(function),
+        not wraps_async(function) or bool(participant.inbox and participant.inbox.takes_every_call),
         bool(options.get("atomic")),
         options.get("retry") or participant.retry or retry.DEFAULT,
         [*outer, *participant.middleware, *options.get("middleware", ())],

@@ -1,4 +1,4 @@
-"""A store in which a handler's own writes and its answer commit together. `sagabus.sql` implements it."""
+"""A store in which a handler's own writes and its answer commit together. `sagabus.transactional` implements it."""
 
 from abc import ABC, abstractmethod
 from contextlib import AbstractAsyncContextManager
@@ -8,6 +8,9 @@ from sagabus.plan.signatures import Wanted
 
 
 class Inbox(ABC):
+    takes_every_call = False
+    """Its handlers reach the transaction through their thread, and so need no parameter for it."""
+
     @abstractmethod
     def provides(self, wanted: Wanted) -> bool:
         """Whether a parameter of this type is given the transaction. A handler that has one is run by `run`."""

@@ -41,7 +41,7 @@ async def invoke(call: Call, resources: dict[str, Any]) -> None:
 
 
 async def _in_thread(call: Call, arguments: dict[str, Any]) -> Any:
-    return await in_thread(call.runtime.threads, partial(call.job.handler.function, **arguments))
+    return await in_thread(call.thread or call.runtime.threads, partial(call.job.handler.function, **arguments))
 
 
 class _Chain:

@@ -35,7 +35,8 @@ class Participant:
 
     Args:
         state: A model, with a default for every field, that is kept for each routing key as `ctx.state`.
-        inbox: A `sagabus.sql.SqlInbox`, whose transaction handlers then ask for by type.
+        inbox: A `sagabus.sql.SqlInbox`, whose transaction handlers then ask for by type, or a
+            `sagabus.django.DjangoInbox`.
         retry: For messages that no tracker drives. Default: six retries in about half a minute.
         retention: How long answers are kept. Too low turns late duplicates into unknown outcomes; too high costs disk.
         concurrency: The most handlers at work on one partition. Too low wastes time spent waiting; too high can

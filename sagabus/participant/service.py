@@ -41,14 +41,15 @@ from sagabus.worker.batch import Batch
 from sagabus.worker.rows import unpack
 from sagabus.worker.service import Service
 
-# For `def` handlers, over all partitions; and as many again for plain blocks.
-_THREADS = 64
+THREADS = 64
 
 
 class ParticipantService(Service):
     def __init__(self, participant: Participant, middleware: Sequence[Middleware] = ()) -> None:
         """Raises `DefinitionError` with every problem found."""
         self.name, self.state, self.inbox, self.retention = participant.name, participant.state, participant.inbox, 0
+        self.threads = THREADS
+        """For `def` handlers, over all partitions; and as many again for plain blocks."""
         self.handlers: list[Handler] = []
         self.routes: Routes = {}
         self._participant = participant
@@ -92,7 +93,9 @@ class ParticipantService(Service):
             self._raise_problems()
             for limit, handlers in self.limits.items():
                 await stack.enter_async_context(self._limiting(limit, handlers, meta.topics))
-            threads, block_threads = (ThreadPoolExecutor(_THREADS, name) for name in (self.name, f"{self.name}-block"))
+            threads, block_threads = (
+                ThreadPoolExecutor(self.threads, name) for name in (self.name, f"{self.name}-block")
+            )
             stack.callback(threads.shutdown, wait=False)
             stack.callback(block_threads.shutdown, wait=False)
             loop, given = asyncio.get_running_loop(), self._participant
@@ -100,7 +103,7 @@ class ParticipantService(Service):
             self.runtime = Runtime(
                 *(self.name, self.routes, self.state, bool(self.inbox), self.retention),
                 *(given.propagate, given.concurrency, spellings, of_this_process.get() or Quarantine()),
-                *(threads, block_threads, asyncio.Semaphore(_THREADS), (loop, is_inline)),
+                *(threads, block_threads, asyncio.Semaphore(self.threads), (loop, is_inline)),
             )
             yield
 

@@ -2,28 +2,34 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Awaitable, Callable
+import functools
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Concatenate
 
-from sqlalchemy import Connection, Engine, QueuePool, func, select
+from sqlalchemy import Connection, Engine, QueuePool, func, select, text
 from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine
 from sqlalchemy.util import greenlet_spawn
 
-from sagabus.errors import DefinitionError
+from sagabus.errors import DefinitionError, Unavailable
 from sagabus.sql.guard import Guard
 from sagabus.sql.postgresql import PostgresGuard, limit_idle_time
 from sagabus.sql.sqlite import SqliteGuard
 from sagabus.sql.tables import metadata
+from sagabus.transactional.endings import LOST
+from sagabus.transactional.statements import DIALECTS, Sql
 
 _CREATION_LOCK = int.from_bytes(b"sagabus")
 _WITHOUT_A_POOL = 5
 _GUARDS: dict[str, type[Guard]] = {"postgresql": PostgresGuard, "sqlite": SqliteGuard}
 
+_parsed = functools.lru_cache(64)(text)
+
 
 class Transaction:
     def __init__(self, connection: Connection, elsewhere: Callable[[Callable[[], Any]], Awaitable[Any]]) -> None:
         self.connection, self._elsewhere = connection, elsewhere
+        self.dialect = connection.dialect.name
         self._guard: Guard | None = None
 
     async def begin(self, guard: type[Guard] | None = None) -> None:
@@ -36,6 +42,12 @@ class Transaction:
         result: T = await self._elsewhere(lambda: function(self.connection, *args, **kwargs))
         return result
 
+    async def query[T](self, function: Callable[[Sql], T]) -> T:
+        return await self.run(lambda _: function(self))
+
+    def execute(self, statement: str, values: Mapping[str, Any]) -> Sequence[Sequence[Any]]:
+        return self.connection.execute(_parsed(statement), values).all()
+
     async def commit(self) -> None:
         if not self._begun.is_active:
             raise DefinitionError(
@@ -46,6 +58,8 @@ class Transaction:
         await self._elsewhere(self._begun.commit)
 
     async def begin_again(self) -> None:
+        if self.connection.invalidated:
+            raise Unavailable(LOST)
         if self._guard:
             self._guard.check_unwritten()
         await self._elsewhere(self.connection.rollback)
@@ -75,7 +89,7 @@ class Database:
     def __init__(self, engine: Engine | AsyncEngine) -> None:
         if not isinstance(engine, Engine | AsyncEngine):
             raise DefinitionError("Give an engine, from `create_engine` or `create_async_engine`.")
-        if engine.dialect.name not in ("postgresql", "sqlite"):
+        if engine.dialect.name not in DIALECTS:
             raise DefinitionError(f"sagabus.sql works on PostgreSQL and SQLite, not on {engine.dialect.name}.")
         self.is_async, self.dialect = isinstance(engine, AsyncEngine), engine.dialect.name
         self.engine = engine
@@ -84,7 +98,6 @@ class Database:
 
     @property
     def width(self) -> int:
-        """How many transactions can be open without one waiting for the pool, or for SQLite's only lock."""
         if self.dialect == "sqlite":
             return 1
         return (self._engine.pool.size() if isinstance(self._engine.pool, QueuePool) else 0) or _WITHOUT_A_POOL

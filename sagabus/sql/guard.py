@@ -5,8 +5,7 @@ from typing import Any, NoReturn
 from sqlalchemy import Connection, event
 
 from sagabus.errors import DefinitionError
-
-COMMITS = "A handler must not commit the inbox's connection. It commits with the answer: just return."
+from sagabus.transactional.endings import COMMITS
 
 
 class Guard:

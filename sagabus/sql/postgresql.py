@@ -1,31 +1,12 @@
 """On PostgreSQL: how long a frozen process keeps its locks, and who may end a handler's transaction."""
 
-import re
 from typing import Any
 
 from sqlalchemy import Connection, event
 
 from sagabus.errors import DefinitionError
-from sagabus.sql.guard import COMMITS, Guard
-
-# A limit that the server, the role or the engine already sets is the operator's own choice.
-_LIMIT = """
-    SELECT set_config('idle_in_transaction_session_timeout', '{}', true)
-    WHERE current_setting('idle_in_transaction_session_timeout') = '0'
-"""
-IDLE_LIMIT = "60s"
-
-# Comments and quoted text, in which a semicolon ends no statement.
-_INERT = re.compile(r"""--[^\n]*|/\*.*?\*/|\bE'(?:[^'\\]|\\.|'')*'|'[^']*'|"[^"]*"|(\$\w*\$).*?\1""", re.I | re.S)
-_MAY_END = re.compile(r"commit|end|rollback|abort", re.I)
-# END also closes the body of a function, so it counts only as the first statement.
-_COMMIT = re.compile(r"(?:^|;)\s*COMMIT\b|^\s*END\b", re.I)
-_ROLLBACK = re.compile(r"(?:^|;)\s*(?:ROLLBACK|ABORT)\b(?!(?:\s+\w+)?\s+TO\b)", re.I)
-_IDLE = 0
-_ENDED = (
-    "The handler ended the inbox's transaction through the driver, so its writes may or may not be there. Check them, "
-    "and leave commit and rollback to the inbox."
-)
+from sagabus.sql.guard import Guard
+from sagabus.transactional.endings import COMMITS, ENDED, ending_in, idle_limit, is_idle
 
 
 class PostgresGuard(Guard):
@@ -47,11 +28,9 @@ class PostgresGuard(Guard):
         if self._was_rolled_back:
             raise DefinitionError("The handler rolled back and then went on. Return a failure, or use `begin_nested`.")
         self._check_open()
-        if _MAY_END.search(statement):
-            bare = _INERT.sub(" ", statement)
-            if _COMMIT.search(bare):
-                raise DefinitionError(COMMITS)
-            self._was_rolled_back = bool(_ROLLBACK.search(bare))
+        if (ending := ending_in(statement)) == "commit":
+            raise DefinitionError(COMMITS)
+        self._was_rolled_back = ending == "rollback"
 
     def _executed(self, *_: Any) -> None:
         self._is_open = True
@@ -60,15 +39,8 @@ class PostgresGuard(Guard):
         self._is_open = self._was_rolled_back = False
 
     def _check_open(self) -> None:
-        """Each reply of the server tells the driver whether a transaction is open, so this sends nothing."""
-        if not self._is_open or self._connection.invalidated:
-            return
-        if hasattr(self._driver, "is_in_transaction"):  # asyncpg
-            is_idle = not self._driver.is_in_transaction()
-        else:
-            is_idle = getattr(getattr(self._driver, "info", None), "transaction_status", None) == _IDLE
-        if is_idle:
-            raise DefinitionError(_ENDED)
+        if self._is_open and not self._connection.invalidated and is_idle(self._driver):
+            raise DefinitionError(ENDED)
 
 
 def limit_idle_time(connection: Connection) -> None:
@@ -85,7 +57,7 @@ def limit_idle_time(connection: Connection) -> None:
         if not is_limited and statement.lstrip()[:3].upper() != "SET":
             is_limited = True
             cursor = pooled.cursor()
-            cursor.execute(_LIMIT.format(IDLE_LIMIT))
+            cursor.execute(idle_limit())
             cursor.close()
 
     event.listen(connection, "begin", begun)

@@ -12,15 +12,9 @@ from typing import Any
 from sqlalchemy import Connection, event
 
 from sagabus.errors import DefinitionError
-from sagabus.sql.guard import COMMITS, Guard
-from sagabus.sql.tables import inbox
-
-_TAKE_WRITE_LOCK = f"DELETE FROM {inbox.name} WHERE 0"
-_SCRIPTS = f"{COMMITS} `executescript` commits too, so execute its statements one at a time."
-_ROLLED_BACK = (
-    "The transaction was rolled back under the handler, which went on: its earlier writes are gone. ROLLBACK, "
-    "`OR ROLLBACK` and `RAISE(ROLLBACK)` do that. Use ABORT in their place, or let the error end the handler."
-)
+from sagabus.sql.guard import Guard
+from sagabus.transactional.endings import ROLLED_BACK, is_denial, objection
+from sagabus.transactional.statements import TAKE_WRITE_LOCK
 
 
 class SqliteGuard(Guard):
@@ -40,7 +34,7 @@ class SqliteGuard(Guard):
         self._is_open, self._is_locked = True, False
 
     def explain(self, error: Exception) -> None:
-        if self._denied and any(words in str(error) for words in ("not authorized", "is prohibited")):
+        if self._denied and is_denial(error):
             raise DefinitionError(self._denied) from error
 
     def remove(self) -> None:
@@ -53,13 +47,13 @@ class SqliteGuard(Guard):
             if not self._driver.in_transaction and not _is_begin(statement):
                 self._execute("BEGIN IMMEDIATE")
         elif not self._driver.in_transaction:
-            raise DefinitionError(_ROLLED_BACK)
+            raise DefinitionError(ROLLED_BACK)
         elif not self._is_locked:
             # A transaction that has read cannot wait for the write lock, so it is taken first.
             self._is_locked = True
             if _is_begin(statement):
-                return _TAKE_WRITE_LOCK, parameters
-            self._execute(_TAKE_WRITE_LOCK)
+                return TAKE_WRITE_LOCK, parameters
+            self._execute(TAKE_WRITE_LOCK)
         return statement, parameters
 
     def _authorize(self, action: int, detail: str | None, *_: str | None) -> int:
@@ -67,13 +61,10 @@ class SqliteGuard(Guard):
         is_control = action == sqlite3.SQLITE_TRANSACTION
         if self._may_commit or self._connection.closed:
             return sqlite3.SQLITE_OK
-        if is_control and detail == "COMMIT":
-            self._denied = _SCRIPTS
-        elif not self._driver.in_transaction and (self._is_open or not is_control):
-            self._denied = _ROLLED_BACK
-        else:
-            return sqlite3.SQLITE_OK
-        return sqlite3.SQLITE_DENY
+        was_rolled_back = not self._driver.in_transaction and (self._is_open or not is_control)
+        if why := objection(action, detail, was_rolled_back):
+            self._denied = why
+        return sqlite3.SQLITE_DENY if why else sqlite3.SQLITE_OK
 
     def _roll_back(self, connection: Connection) -> None:
         self._end("ROLLBACK")

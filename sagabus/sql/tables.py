@@ -2,10 +2,6 @@
 
 from sqlalchemy import BigInteger, Boolean, Column, Integer, LargeBinary, MetaData, SmallInteger, Table, Text
 
-from sagabus.errors import Refused
-
-FORMAT = 1
-
 metadata = MetaData()
 """The SQLAlchemy tables of the inbox and the outbox, for migrations or `metadata.create_all(engine)`."""
 
@@ -44,8 +40,3 @@ outbox = Table(
     Column("value", LargeBinary, nullable=False),
     Column("headers", Text, nullable=False),
 )
-
-
-def check_format(table: Table, found: int) -> None:
-    if found != FORMAT:
-        raise Refused(f"Table {table.name} holds a row in format {found}, not {FORMAT}. Run the release that wrote it.")

@@ -7,9 +7,10 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from sagabus.errors import Refused
+from sagabus.transactional.polling import PollingLoop
 
 
-class VirtualLoop(asyncio.BaseEventLoop):
+class VirtualLoop(asyncio.BaseEventLoop, PollingLoop):
     """It has no sockets and no threads, so the same inputs always give the same schedule."""
 
     def __init__(self) -> None:
@@ -18,24 +19,52 @@ class VirtualLoop(asyncio.BaseEventLoop):
         self._clock_resolution = 1e-6
         self._now = self._limit = 0.0
         self._finished: Callable[[], bool] = bool
+        self._polls: list[asyncio.Future[None]] = []
+        self._is_poll_due = False
 
     def time(self) -> float:
         return self._now
 
     def run_for(self, seconds: float, finished: Callable[[], bool] = bool) -> None:
         """Until that much time has passed, or `finished()` holds at a moment when nothing is left to do."""
-        self._limit, self._finished = self._now + seconds, finished
+        if any(not poll.done() for poll in self._polls):
+            self._poll_first()
+        self._limit, self._finished, self._is_poll_due = self._now + seconds, finished, True
         with _outside_any_loop():
             self.run_forever()
 
     def select(self, timeout: float | None) -> list[Any]:
         """Where a real loop would block."""
-        if timeout != 0:
+        if timeout != 0 and not self._begin_polls():
             if self._now >= self._limit or self._finished():
                 self.stop()
             else:
                 self._now = min(self._now + (math.inf if timeout is None else timeout), self._limit)
+                self._is_poll_due = True
         return []
+
+    def next_poll(self, has_news: bool) -> asyncio.Future[None]:
+        self._is_poll_due |= has_news
+        self._polls.append(self.create_future())
+        return self._polls[-1]
+
+    def _begin_polls(self) -> bool:
+        if not (self._is_poll_due and self._polls):
+            return False
+        polls, self._polls, self._is_poll_due = self._polls, [], False
+        for poll in polls:
+            if not poll.done():
+                poll.set_result(None)
+        return True
+
+    def _poll_first(self) -> None:
+        """What the test has put in an outbox comes before what it has asked for since."""
+        ready = vars(self)["_ready"]
+        asked = [ready.popleft() for _ in range(len(ready))]
+        self._is_poll_due = True
+        self._begin_polls()
+        self.run_for(0)
+        ready.extend(asked)
 
     def run_in_executor(self, executor: Any, func: Callable[..., Any], *args: Any) -> asyncio.Future[Any]:  # type: ignore[override]
         future = self.create_future()

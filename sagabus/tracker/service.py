@@ -62,7 +62,7 @@ class Tracker(Service):
         writes.update(self.local.writes if self.local else ())
         self.reads, self.writes = (sorted(each for each in side if each[0] != self._absent) for side in (reads, writes))
 
-    def with_old_participant(self) -> Service:
+    def with_old_participant(self) -> ParticipantService:
         """Release 0.1.0 ran local steps as a service. Its topics hold what became of those that it began."""
         assert self._participant
         self.reads = sorted({*self.reads, (self._participant.name, "events")})

@@ -6,6 +6,7 @@ from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column
 
 from sagabus import Command, Event, Failure, Retry, Saga
 
+BALANCE = "SELECT cents FROM accounts WHERE id = 'a'"
 TAKE = text("UPDATE accounts SET cents = cents - :cents WHERE id = 'a' RETURNING cents")
 
 
@@ -56,7 +57,7 @@ def buying(retry=None):
     return saga
 
 
-def scalar(engine, query="SELECT cents FROM accounts WHERE id = 'a'"):
+def scalar(engine, query=BALANCE):
     with engine.connect() as db:
         return db.scalar(text(query))
 

@@ -1,6 +1,7 @@
 import pytest
 from sqlalchemy import create_engine, text
 
+from tests.sql.stores import SqlStore
 from tests.support.postgres import Postgres, programs
 
 
@@ -23,3 +24,8 @@ def engine(request, tmp_path):
         db.execute(text("INSERT INTO accounts VALUES ('a', 100)"))
     yield engine
     engine.dispose()
+
+
+@pytest.fixture
+def store(engine):
+    return SqlStore(engine)

@@ -10,7 +10,8 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 from sagabus import DefinitionError, HandlerError
 from sagabus.sql.database import Database
 from tests.sql.bank import Short, Take, Taken, async_twin, scalar
-from tests.sql.test_inbox import call, handling
+from tests.sql.test_conformance import call
+from tests.sql.test_inbox import handling
 from tests.sql.test_rollback import modes
 
 SPEND = "UPDATE accounts SET cents = cents - 30"

@@ -9,8 +9,9 @@ from sagabus import Command, Context, Event, Participant, Retry
 from sagabus.broker import Broker
 from sagabus.errors import HandlerError
 from sagabus.log.topics import CONFIGS
-from sagabus.sql import SqlOutbox, metadata, relay
+from sagabus.sql import SqlOutbox, metadata
 from sagabus.sql.tables import outbox as table
+from sagabus.transactional import relay
 from tests.kafka.services import FOLDER
 from tests.kafka.stage import PATIENCE, Stage
 from tests.sql.bank import Noted, scalar

@@ -7,7 +7,7 @@ from sqlalchemy import Connection, create_engine, text
 
 from sagabus import App, Client, Command, Event, HandlerError, Participant, Retry, Settings
 from sagabus.sql import SqlInbox
-from sagabus.sql import postgresql as limits
+from sagabus.transactional import endings as limits
 from tests.sql.bank import TAKE, Take, Taken, scalar
 
 on_postgresql = pytest.mark.parametrize("engine", ["postgresql"], indirect=True)

@@ -10,7 +10,8 @@ from sagabus.sql import SqlInbox
 from tests.kafka.services import FOLDER
 from tests.kafka.stage import Stage
 from tests.sql.bank import TAKE, Account, Short, Take, Taken, async_twin, scalar
-from tests.sql.test_inbox import call, handling
+from tests.sql.test_conformance import call
+from tests.sql.test_inbox import handling
 
 WITH = text(
     "WITH chosen AS (SELECT 'a' AS id) UPDATE accounts SET cents = cents - :cents WHERE id IN (SELECT id FROM chosen)"

@@ -11,7 +11,8 @@ from sqlalchemy import create_engine, text
 
 from sagabus import Client, Settings
 from tests.sql.bank import scalar
-from tests.sql.ledger.transfer import ACCOUNTS, OPENING, Balance, Debit, Moved, Transfer
+from tests.sql.ledger.transfer import ACCOUNTS, OPENING, Balance, Debit, Denied, Moved, Transfer
+from tests.sql.test_django import django_variables, manage
 from tests.support import until_async
 from tests.support.processes import Processes
 
@@ -19,7 +20,7 @@ TRANSFERS = int(os.environ.get("SAGABUS_TEST_TRANSFERS", "600"))
 KILLS = 2 + TRANSFERS // 2000
 # The transfers that are under way together ask for most of the money, so that some are denied and most are not.
 LARGEST = 3 * ACCOUNTS * OPENING * KILLS // TRANSFERS // 2
-SAGA, KEYED, STORED = (f"tests.sql.ledger.{name}" for name in ("transfer", "keyed", "stored"))
+SAGA, KEYED, STORED, ON_DJANGO = (f"tests.sql.ledger.{name}" for name in ("transfer", "keyed", "stored", "on_django"))
 
 
 @pytest.fixture
@@ -42,7 +43,7 @@ def url_of(engine):
     return str(engine.url.set(drivername="postgresql+asyncpg"))
 
 
-async def transfer_under_kills(bus, tracker, ledgers):
+async def transfer_under_kills(bus, tracker, ledgers, halfway=None):
     """Returns the balances that the outcomes call for. Each kill falls while a share of the transfers is under way."""
     chance, expected, statuses = random.Random(5), [OPENING] * ACCOUNTS, Counter()
     for round in range(KILLS):
@@ -62,8 +63,11 @@ async def transfer_under_kills(bus, tracker, ledgers):
         await asyncio.sleep(chance.uniform(0, len(runs) / 10_000))
         statuses["kills in flight"] += not ending.done()
         victim.restart()
+        if halfway and round == KILLS // 2:
+            await halfway(ending)
         for each, outcome in zip(transfers, await ending, strict=True):
             statuses[outcome.cause.step if outcome.cause else outcome.status] += 1
+            assert outcome.status == "completed" or outcome.cause.failure == Denied()
             if outcome.status == "completed":
                 expected[each.source] -= each.cents
                 expected[each.target] += each.cents
@@ -93,6 +97,30 @@ async def test_on_postgresql(settings, database, tmp_path):
         async with Client(settings) as bus:
             tracker, *ledgers = map(processes.start, (SAGA, STORED, STORED))
             expected = await transfer_under_kills(bus, tracker, ledgers)
+    with database.connect() as db:
+        check(db.execute(text("SELECT cents, lowest FROM balances ORDER BY id")).all(), expected)
+
+
+@pytest.mark.timeout(300 + TRANSFERS // 10)
+async def test_on_django_with_a_restart_of_postgresql(settings, postgres, database, tmp_path):
+    async def restart(ending):
+        recorded = "SELECT count(*) FROM sagabus_inbox"
+        before = scalar(database, recorded)
+        await until_async(lambda: scalar(database, recorded) > before, 120, "the ledgers to be at work")
+        await asyncio.to_thread(postgres.crash)
+        try:
+            await until_async(lambda: any("OperationalError" in each.output for each in ledgers), 120)
+            assert not ending.done()
+        finally:
+            await asyncio.to_thread(postgres.start)
+        database.dispose()
+
+    variables = django_variables(str(database.url))
+    manage(variables, "migrate")
+    with Processes(tmp_path, settings, **variables) as processes:
+        async with Client(settings) as bus:
+            tracker, *ledgers = map(processes.start, (SAGA, ON_DJANGO, ON_DJANGO))
+            expected = await transfer_under_kills(bus, tracker, ledgers, restart)
     with database.connect() as db:
         check(db.execute(text("SELECT cents, lowest FROM balances ORDER BY id")).all(), expected)
 

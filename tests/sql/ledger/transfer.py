@@ -48,5 +48,5 @@ def credit(start: Transfer) -> Credit:
 
 
 transfer = Saga("transfer", version="1.0.0", start=Transfer)
-transfer.step(debit, compensate=give_back, retry=Retry.constant(20, 0.2))
-transfer.step(credit, pivot=True, retry=Retry.constant(20, 0.2))
+transfer.step(debit, compensate=give_back, retry=Retry.constant(600, 0.2))
+transfer.step(credit, pivot=True, retry=Retry.constant(600, 0.2))

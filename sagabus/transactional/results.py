@@ -3,11 +3,10 @@
 from typing import NamedTuple
 
 import orjson
-from sqlalchemy import Connection, delete, select, text, tuple_
 
 from sagabus.participant.call import Call, Emitted
 from sagabus.participant.jobs import Verdict
-from sagabus.sql.tables import FORMAT, check_format, inbox, states
+from sagabus.transactional.statements import FORMAT, Sql, check_format
 from sagabus.wire.envelope import Envelope
 
 SWEPT_AT_ONCE = 1000
@@ -17,19 +16,19 @@ _INSERT = """
     INSERT INTO sagabus_inbox (participant, key, transaction_id, format, result, undone, expires)
     VALUES (:participant, :key, :id, :format, :result, :undone, :expires)
 """
-_ADD = text(f"{_INSERT} ON CONFLICT DO NOTHING")
-_MERGE = text(f"""{_INSERT}
+_ADD = f"{_INSERT} ON CONFLICT DO NOTHING RETURNING format"
+_MERGE = f"""{_INSERT}
     ON CONFLICT (participant, key, transaction_id) DO UPDATE SET
         result = coalesce(sagabus_inbox.result, excluded.result),
         undone = sagabus_inbox.undone OR excluded.undone,
         expires = excluded.expires
     RETURNING format, result, undone
-""")
-_HOLD_STATE = text("""
+"""
+_HOLD_STATE = """
     INSERT INTO sagabus_state (participant, key, format, state) VALUES (:participant, :key, :format, :state)
     ON CONFLICT (participant, key) DO UPDATE SET state = coalesce(excluded.state, sagabus_state.state)
     RETURNING format, state
-""")
+"""
 
 
 class Result(NamedTuple):
@@ -68,26 +67,30 @@ class Rows:
             "expires": call.runtime.keep_until(call.job, batch.now()),
         }
 
-    def add(self, connection: Connection, id: str, result: str) -> bool:
+    def add(self, sql: Sql, id: str, result: str) -> bool:
         """False if the transaction already has a result or a mark."""
-        return bool(connection.execute(_ADD, self._shared | {"id": id, "result": result, "undone": False}).rowcount)
+        return bool(sql.execute(_ADD, self._shared | {"id": id, "result": result, "undone": False}))
 
-    def merge(self, connection: Connection, id: str, result: str | None = None, undone: bool = False) -> Row:
+    def merge(self, sql: Sql, id: str, result: str | None = None, undone: bool = False) -> Row:
         """Lock the row, and give what it holds now: the first result stays, and so does the mark."""
         given = {"id": id, "result": result, "undone": undone}
-        format, result, undone = connection.execute(_MERGE, self._shared | given).one()
-        check_format(inbox, format)
+        format, result, undone = sql.execute(_MERGE, self._shared | given)[0]
+        check_format("sagabus_inbox", format)
         return Row(result, bool(undone))
 
-    def state(self, connection: Connection, new: str | None = None) -> str | None:
+    def state(self, sql: Sql, new: str | None = None) -> str | None:
         """Lock the key, and give its state."""
-        format, state = connection.execute(_HOLD_STATE, self._shared | {"state": new}).one()
-        check_format(states, format)
+        format, state = sql.execute(_HOLD_STATE, self._shared | {"state": new})[0]
+        check_format("sagabus_state", format)
         return str(state) if state else None
 
 
-def sweep(connection: Connection, now: int) -> int:
+def sweep(sql: Sql, now: int) -> int:
     """Delete some expired rows, and say how many."""
-    expired = select(*inbox.primary_key).where(inbox.c.expires < now).limit(SWEPT_AT_ONCE)
-    chosen = tuple_(*inbox.primary_key).in_(expired.with_for_update(skip_locked=True))
-    return connection.execute(delete(inbox).where(chosen)).rowcount
+    locking = "FOR UPDATE SKIP LOCKED" if sql.dialect == "postgresql" else ""
+    statement = f"""
+        DELETE FROM sagabus_inbox WHERE (participant, key, transaction_id) IN (
+            SELECT participant, key, transaction_id FROM sagabus_inbox WHERE expires < :now LIMIT :most {locking}
+        ) RETURNING format
+    """
+    return len(sql.execute(statement, {"now": now, "most": SWEPT_AT_ONCE}))

@@ -2,7 +2,7 @@
 
 import logging
 
-from sagabus.sql.rows import Address, Row
+from sagabus.transactional.rows import Address, Row
 
 logger = logging.getLogger("sagabus")
 

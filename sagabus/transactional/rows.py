@@ -4,11 +4,10 @@ from collections.abc import Collection
 from typing import Any, NamedTuple
 
 import orjson
-from sqlalchemy import Connection, LargeBinary, cast, select
 
 from sagabus.client.records import client_source, idempotent_id
 from sagabus.errors import BadInput, Refused
-from sagabus.sql.tables import check_format, outbox
+from sagabus.transactional.statements import Sql, check_format, listed
 from sagabus.wire import headers as h
 from sagabus.wire.messages import NAME
 from sagabus.wire.routing import Channel
@@ -19,7 +18,7 @@ IDEMPOTENCY_KEY = "ce_idempotencykey"
 """Only in the table. The id that it stands for depends on the namespace, which only the relay knows."""
 
 _CHANNELS: dict[bytes, Channel] = {b"commands": "commands", b"events": "events"}
-_CONTENT = outbox.c.service, outbox.c.channel, outbox.c.key, outbox.c.value, outbox.c.headers
+_CONTENT = "service", "channel", "key", "value", "headers"
 
 
 class Row(NamedTuple):
@@ -40,7 +39,7 @@ class Row(NamedTuple):
     def read(self, namespace: str) -> tuple[Address, bytes, h.Headers]:
         """Its record's topic, key and headers. Raises `BadInput` if the row cannot be read."""
         try:
-            check_format(outbox, self.format)
+            check_format("sagabus_outbox", self.format)
         except Refused as error:
             raise BadInput(str(error)) from None
         try:
@@ -68,17 +67,18 @@ class Row(NamedTuple):
         return id if self.key == self.id.encode() else self.key
 
 
-def read_rows(connection: Connection, numbers: Collection[int]) -> list[Row]:
+def read_rows(sql: Sql, numbers: Collection[int]) -> list[Row]:
     # SQLite keeps anything in any column, and its driver fails a whole query on one text that is not UTF-8.
-    content = [cast(column, LargeBinary) for column in _CONTENT] if connection.dialect.name == "sqlite" else _CONTENT
-    query = select(outbox.c.number, outbox.c.id, outbox.c.format, *content).where(outbox.c.number.in_(numbers))
-    found = connection.execute(query.order_by(outbox.c.number))
+    content = ", ".join(f"CAST({column} AS BLOB)" if sql.dialect == "sqlite" else column for column in _CONTENT)
+    names, values = listed("number", numbers)
+    query = f"SELECT number, id, format, {content} FROM sagabus_outbox WHERE number IN ({names}) ORDER BY number"
+    found = sql.execute(query, values)
     return [Row(number, id, format, *map(_as_bytes, rest)) for number, id, format, *rest in found]
 
 
 def _as_bytes(value: Any) -> bytes:
-    return value.encode() if isinstance(value, str) else value or b""
+    return value.encode() if isinstance(value, str) else bytes(value or b"")
 
 
 def _damaged(how: str) -> BadInput:
-    return BadInput(f"The row is damaged: {how}. Correct it in table {outbox.name}, or delete it.")
+    return BadInput(f"The row is damaged: {how}. Correct it in table sagabus_outbox, or delete it.")

@@ -6,17 +6,16 @@ the rows that were sent commit with their records, and a successor deletes those
 
 import asyncio
 import logging
-from collections.abc import Callable, Iterator, Sequence
-
-from sqlalchemy import ColumnElement, Connection, delete, func, select, tuple_
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from typing import Any
 
 from sagabus.errors import BadInput, SagabusError, TooLarge
 from sagabus.log.topics import Topics
-from sagabus.sql.database import Database
-from sagabus.sql.holds import Holds
-from sagabus.sql.rows import Address, Row, read_rows
-from sagabus.sql.tables import outbox
 from sagabus.tally import Series
+from sagabus.transactional.holds import Holds
+from sagabus.transactional.polling import until_next_poll
+from sagabus.transactional.rows import Address, Row, read_rows
+from sagabus.transactional.statements import Sql, listed
 from sagabus.wire.builtin import describe
 from sagabus.wire.envelope import Envelope, record_size
 from sagabus.wire.routing import key_hash
@@ -36,11 +35,12 @@ _HOLD_MS, _HOLD_MS_PER_ROW = 5000, 1
 
 
 class Relay(Processor):
-    def __init__(self, database: Database, batch: Batch) -> None:
-        self._database, self._batch = database, batch
+    def __init__(self, transact: Callable[[Callable[[Sql], Any]], Awaitable[Any]], batch: Batch) -> None:
+        self._transact, self._batch = transact, batch
         self._row = row_key(_SENT, batch.service)
         self._sent: dict[str, int] = batch.table.get(self._row) or {}
         self._holds, self._held_rows = Holds(batch.service), 0
+        self._rows_sent = 0
         self._topics = self._unchecked_topics()
         self._read_at, self._release_at = batch.now(), FAR
         is_ours = key_hash(batch.service.encode()) % batch.topics.partitions == batch.partition
@@ -68,12 +68,13 @@ class Relay(Processor):
     async def _relay(self) -> None:
         pause = _POLL
         while not self._batch.lost.done():
+            before = self._rows_sent
             try:
                 pause = await self._look()
             except Exception as error:
                 pause = min(2 * pause + _POLL, _LONGEST_PAUSE)
                 logger.warning("Outbox %s keeps its rows, and will try again. %r", self._batch.service, describe(error))
-            await asyncio.sleep(pause)
+            await until_next_poll(pause, has_news=self._rows_sent > before)
 
     async def _look(self) -> float:
         """Send or hold the oldest rows that are not held yet. Returns how long to pause."""
@@ -83,7 +84,7 @@ class Relay(Processor):
             self._topics, self._release_at = self._unchecked_topics(), FAR
         # Listing passes over every held row, so the more of them there are, the more others it must bring.
         began, wanted = now(), max(_AT_ONCE, min(self._held_rows, _MOST_LISTED))
-        numbers = await self._query(lambda connection: self._list(connection, wanted))
+        numbers = await self._query(lambda sql: self._list(sql, wanted))
         listing_ms, has_more, sent = now() - began, len(numbers) >= wanted, 0
         for first in range(0, len(numbers), _AT_ONCE):
             sent += await self._move(numbers[first : first + _AT_ONCE])
@@ -97,7 +98,7 @@ class Relay(Processor):
 
     async def _move(self, numbers: Sequence[int]) -> int:
         batch, holds = self._batch, self._holds
-        rows = await self._query(lambda connection: read_rows(connection, numbers))
+        rows = await self._query(lambda sql: read_rows(sql, numbers))
         await self._check_topics({address for row in rows if (address := row.address())} - holds.topics)
         sent = {}
         for row in rows:
@@ -111,6 +112,7 @@ class Relay(Processor):
             batch.table.put(self._row, sent)
             await batch.committed()
             self._sent = sent
+            self._rows_sent += len(sent)
         return len(sent)
 
     def _send(self, row: Row) -> None:
@@ -141,32 +143,37 @@ class Relay(Processor):
         shared = self._batch.topics
         return Topics(shared.log, shared.namespace, shared.partitions)
 
-    async def _query[T](self, read: Callable[[Connection], T]) -> T:
-        async with self._database.transaction() as transaction:
+    async def _query[T](self, read: Callable[[Sql], T]) -> T:
+        def delete_and_read(sql: Sql) -> T:
             if self._sent:
-                await transaction.run(self._delete_sent)
-            found = await transaction.run(read)
-            await transaction.commit()
+                self._delete_sent(sql)
+            return read(sql)
+
+        found: T = await self._transact(delete_and_read)
         self._sent, self._read_at = {}, self._batch.now()
         return found
 
-    def _delete_sent(self, connection: Connection) -> None:
+    def _delete_sent(self, sql: Sql) -> None:
         # A number may be used again, by SQLite or after a restore, but an id may not.
-        numbers, ids = outbox.c.number.in_(self._sent.values()), outbox.c.id.in_(self._sent.keys())
-        connection.execute(delete(outbox).where(numbers, ids))
+        (numbers, of_numbers), (ids, of_ids) = listed("number", self._sent.values()), listed("id", self._sent)
+        statement = f"DELETE FROM sagabus_outbox WHERE number IN ({numbers}) AND id IN ({ids}) RETURNING number"
+        sql.execute(statement, of_numbers | of_ids)
 
-    def _list(self, connection: Connection, wanted: int) -> list[int]:
+    def _list(self, sql: Sql, wanted: int) -> list[int]:
         """In one statement and from the start, with no cursor, because a row with a low number may commit late."""
-        held = self._holds.rows
-        query = select(outbox.c.number, outbox.c.id).where(outbox.c.outbox == self._batch.service)
-        if self._holds.topics:
-            query = query.where(~self._is_for_held_topic())
-        found = connection.execute(query.order_by(outbox.c.number).limit(len(held) + wanted))
+        held, (is_held, values) = self._holds.rows, self._for_held_topics()
+        query = f"SELECT number, id FROM sagabus_outbox WHERE outbox = :outbox AND NOT {is_held} ORDER BY number"
+        found = sql.execute(f"{query} LIMIT :most", values | {"most": len(held) + wanted})
         return [number for number, id in found if (number, id) not in held]
 
-    def _count_for_held_topics(self, connection: Connection) -> int:
-        ours = outbox.c.outbox == self._batch.service
-        return connection.execute(select(func.count()).where(ours, self._is_for_held_topic())).scalar_one()
+    def _count_for_held_topics(self, sql: Sql) -> int:
+        is_held, values = self._for_held_topics()
+        return int(
+            sql.execute(f"SELECT count(*) FROM sagabus_outbox WHERE outbox = :outbox AND {is_held}", values)[0][0]
+        )
 
-    def _is_for_held_topic(self) -> ColumnElement[bool]:
-        return tuple_(outbox.c.service, outbox.c.channel).in_(sorted(self._holds.topics))
+    def _for_held_topics(self) -> tuple[str, dict[str, Any]]:
+        """A condition, and its values with the outbox's name."""
+        names, values = listed("topic", map(".".join, sorted(self._holds.topics)))
+        condition = f"(service || '.' || channel IN ({names}))" if values else "FALSE"
+        return condition, values | {"outbox": self._batch.service}
