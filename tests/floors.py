@@ -18,6 +18,7 @@ from tests.support.processes import ROOT
 SUITE = (
     *("tests/cli/test_frame.py", "tests/cli/test_send.py", "tests/log/test_other_clients.py"),
     *("tests/sql/test_endings.py", "tests/sql/test_rollback.py", "tests/tracing", "tests/monitor/access/test_jwt.py"),
+    "tests/contracts/test_changes.py",
     *("tests/formats/test_formats.py", "tests/testing", "tests/cases", "tests/transcripts", "tests/values"),
 )
 

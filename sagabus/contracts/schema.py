@@ -1,6 +1,7 @@
 """The JSON Schema of one message. It is draft 7, the dialect that AsyncAPI embeds."""
 
-from collections.abc import Mapping
+import contextlib
+from collections.abc import Mapping, Set
 from typing import Any
 
 from pydantic import PydanticUserError
@@ -24,7 +25,10 @@ HIDDEN_LIMITS = {"max_digits": "x-max-digits", "decimal_places": "x-decimal-plac
 
 class _Generator(GenerateJsonSchema):
     def decimal_schema(self, schema: core_schema.DecimalSchema) -> JsonSchemaValue:
-        return super().decimal_schema(schema) | _hidden_limits(schema)
+        made = super().decimal_schema(schema)
+        for form in made.get("anyOf", [made]):
+            form.pop("pattern", None)  # only some releases of pydantic write one, and an upgrade changes no contract
+        return made | _hidden_limits(schema)
 
     def datetime_schema(self, schema: core_schema.DatetimeSchema) -> JsonSchemaValue:
         return super().datetime_schema(schema) | _hidden_limits(schema)
@@ -50,6 +54,12 @@ class _Generator(GenerateJsonSchema):
 
     def typed_dict_schema(self, schema: core_schema.TypedDictSchema) -> JsonSchemaValue:
         return {**super().typed_dict_schema(schema), SPARSE: True}
+
+    def encode_default(self, dft: Any) -> Any:
+        # Older pydantic writes a set in the order of its hashes, which is another in each process.
+        with contextlib.suppress(TypeError):
+            dft = sorted(dft) if isinstance(dft, Set) else dft
+        return super().encode_default(dft)
 
     def _get_alias_name(self, field: Any, name: str) -> str:
         # A reader may take a field under several names. The contract is the one that is written.
