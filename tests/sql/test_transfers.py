@@ -58,13 +58,13 @@ async def transfer_under_kills(bus, tracker, ledgers, halfway=None):
         before = victim.metric("sagabus_commit_duration_seconds_count")
         runs = await bus.start_many(transfers)
         ending = asyncio.gather(*(run.result(600) for run in runs))
+        if halfway and round == KILLS // 2:
+            await halfway(ending)
         while not ending.done() and victim.metric("sagabus_commit_duration_seconds_count") == before:
             await asyncio.sleep(0.01)
         await asyncio.sleep(chance.uniform(0, len(runs) / 10_000))
         statuses["kills in flight"] += not ending.done()
         victim.restart()
-        if halfway and round == KILLS // 2:
-            await halfway(ending)
         for each, outcome in zip(transfers, await ending, strict=True):
             statuses[outcome.cause.step if outcome.cause else outcome.status] += 1
             assert outcome.status == "completed" or outcome.cause.failure == Denied()
