@@ -47,7 +47,7 @@ def end(
 
     if item:
         record(node, item, "failed" if how == "handled" else how, answer, may_have_acted)
-        if how == "unknown":
+        if how in ("unknown", "overruled"):
             item.sent = item.sent or operation.first_sent or operation.sent or operation.since
     round = item.round if item and operation.kind == "command" else ""
     if cause is None:

@@ -71,7 +71,7 @@ def _original(turn: Turn, operation: Operation, item: Item) -> h.Headers:
         answer = item.late_success if item.late_success.type else item.answer
         headers.append((h.ORIGINAL_TYPE, (answer.type or "sagabus.done").encode()))
         headers.append((h.ORIGINAL, h.json_attribute(answer.text or "{}")))
-    elif item.outcome == "unknown":
+    elif item.outcome in ("unknown", "overruled"):
         # A run from format 1 has no such time, and none can be before its step began.
         headers.append((h.UNDOES_SENT, b"%d" % (item.sent or turn.run.begun(operation.step).since or turn.run.started)))
     return headers

@@ -7,7 +7,7 @@ from pydantic import BaseModel
 
 from sagabus import Compensated, Context, Participant, Retry, Saga
 from sagabus.wire.builtin import Done, Errored
-from tests.cases.kit import DAY, Approved, Did, Do, Go, Poked, Undo, doing, job, step, undoing
+from tests.cases.kit import DAY, Approved, Did, Do, Go, Poked, Undo, doing, job, records, step, undoing
 
 
 class Tally(BaseModel):
@@ -81,6 +81,17 @@ def test_a_command_that_may_have_run_long_ago_leaves_its_run_stuck(sandbox):
     box.deploy(saga, counting())
     box.advance(3600)
     assert box.status(run).status == "stuck"
+
+
+def test_a_command_that_a_person_resolved_as_failed_may_have_run_long_ago_too(sandbox):
+    saga = job()
+    step(saga, "a")
+    box = sandbox(saga)
+    run = box.start(Go())
+    box.advance(3 * DAY)
+    box.wait(run.resolve("failed"))
+    *_, (_, _, headers) = records(box, "desk.commands")
+    assert dict(headers)["ce_undoessent"] == b"%d" % (1000 * box.EPOCH)
 
 
 def test_a_command_that_never_ran_needs_no_undoing(sandbox):

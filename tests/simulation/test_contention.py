@@ -256,8 +256,8 @@ def test_the_situations_that_matter_arise(make, situations):
     assert report.situations.keys() >= situations
 
 
-@pytest.mark.parametrize(("plan", "seed"), [(2622, "52455"), (2751, "55023")])
-def test_a_run_is_sent_its_event_after_a_rival_has_taken_many_during_an_outage(plan, seed):
+@pytest.mark.parametrize(("plan", "seed"), [(2622, "52455"), (2751, "55023"), (3413, "68275"), (3613, "72275")])
+def test_schedules_that_the_long_sweep_has_found(plan, seed):
     try_plan(plan, seed, contended=True).check()
 
 

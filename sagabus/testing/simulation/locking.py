@@ -68,11 +68,13 @@ class LockJudge:
     def _read_tenures(self, name: Name, status: RunStatus) -> Iterator[str]:
         """A run holds a key from its step's success to its own end. A child that is undone must hold it again."""
         situations, held, had, is_undone = self._world.situations, list[_Tenure](), set[Key](), False
+        waived = set[Key]()  # by a person. A later step that names such a key again does not take it.
         for index, entry in enumerate(status.timeline):
             at, keys = self._claimed.commit_of(name, index), self._keys(name, entry.step)
             if entry.kind == "succeeded" and keys:
                 is_excused = is_undone and status.timeline[index - 1].kind == "resolve"
-                held += (tenures := [] if is_excused else [_Tenure(name, key, at) for key in sorted(keys)])
+                waived |= keys if is_excused else set()
+                held += (tenures := [_Tenure(name, key, at) for key in sorted(keys - waived)])
                 self._tenures += tenures
                 had = had - keys if is_undone else had | keys
                 situations["child took its keys again"] += is_undone and not is_excused
