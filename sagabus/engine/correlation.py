@@ -49,10 +49,12 @@ def replied(turn: Turn, claim: KeyClaim, reply: Reply) -> None:
         claim.probed = max(claim.probed, reply.time)
     elif isinstance(reply, Queued) and claim.state == "asked" and operation:
         # It stays stuck when the other has ended, and never times out: the other may have taken its event.
+        is_first = all(each.state != "queued" for each in claims.of_step(turn.run, claim.step))
         claim.state, operation.expires = "queued", 0
         type_name, field = claim.scope.split(" ", 1)
         why = f"Run {reply.holder!r} was first to wait for the {type_name} whose {field} is {claim.key!r}."
-        outcomes.get_stuck(turn, operation, f"{why} An event goes to one run, so each needs a value of its own.")
+        if is_first:
+            outcomes.get_stuck(turn, operation, f"{why} An event goes to one run, so each needs a value of its own.")
 
 
 def probed_until(turn: Turn, needed: int, until: int) -> int:
@@ -81,8 +83,9 @@ def linger(turn: Turn) -> None:
 
 
 def _of_unreached(turn: Turn, node: Node) -> list[KeyClaim]:
-    """A rollback came before the wait, but a run that has done anything may have set its event in motion."""
-    if node.keys and _may_have_acted(turn):
+    """A rollback came before the wait, but its event may be in motion: by the run's doing, or by its starter's."""
+    has_begun = any(map(turn.run.step, turn.plan.nodes))
+    if node.keys and (_may_have_acted(turn) or (has_begun and not _follows_a_command(turn, node))):
         with contextlib.suppress(Faulted):  # what the value would come from never happened
             if not node.when or call(turn, node.when, node.name):
                 return wanted(turn, node, node.keys)
@@ -96,3 +99,10 @@ def _may_have_acted(turn: Turn) -> bool:
             if item.outcome in ("succeeded", "unknown", "overruled") or item.compensation_round:
                 return True
     return False
+
+
+def _follows_a_command(turn: Turn, node: Node) -> bool:
+    earlier = list(node.predecessors)
+    for name in earlier:
+        earlier += [each for each in turn.plan.nodes[name].predecessors if each not in earlier]
+    return any(turn.plan.nodes[name].send for name in earlier)

@@ -7,7 +7,7 @@ from uuid import UUID
 import pytest
 from pydantic import BaseModel
 
-from sagabus import Command, Context, Event, From, Participant, Saga
+from sagabus import Command, Context, Event, From, Lock, Participant, Saga
 from tests.cases.kit import DAY, NO, Approved, Did, Poked, Rejected, Undo, doing, problems, reasons, records, step
 
 
@@ -73,7 +73,7 @@ def test_held_events_expire_and_are_bounded(sandbox):
 
 
 def test_a_second_run_with_the_value_is_stuck_and_names_the_first(serve):
-    box = serve(job(timeout=60))
+    box = serve(job(timeout=60, fails_on=Rejected))
     first, second = box.start(Go(), "first"), box.start(Go(), "second")
     assert "Run 'first' was first to wait for the office.approved whose ticket is 't'" in box.status(second).stuck
     box.publish(Approved(ticket="t"))
@@ -354,3 +354,20 @@ def test_a_silent_compensation_of_the_wait_is_sent_again(sandbox):
     box.wait(run.cancel())
     box.advance(45)
     assert box.status(run).overdue and len(records(box, "desk.commands")) == 2
+
+
+@pytest.mark.parametrize("order", ["event first", "cancel first"])
+def test_a_run_that_is_cancelled_in_a_locks_queue_undoes_the_event_that_its_starter_caused(serve, order):
+    def seller() -> str:
+        return "s"
+
+    saga = Saga("job", version="1.0.0", start=Go)
+    saga.lock(Lock("sellers"), seller)
+    saga.wait(Approved, key="ticket", equals=ticket, compensate=take_back)
+    box = serve(saga)
+    box.start(Go(ticket="holder"))
+    waiter = box.start(Go(ticket="waiter"))
+    acts = [lambda: box.publish(Approved(ticket="waiter")), lambda: box.wait(waiter.cancel())]
+    for act in acts if order == "event first" else reversed(acts):
+        act()
+    assert ([each.message.note for each in box.sent(Undo)], unmatched(box)) == (["waiter"], [])
