@@ -47,7 +47,7 @@ _WORKER_FLAGS = {
 }
 
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
-_DURATION = re.compile(r"([0-9]{1,6}(?:\.[0-9]+)?) ?([smhd])")
+_PART = re.compile(r"([0-9]{1,6}(?:\.[0-9]+)?) ?([smhd]) ?")
 
 Command = Callable[..., None]
 
@@ -68,9 +68,10 @@ def with_group(name: str, group: Callable[..., Any]) -> Callable[[Command], Comm
 
 
 def seconds_in(text: str, option: str, noun: str) -> float:
-    if not (parts := _DURATION.fullmatch(text.strip())):
+    typed = text.strip().replace("H", "h").replace("D", "d").replace("S", "s")  # "M" could be months
+    if not re.fullmatch(f"(?:{_PART.pattern})+", typed):
         raise BadInput(f"{option} {text[:40]!r} is not {noun}. Write a number and a unit: 90s, 15m, 2h or 7d.")
-    return float(parts[1]) * _SECONDS[parts[2]]
+    return sum(float(number) * _SECONDS[unit] for number, unit in _PART.findall(typed))
 
 
 def confirm(question: str, yes: bool) -> None:

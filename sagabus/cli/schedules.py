@@ -8,7 +8,7 @@ import typer
 
 from sagabus.cli.connect import require_saga, with_client
 from sagabus.cli.options import Json, MessageText, MessageType, SagaName, Timeout, with_group, with_settings
-from sagabus.cli.output import moment, say, say_json
+from sagabus.cli.output import moment, say, say_json, warn
 from sagabus.cli.pages import Paging, View, say_rows
 from sagabus.cli.payload import read_message
 from sagabus.cli.views import one_line
@@ -56,7 +56,12 @@ def schedule(
         # The tracker would refuse it too, but leave a dead letter.
         if type_name not in (starts := sorted({fact["graph"]["start"] for fact in meta.of_kind("plan")})):
             raise BadInput(f'Saga "{service}" does not start with {type_name[:100]!r}. Give {" or ".join(starts)}.')
-        return await client.schedule(name, payload, cron=cron, zone=zone, saga=service, timeout=timeout)
+        before = await client.schedules(service, prefix=name, limit=1, timeout=timeout)
+        made = await client.schedule(name, payload, cron=cron, zone=zone, saga=service, timeout=timeout)
+        for old in before:
+            if old.name == name and (old.cron, old.zone, old.payload) != (made.cron, made.zone, made.payload):
+                warn(f"It replaces one with {old.cron!r} in {old.zone}, and the start {one_line(old.payload.text)}")
+        return made
 
     made = with_client(settings, ask)
     say_json(made) if json else say(f'Schedule {name} of "{service}" is set. Its next time is {_moment(made.next)}.')

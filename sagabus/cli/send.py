@@ -78,7 +78,7 @@ def send(
             await _send_and_wait(client, record, route, process_id, seconds + timeout, json)
         else:
             await connection.sender.send(record)
-            _say_sent(type_name, route, process_id, due, json)
+            _say_sent(type_name, route, process_id, due, id is not None, json)
 
     with_client(settings, work)
 
@@ -96,6 +96,8 @@ async def _route(client: Client, type_name: str, saga: str | None, event: bool) 
     if not starts:
         if not meta.facts and await exists(client, service, "meta"):
             raise NotFound(f'"{service}" has topics but has never run, so what it takes is unknown. Start it first.')
+        if not await exists(client, service, "commands") and await exists(client, service, "events"):
+            raise BadInput(f'"{service}" takes no commands here. If {type_name} is an event, add --event.')
         return Route("command", service, "commands")
     if type_name in starts:
         return Route("start", *((saga, "commands") if starts[type_name] else (service, "events")), saga)
@@ -155,7 +157,7 @@ async def _say_answer(slot: Slot, process_id: str, json: bool) -> None:
     say_json({"process_id": process_id, "answer": answer}) if json else say(f"{answer.type} {one_line(answer.text)}")
 
 
-def _say_sent(type_name: str, route: Route, process_id: str, due: int | None, json: bool) -> None:
+def _say_sent(type_name: str, route: Route, process_id: str, due: int | None, may_exist: bool, json: bool) -> None:
     if json:
         sent = {"type": type_name, "kind": route.kind, "saga": route.saga, "process_id": process_id}
         return say_json(sent | ({"due": due} if due else {}))
@@ -164,6 +166,8 @@ def _say_sent(type_name: str, route: Route, process_id: str, due: int | None, js
             f"Sent the event {type_name}. Until a run claims its value, it is in: sagabus unmatched {route.saga}"
         )
     later = f", due at {moment(due)}" if due else ""
+    if due and may_exist and route.kind == "start":
+        later += " unless a run has that ProcessId already"
     follow = f" Follow it with: {_show(route.saga, process_id)}" if route.saga else ""
     say(f"Sent the {route.kind} {type_name} with ProcessId {process_id}{later}.{follow}")
 

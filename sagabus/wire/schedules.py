@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterator
 from datetime import UTC, datetime
-from functools import lru_cache
-from zoneinfo import ZoneInfo
+from functools import cache, lru_cache
+from zoneinfo import ZoneInfo, available_timezones
 
 from cronsim import CronSim, CronSimError
 
@@ -20,9 +20,17 @@ _CRON_LIMIT = 1000
 _MINUTE = 60_000
 _FIELDS = 'Write five fields: minute, hour, day of month, month and day of week, such as "0 9 1 * *".'
 _SPANS = 60, 24, 31, 12, 7
+_SHORT = {
+    "@hourly": "0 * * * *",
+    "@daily": "0 0 * * *",
+    "@weekly": "0 0 * * 0",
+    "@monthly": "0 0 1 * *",
+    "@yearly": "0 0 1 1 *",
+}
+_UNTIL_SUNDAY = re.compile(r"\b(MON|TUE|WED|THU|FRI|SAT)-SUN\b", re.IGNORECASE)
 _VALUES = (
     "Minutes are 0-59, hours 0-23, months 1-12 or JAN-DEC, and days of the week 0-7 or SUN-SAT. The day must be one "
-    "that its month has. Write `*` for any, and a list such as `SAT,SUN` for a range that wraps."
+    "that its month has. Write `*` for any, and a list such as `FRI,SAT,SUN,MON` for a range that wraps."
 )
 
 
@@ -37,6 +45,8 @@ class SetSchedule(Command, type="sagabus.schedule"):
         """Returns its first time. Raises `BadInput`."""
         if len(check_key(name, "The schedule's name").encode()) > _NAME_LIMIT:
             raise BadInput(f"The schedule's name is over the limit of {_NAME_LIMIT} bytes. Use a shorter one.")
+        if name != name.strip() or name in (".", ".."):
+            raise BadInput(f"The schedule's name {name!r} could not be told from others in a list or a URL. Trim it.")
         if (size := len(self.start.text.encode())) > START_LIMIT:
             raise TooLarge(
                 f"The start is {size:,} bytes, over a schedule's limit of {START_LIMIT:,}. Let a step load the rest."
@@ -56,14 +66,13 @@ class Unscheduled(Event, type="sagabus.unscheduled"):
 
 def times(cron: str, zone: str, after: int) -> Iterator[int]:
     """In milliseconds since 1970, rising. Raises `BadInput`."""
-    try:
-        place = ZoneInfo("UTC" if zone == "utc" else zone)
-    except KeyError, ValueError, OSError:
-        raise BadInput(f'There is no time zone {zone[:100]!r}. Give an IANA name, such as "Europe/Berlin".') from None
-    if hint := _mistake_in(cron):
+    if (known := _zones().get(zone.strip().lower())) is None:
+        raise BadInput(f'There is no time zone {zone[:100]!r}. Give an IANA name, such as "Europe/Berlin".')
+    line = _SHORT.get(cron.strip().lower()) or _UNTIL_SUNDAY.sub(r"\1-7", cron)
+    if hint := _mistake_in(line):
         raise BadInput(f"The cron line {cron[:100]!r} cannot be read. {hint}")
     try:
-        moments = CronSim(cron, datetime.fromtimestamp(after // 1000, place))
+        moments = CronSim(line, datetime.fromtimestamp(after // 1000, ZoneInfo(known)))
     except CronSimError as error:
         raise BadInput(f"The cron line {cron[:100]!r} cannot be read: {str(error).lower()}. {_VALUES}") from None
     for moment in moments:
@@ -76,6 +85,11 @@ def times(cron: str, zone: str, after: int) -> Iterator[int]:
 def _first_after(cron: str, zone: str, minute: int) -> int | None:
     """Kept, since this is half of what setting a schedule costs, and those that are set in bulk share a few lines."""
     return next(times(cron, zone, minute * _MINUTE), None)
+
+
+@cache
+def _zones() -> dict[str, str]:
+    return {name.lower(): name for name in available_timezones()}
 
 
 def _mistake_in(cron: str) -> str:

@@ -1,6 +1,7 @@
 """Schedules, and starts with a delay. The sandbox begins on 15 January 2027, at 08:00 UTC."""
 
 from datetime import UTC, datetime
+from itertools import islice
 from zoneinfo import ZoneInfo
 
 import pytest
@@ -96,7 +97,9 @@ def test_a_time_that_the_clocks_skip_or_repeat_comes_once():
     [
         ({"cron": "0 9 1 *"}, "Write five fields"),
         ({"cron": "0 0 9 1 * *"}, "Write five fields"),
-        ({"cron": "@daily"}, "Write five fields"),
+        ({"cron": "@reboot"}, "Write five fields"),
+        ({"name": "sub-1 "}, "Trim it"),
+        ({"name": ".."}, "could not be told"),
         ({"cron": "60 9 * * *"}, "bad minute"),
         ({"cron": "0 9 30 2 *"}, "bad day-of-month"),
         ({"cron": "*/90 * * * *"}, "longer than its field"),
@@ -112,6 +115,18 @@ def test_a_time_that_the_clocks_skip_or_repeat_comes_once():
 def test_a_bad_schedule_is_refused_by_the_call(sandbox, options, expected):
     with pytest.raises(BadInput, match=expected):
         schedule(sandbox(chain("a")), **options)
+
+
+@pytest.mark.parametrize(
+    ("typed", "meant"),
+    [
+        ((" @Daily", " europe/berlin "), ("0 0 * * *", "Europe/Berlin")),
+        (("@weekly", "utc"), ("0 0 * * SUN", "UTC")),
+        (("0 9 * * sat-sun", "UTC"), ("0 9 * * 6,0", "UTC")),
+    ],
+)
+def test_a_line_and_a_zone_are_read_as_people_type_them(typed, meant):
+    assert list(islice(times(*typed, 0), 9)) == list(islice(times(*meant, 0), 9))
 
 
 def test_so_is_a_message_that_does_not_start_the_saga(box):

@@ -74,7 +74,7 @@ def page(browser, market):
 def test_a_delayed_start_is_listed_shown_and_cancelled_and_has_not_started(market):
     due = market.open("sale", "later-1", "l1", "--delay", "2d", "--json").json["due"]
     for number in 2, 3:
-        assert "due at" in market.open("sale", f"later-{number}", "l", "--delay", "2d").out
+        assert "unless a run has" in market.open("sale", f"later-{number}", "l", "--delay", "1D 12h30m").out
     until(lambda: market.monitor.counts("sale")["scheduled"] == 3, PATIENCE)
     listed = market("list", "sale", "--status", "scheduled", "--json").lines
     assert (len(listed), listed[0]["started"]) == (3, due)
@@ -92,6 +92,8 @@ def test_schedules_are_set_listed_in_pages_and_removed(market, monkeypatch):
             "schedule", *LEAP_DAYS, "--zone", "Asia/Tokyo", "--json", "--", name, "refund.open", '{"order": "s"}'
         )
         assert made.json["next"].endswith("-02-29T00:00:00Z")
+    again = market("schedule", "d", "refund.open", '{"order": "t"}', *LEAP_DAYS)
+    assert "It replaces one with '0 9 29 2 *' in Asia/Tokyo" in again.err
     monkeypatch.setattr(pages, "_PAGE", 2)
     table = market("schedules", "refund").ok().out
     assert (len(table.splitlines()), table.count("CRON")) == (6, 1)

@@ -16,7 +16,7 @@ export const needsPerson = (run) => !!run.stuck || run.paused || run.overdue || 
 const stuckReason = (run) => reasonOf(run.stuck).replace(/^Step "[^"]*": /, "");
 
 const why = (run) => [
-  stuckReason(run), run.paused && "Somebody paused it. A retry ends the pause.", !run.stuck && run.overdue && "An answer or event is later than the saga allows.",
+  stuckReason(run), run.paused && "Somebody paused it. A retry ends the pause.", !run.stuck && run.overdue && "An answer, an event or a lock is later than the saga allows.",
   run.failing && "A command keeps going wrong, and is being tried again.",
 ].filter(Boolean).join(" ");
 
