@@ -7,6 +7,7 @@ import uuid
 from collections.abc import Iterator
 from dataclasses import dataclass
 from importlib.machinery import ExtensionFileLoader
+from pathlib import Path
 
 import pytest
 from xdist.scheduler import LoadFileScheduling
@@ -29,9 +30,10 @@ _TOGETHER = (
 
 @dataclass(frozen=True)
 class SharedBroker:
-    """Only the address: a test that stops or kills a broker starts its own."""
+    """Only its address and its files: a test that stops or kills a broker starts its own."""
 
     address: str
+    folder: Path | None = None
 
 
 @pytest.fixture(scope="session")
@@ -52,7 +54,7 @@ def broker(request: pytest.FixtureRequest, tmp_path_factory: pytest.TempPathFact
     request.getfixturevalue("java")
     # By default, a node that an overloaded machine holds up for 9 s takes itself for dead and gives up its partitions.
     with FavouredBroker(tmp_path_factory.mktemp("kafka"), properties={"broker.session.timeout.ms": 300_000}) as started:
-        yield SharedBroker(started.address)
+        yield SharedBroker(started.address, started.directory)
         started.kill()  # its data is not needed again
 
 

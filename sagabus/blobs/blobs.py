@@ -11,7 +11,7 @@ from typing import IO, TYPE_CHECKING, Any, NamedTuple, Self
 
 from pydantic import ValidationError
 
-from sagabus.blobs.contents import CHUNK, SEALING, measured, rereadable, stored_size, verified
+from sagabus.blobs.contents import CHUNK, SEALING, cut, measured, rereadable, stored_size, verified
 from sagabus.errors import BadInput, Inaccessible
 from sagabus.extras import require_extra
 from sagabus.offload import Offload
@@ -127,8 +127,8 @@ class Blobs:
         )
         if copy.size != stored_size(blob.size, key is not None):
             raise altered
-        chunks = verified(self._store.read(copy, CHUNK + SEALING if key else CHUNK), blob.sha256, altered)
-        return key.open_chunks(chunks) if key else chunks
+        chunks = verified(self._store.read(copy), blob.sha256, altered)
+        return key.open_chunks(cut(chunks, CHUNK + SEALING)) if key else chunks
 
     def _required_vault(self) -> Vault:
         if self._vault is None:

@@ -6,6 +6,7 @@ import io
 import os
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from typing import IO, Any, Final
 
 from sagabus.errors import BadInput, SagabusError
@@ -29,7 +30,7 @@ def rereadable(source: Any, transform: Transform) -> Iterator[Callable[[], Itera
             source = io.BytesIO(source)
         elif isinstance(source, os.PathLike):
             source = stack.enter_context(open(source, "rb"))
-        elif not hasattr(source, "read") or isinstance(source, io.TextIOBase):
+        elif not hasattr(source, "read") or not isinstance(source.read(0), bytes):
             raise BadInput(f"`put` takes bytes, a `Path` or a file in binary mode, not {type(source).__name__}.")
         if not (hasattr(source, "seekable") and source.seekable()):
             # Transformed first, so that what is to be sealed never lies on a disk in clear.
@@ -64,15 +65,17 @@ def verified(chunks: Iterable[bytes], sha256: str, mismatch: SagabusError) -> It
         raise mismatch
 
 
+def cut(pieces: Iterable[bytes], size: int) -> Iterator[bytes]:
+    """Into chunks of that size, but for the last, which is shorter and may be empty."""
+    held = bytearray()
+    for piece in pieces:
+        held += piece
+        while len(held) >= size:
+            yield bytes(held[:size])
+            del held[:size]
+    yield bytes(held)
+
+
 def _chunks(file: IO[bytes]) -> Iterator[bytes]:
-    """All are full but the last, which may be empty. So a file that was cut at a chunk's end has no last one."""
-    while True:
-        chunk = bytearray()
-        # A socket or a pipe gives less than it is asked for.
-        while len(chunk) < CHUNK and (more := file.read(CHUNK - len(chunk))) != b"":
-            if not isinstance(more, bytes | bytearray):
-                raise BadInput(f"The file's `read` gave {type(more).__name__}. Give a plain, blocking, binary file.")
-            chunk += more
-        yield bytes(chunk)
-        if len(chunk) < CHUNK:
-            return
+    # A socket or a pipe gives less than it is asked for.
+    return cut(iter(partial(file.read, CHUNK), b""), CHUNK)

@@ -25,6 +25,9 @@ _PATH: Final = re.compile(rf"({DIGEST})(?:-{KEY_ID})?/(\d{{4}}-\d\d-\d\d)")
 _PART: Final = 5 * 1024 * 1024
 _MOST_PARTS: Final = 9000
 _PARTS_AT_ONCE: Final = 2
+_PIECE: Final = 1024 * 1024
+# By default obstore gives a whole request 30 s, which a large file may need more than. Only a silence should end it.
+_PATIENT: Final = {"timeout": "24h", "read_timeout": "30s"}
 _FOLDER: Final[dict[str, Any]] = {"mkdir": True, "automatic_cleanup": True}
 
 
@@ -57,15 +60,9 @@ class Store:
             "deleted, put the same file again."
         )
 
-    def read(self, copy: Copy, chunk: int) -> Iterator[bytes]:
-        """In several requests, since obstore gives each one 30 s."""
-        stride = _PART // chunk * chunk
-        for start in range(0, copy.size, stride):
-            with self._explained():
-                part = memoryview(
-                    obstore.get_range(self._store, copy.path, start=start, end=min(start + stride, copy.size))
-                )
-            yield from (bytes(part[at : at + chunk]) for at in range(0, len(part), chunk))
+    def read(self, copy: Copy) -> Iterator[bytes]:
+        with self._explained():
+            yield from obstore.get(self._store, copy.path).stream(_PIECE)
 
     def copies(self, name: str | None = None) -> Iterator[Copy]:
         """Whatever else is in the store is left out, and so is never swept."""
@@ -93,8 +90,10 @@ def _opened(place: Any, options: dict[str, Any]) -> ObjectStore:
     if not isinstance(place, str | os.PathLike) or not place:
         raise BadInput("`Blobs` takes a folder, a URL such as s3://bucket/prefix, or a store from obstore.")
     try:
+        if isinstance(place, str) and place.startswith(("file:/", "memory:/")):
+            return from_url(place, **(_FOLDER if place.startswith("file") else {}), **options)
         if isinstance(place, str) and "://" in place:
-            return from_url(place, **(_FOLDER if place.startswith("file:") else {}), **options)
+            return from_url(place, **options | {"client_options": _PATIENT | options.get("client_options", {})})
         return LocalStore(Path(place).expanduser().absolute(), **_FOLDER, **options)
     except (BaseError, OSError, TypeError, ValueError) as error:
         raise BadInput(f"The blob store cannot be opened. Check its URL and options. {_said(error)}") from None

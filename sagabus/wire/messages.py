@@ -160,9 +160,9 @@ def check_survives(model: type[BaseModel]) -> None:
             )
         if isinstance(leaf, type) and issubclass(leaf, BaseModel):
             for name, field in leaf.model_fields.items():
-                if sum(map(is_sealed, members(field.annotation))) > 1:
+                if _unites_sealed(field.annotation):
                     raise DefinitionError(
-                        f'{model.__name__}: field "{name}" of {leaf.__name__} is a union of sealed types, which no '
+                        f'{model.__name__}: field "{name}" of {leaf.__name__} has a union of sealed types, which no '
                         "reader can tell apart. Write `Sealed[A | B]`."
                     )
                 written, read = field.serialization_alias or name, field.validation_alias or name
@@ -171,6 +171,11 @@ def check_survives(model: type[BaseModel]) -> None:
                         f'{model.__name__}: field "{name}" of {leaf.__name__} would not be read back as it was '
                         "written. Remove its `exclude`, or give it one alias for both directions."
                     )
+
+
+def _unites_sealed(annotation: Any) -> bool:
+    inner = get_args(annotation)
+    return (get_origin(annotation) is Union and sum(map(is_sealed, inner)) > 1) or any(map(_unites_sealed, inner))
 
 
 def _describe(cls: type[Message], type_name: str, key: str | None) -> Spec:

@@ -3,6 +3,7 @@
 import base64
 import re
 from collections.abc import Callable
+from contextvars import ContextVar
 from typing import Any, Final, NamedTuple, Self
 
 from pydantic import (
@@ -30,6 +31,7 @@ CONTENT: Final = "contentSchema"
 _FIELD: Final = re.compile(rf'\{{\s*"sealed"\s*:\s*"{TOKEN.pattern}"\s*\}}')
 _CHECK: Final = "__check__"
 _NOT_SEALED: Final = "Input should be a sealed value. Make one with `await vault.seal(value, subject=...)`"
+_describing: Final[ContextVar[tuple[type, ...]]] = ContextVar("describing", default=())
 
 
 class Token(NamedTuple):
@@ -88,9 +90,10 @@ class Sealed[T](BaseModel):
     def __get_pydantic_json_schema__(cls, schema: CoreSchema, handler: GetJsonSchemaHandler, /) -> JsonSchemaValue:
         """With the schema of what is inside, which is part of the contract between those who seal and open it."""
         made = handler(schema)
-        handler.resolve_ref_schema(made).update(
-            {"description": "An encrypted value.", CONTENT: handler(TypeAdapter(content_type(cls)).core_schema)}
-        )
+        if cls not in (around := _describing.get()):  # a type may hold a sealed value of itself
+            with _describing.set((*around, cls)):
+                content = handler(TypeAdapter(content_type(cls)).core_schema)
+            handler.resolve_ref_schema(made).update({"description": "An encrypted value.", CONTENT: content})
         return made
 
 

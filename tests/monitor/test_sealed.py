@@ -1,0 +1,29 @@
+"""A sealed value on the dashboard and in `sagabus show`, which have no key."""
+
+from playwright.sync_api import expect
+
+from sagabus import Vault
+from tests.cli.terminal import call
+from tests.monitor.browser import tab
+from tests.monitor.stage import TOKEN
+from tests.sealed.kit import HOME
+
+
+def test_a_sealed_value_is_shown_as_sealed(stage, monitor, browser):
+    address = Vault.in_memory().seal(HOME, subject="c7")
+    lookalikes = {"note": "<sealed>", "envelope": {"sealed": "with wax"}}
+    monitor.begin("checkout", "sealed-1", {"address": address.model_dump(), **lookalikes})
+    monitor.reaches("checkout", "sealed-1", "completed")
+
+    with tab(browser) as page:
+        page.goto(f"{monitor.url}#token={TOKEN}")
+        page.goto(f"{monitor.url}#/run?saga=checkout&id=sealed-1")
+        start = page.locator(".timeline pre").first
+        expect(start.locator(".badge")).to_have_text(["sealed"])
+        expect(start).to_contain_text("with wax")
+        assert address.sealed not in page.content()
+        page.screenshot(path="/tmp/sealed.png", full_page=True)
+
+    where = "--brokers", stage.settings.brokers, "--namespace", stage.settings.namespace
+    shown = call("show", "checkout", "sealed-1", *where).ok().out
+    assert "<sealed>," in shown and "with wax" in shown and address.sealed not in shown
