@@ -7,15 +7,19 @@ CPU is that of the tracker, the participants and the client, without Kafka's and
 
 import argparse
 import asyncio
+import base64
 import contextlib
 import gc
+import os
 import signal
+import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from http.server import BaseHTTPRequestHandler, HTTPServer
+from unittest import mock
 
 import uvloop
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
@@ -25,6 +29,7 @@ from benchmarks import common
 from benchmarks.order.messages import Order, PlaceOrder
 from benchmarks.rig import Rig, rig
 from benchmarks.sagabus_order import MODULES, REMOTE_TYPES, check_handlers, run_saga
+from benchmarks.variants.carrying import Carrier
 from benchmarks.variants.messages import Shelf
 from sagabus import BlockingClient, Client, Settings
 from tests.support.outside import Outside
@@ -91,6 +96,29 @@ def bridge(mappings: str, stage: Rig, runs: int) -> Iterator[None]:
     expect("records", sum(asyncio.run(outside.ends(topic)).values()), runs + runs // 10)
 
 
+def carrying(variables: dict[str, str], stage: Rig) -> Iterator[None]:
+    with mock.patch.dict(os.environ, variables):  # the client needs them too
+        stage.start_all(
+            ["benchmarks.variants.carrying_saga", STOCK, OTHERS[0], "benchmarks.variants.carrying"], variables
+        )
+        yield
+        stage.stop_all()
+
+
+def sealed(stage: Rig, runs: int) -> Iterator[None]:
+    """The client seals each address with a vault in PostgreSQL, and shipping opens it."""
+    with Postgres() as postgres:
+        url, key = postgres.new_database().replace(":", "+psycopg:", 1), base64.b64encode(os.urandom(32)).decode()
+        yield from carrying({"SAGABUS_VAULT_URL": url, "SAGABUS_VAULT_KEYS": key}, stage)
+
+
+def blob(stage: Rig, runs: int) -> Iterator[None]:
+    """The client puts 10 KB for each order in a folder, and shipping gets it."""
+    with tempfile.TemporaryDirectory() as folder:
+        yield from carrying({"BLOBS": folder}, stage)
+        expect("blobs", len(os.listdir(folder)), runs)
+
+
 def tracing(stage: Rig, runs: int) -> Iterator[None]:
     """Every span is sampled, and exported over OTLP."""
     bodies = []
@@ -115,11 +143,19 @@ def tracing(stage: Rig, runs: int) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def on_a_loop(in_flight: int, settings: Settings) -> Iterator[Callable[[range], object]]:
+def on_a_loop(in_flight: int, settings: Settings, run: Callable = run_saga) -> Iterator[Callable[[range], object]]:
     with asyncio.Runner(loop_factory=uvloop.new_event_loop) as runner:
         bus = Client(settings)
-        yield lambda numbers: runner.run(common.closed_loop(partial(run_saga, bus), numbers, in_flight))
+        yield lambda numbers: runner.run(common.closed_loop(partial(run, bus), numbers, in_flight))
         runner.run(bus.close())
+
+
+def with_a_carrier(settings: Settings) -> contextlib.AbstractContextManager[Callable[[range], object]]:
+    async def run(bus: Client, order: common.Json) -> common.Json:
+        return await run_saga(bus, order, await carrier.start_of(order))
+
+    carrier = Carrier()
+    return on_a_loop(IN_FLIGHT, settings, run)
 
 
 @contextlib.contextmanager
@@ -145,6 +181,8 @@ VARIANTS = {
     "bridge-def": (partial(bridge, "def"), MANY, "plain", 0.5),
     "bridge-async": (partial(bridge, "async"), MANY, "plain", 0.5),
     "django-inbox": (partial(sql_inbox, module="django_stock"), MANY, "plain", 0.3),
+    "sealed": (sealed, with_a_carrier, "plain", 0.3),
+    "blob": (blob, with_a_carrier, "plain", 0.3),
     "plain-64": (plain, FEW, "plain-64", 0.2),
     "blocking-64": (plain, on_threads, "plain-64", 0.2),
 }

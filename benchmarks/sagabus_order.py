@@ -41,8 +41,8 @@ LOCAL_TYPES = {
 }
 
 
-async def run_saga(bus: Client, order: Json) -> Json:
-    run = await bus.start(PlaceOrder(order=Order(**order)), process_id=order["order_id"])
+async def run_saga(bus: Client, order: Json, start: PlaceOrder | None = None) -> Json:
+    run = await bus.start(start or PlaceOrder(order=Order(**order)), process_id=order["order_id"])
     outcome = await run.result()
     if outcome.status == "completed":
         return {"status": outcome.status, "trail": outcome.result}

@@ -8,9 +8,10 @@ from tests.monitor.browser import tab
 from tests.monitor.stage import TOKEN
 from tests.sealed.kit import HOME
 
+address = Vault.in_memory().seal(HOME, subject="c7")
+
 
 def test_a_sealed_value_is_shown_as_sealed(stage, monitor, browser):
-    address = Vault.in_memory().seal(HOME, subject="c7")
     lookalikes = {"note": "<sealed>", "envelope": {"sealed": "with wax"}}
     monitor.begin("checkout", "sealed-1", {"address": address.model_dump(), **lookalikes})
     monitor.reaches("checkout", "sealed-1", "completed")

@@ -85,7 +85,9 @@ def test_a_file_that_changes_during_its_put_is_not_stored(blobs, size):
 
 
 @either_way
-@pytest.mark.parametrize("change", [lambda data: data[:-1], lambda data: data[:-1] + bytes([data[-1] ^ 1])], ids=["cut", "flipped"])
+@pytest.mark.parametrize(
+    "change", [lambda data: data[:-1], lambda data: data[:-1] + bytes([data[-1] ^ 1])], ids=["cut", "flipped"]
+)
 def test_an_altered_file_is_named_and_nothing_of_it_is_given(local, folder, tmp_path, sealing, change):
     blob, target = local.put(LARGE[: CHUNK + 5], **sealing), tmp_path / "target"
     (stored,) = folder.glob("*/*")

@@ -16,7 +16,16 @@ import pytest
 from pydantic import BaseModel, ConfigDict, Field, SecretStr, ValidationError, create_model, field_validator
 
 from sagabus import (
-    BadInput, Blob, Blobs, Command, DefinitionError, Event, Inaccessible, Participant, Saga, Sealed, TooLarge,
+    BadInput,
+    Blob,
+    Blobs,
+    Command,
+    DefinitionError,
+    Event,
+    Inaccessible,
+    Saga,
+    Sealed,
+    TooLarge,
 )
 from sagabus.contracts.changes import breaking_changes
 from sagabus.contracts.schema import schema_of
@@ -126,7 +135,8 @@ def test_the_order_of_sets_and_dicts_is_no_part_of_a_value(tmp_path):
         print("".join(tags), Vault().seal(Tags(all=tags, each=dict.fromkeys(tags, 1)), subject=1))"""
     variables = {"SAGABUS_VAULT_URL": f"sqlite:///{tmp_path}/vault.db", "SAGABUS_VAULT_KEYS": new_key()}
     one, other = (
-        spawn(script, program=[sys.executable, "-c"], PYTHONHASHSEED=seed, **variables).ok().out.split() for seed in "12"
+        spawn(script, program=[sys.executable, "-c"], PYTHONHASHSEED=seed, **variables).ok().out.split()
+        for seed in "12"
     )
     assert one[0] != other[0] and one[1] == other[1]
 
@@ -150,7 +160,9 @@ class Late(BaseModel):
     street: str
 
 
-@pytest.mark.parametrize("plain", [HOME, STREET, {STREET: 1}, {"sealed": STREET}, [STREET]], ids=lambda each: type(each).__name__)
+@pytest.mark.parametrize(
+    "plain", [HOME, STREET, {STREET: 1}, {"sealed": STREET}, [STREET]], ids=lambda each: type(each).__name__
+)
 def test_a_plain_value_is_refused_and_not_repeated(plain):
     with pytest.raises(ValidationError, match="should be a sealed value") as alone:
         Box[Sealed[Address]](item=plain)

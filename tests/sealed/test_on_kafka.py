@@ -68,7 +68,10 @@ def rows_in(folder):
 def places_with(texts, broker, namespace, processes):
     places = {
         "the broker's files": files_in(broker.folder),
-        **{each.name.removeprefix(f"{namespace}."): records_in(each) for each in broker.folder.glob(f"data/{namespace}.*")},
+        **{
+            each.name.removeprefix(f"{namespace}."): records_in(each)
+            for each in broker.folder.glob(f"data/{namespace}.*")
+        },
         **{f"rows {number}": rows_in(each.state_dir) for number, each in enumerate(processes.all)},
         **{f"files {number}": files_in(each.state_dir) for number, each in enumerate(processes.all)},
         **{f"log {number}": [each.output.encode()] for number, each in enumerate(processes.all)},
@@ -81,7 +84,9 @@ def places_with(texts, broker, namespace, processes):
     return found
 
 
-def test_a_sealed_address_is_nowhere_and_can_be_forgotten_across_a_rotation(broker, namespace, processes, bus, postgres):
+def test_a_sealed_address_is_nowhere_and_can_be_forgotten_across_a_rotation(
+    broker, namespace, processes, bus, postgres
+):
     if broker.folder is None:
         pytest.skip("it reads the broker's files")
     old, new, at = new_key(), new_key(), {"SAGABUS_VAULT_URL": postgres.new_database().replace(":", "+psycopg:", 1)}
@@ -119,7 +124,9 @@ def test_a_sealed_address_is_nowhere_and_can_be_forgotten_across_a_rotation(brok
 
     assert [each.stop() for each in processes.all] == [0] * 3
     found = places_with([CONTROL, "Zanzibar", ANN, BOB, old, new], broker, namespace, processes)
-    topics = {f"{name}-0" for name in ("order.commands", "order.state", "depot.commands", "depot.events", "depot.state")}
+    topics = {
+        f"{name}-0" for name in ("order.commands", "order.state", "depot.commands", "depot.events", "depot.state")
+    }
     assert found.pop(CONTROL) >= {*topics, "the broker's files", "rows 0", "rows 1", "rows 2", "log 1", "log 2"}
     assert found == {text: set() for text in found}
 

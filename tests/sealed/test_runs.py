@@ -7,7 +7,18 @@ from types import SimpleNamespace
 import pytest
 
 from sagabus import (
-    Blob, Blobs, Command, Conflict, Context, Event, Forgotten, Participant, Retry, Saga, Sealed, Vault,
+    Blob,
+    Blobs,
+    Command,
+    Conflict,
+    Context,
+    Event,
+    Forgotten,
+    Participant,
+    Retry,
+    Saga,
+    Sealed,
+    Vault,
 )
 from sagabus.client import dead
 from sagabus.wire.marks import Signature
@@ -241,4 +252,6 @@ def test_a_sealed_value_can_be_the_result_of_a_block_and_of_a_run(sandbox, vault
     saga.local(look_up)
     saga.result(result)
     box = sandbox(saga)
-    assert vault.open(box.result(box.start(Ordered(order=depot.order), saga="parcels")).result_as(Sealed[Address])) == HOME
+    assert (
+        vault.open(box.result(box.start(Ordered(order=depot.order), saga="parcels")).result_as(Sealed[Address])) == HOME
+    )

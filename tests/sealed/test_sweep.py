@@ -29,7 +29,7 @@ def jam(start: Print) -> None:
         raise Inaccessible("for good")
 
 
-press = Saga("press", version="1.0.0", start=Print, retention=60)
+press = Saga("press", version="1.0.0", start=Print, retention=600)
 press.local(jam, read_only=True)
 archive = Participant("archive", state=Shelf, retention=60)
 
@@ -77,7 +77,7 @@ def test_a_file_is_kept_while_anything_can_need_it(sandbox, blobs, tmp_path):
     box.wait(blobs.sweep(box.client))
     assert left(blobs, files) == set(names) - {"unsent"}
 
-    box.advance(900)
+    box.advance(1500)
     expire_messages(box)
     box.wait(blobs.sweep(box.client))
     assert left(blobs, files) == set(names) - {"unsent", "ended", "replaced"}
