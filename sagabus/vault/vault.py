@@ -123,7 +123,7 @@ def rows_in(database: object) -> KeyRows:
     require_extra("vault", "A vault", "cryptography", "sqlalchemy", "greenlet")
     from sagabus.vault.tables import SqlRows
 
-    if not (database := os.environ.get("SAGABUS_VAULT_URL") if database is None else database):
+    if not (database := os.environ.get("SAGABUS_VAULT_URL", "").strip() if database is None else database):
         raise Inaccessible("The vault has no database. Set SAGABUS_VAULT_URL, or give `Vault` an engine or a URL.")
     return SqlRows(database)
 

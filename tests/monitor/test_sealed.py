@@ -3,7 +3,7 @@
 from playwright.sync_api import expect
 
 from sagabus import Vault
-from tests.cli.terminal import call
+from tests.cli.terminal import spawn
 from tests.monitor.browser import tab
 from tests.monitor.stage import TOKEN
 from tests.sealed.kit import HOME
@@ -23,8 +23,7 @@ def test_a_sealed_value_is_shown_as_sealed(stage, monitor, browser):
         expect(start.locator(".badge")).to_have_text(["sealed"])
         expect(start).to_contain_text("with wax")
         assert address.sealed not in page.content()
-        page.screenshot(path="/tmp/sealed.png", full_page=True)
 
     where = "--brokers", stage.settings.brokers, "--namespace", stage.settings.namespace
-    shown = call("show", "checkout", "sealed-1", *where).ok().out
+    shown = spawn("show", "checkout", "sealed-1", *where).ok().out
     assert "<sealed>," in shown and "with wax" in shown and address.sealed not in shown

@@ -267,6 +267,13 @@ def test_a_change_within_a_sealed_value_is_a_change_of_contract():
     assert "it.past." not in outline_of(holding(Sealed[Person]))
 
 
+def test_the_contracts_describe_what_is_inside(tmp_path):
+    call("schemas", "tests.sealed.orders", "--out", tmp_path).ok()
+    call("schemas", "tests.sealed.orders", "--out", tmp_path, "--check").ok()
+    document = json.loads((tmp_path / "asyncapi.json").read_text())
+    assert '"contentSchema"' in json.dumps(document) and '"street"' in json.dumps(document)
+
+
 def test_a_sealed_value_cannot_be_indexed_by_what_is_inside():
     saga = Saga("fields", version="1.0.0", start=Parcel, index=["to.street"])
     saga.sleep(1)
