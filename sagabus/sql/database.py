@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import copy
 import functools
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -17,6 +18,7 @@ from sagabus.sql.postgresql import PostgresGuard, limit_idle_time
 from sagabus.sql.sqlite import SqliteGuard
 from sagabus.sql.tables import metadata
 from sagabus.transactional.endings import LOST
+from sagabus.transactional.polling import PollingLoop
 from sagabus.transactional.statements import DIALECTS, Sql
 
 _CREATION_LOCK = int.from_bytes(b"sagabus")
@@ -121,6 +123,19 @@ class Database:
             finally:
                 await transaction.close()
 
+    @contextlib.asynccontextmanager
+    async def apart(self) -> AsyncIterator[Database]:
+        """With a pool of its own, since an asyncpg connection belongs to the event loop that made it."""
+        if self.dialect == "sqlite":  # whose database may be in the memory of a pooled connection
+            yield self
+            return
+        engine = copy.copy(self._engine)
+        engine.pool = engine.pool.recreate()
+        try:
+            yield Database(AsyncEngine(engine))
+        finally:
+            await greenlet_spawn(engine.pool.dispose)
+
     def for_handler(self, connection: Connection) -> Connection | AsyncConnection:
         return AsyncConnection(self.engine, connection) if isinstance(self.engine, AsyncEngine) else connection
 
@@ -128,6 +143,8 @@ class Database:
     def _place(self) -> Any:
         """A thread for each transaction: in a shared pool, those waiting for a lock could starve its holder."""
         if self.is_async:
+            if isinstance(asyncio.get_running_loop(), PollingLoop):
+                raise DefinitionError("An inbox cannot use an async engine in a sandbox. Stub its handlers.")
             yield greenlet_spawn
             return
         thread, loop = ThreadPoolExecutor(1, "sagabus-sql"), asyncio.get_running_loop()

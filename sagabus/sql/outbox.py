@@ -1,5 +1,6 @@
 """The outbox on a SQLAlchemy engine."""
 
+import asyncio
 from collections.abc import Callable
 from typing import Any
 
@@ -9,6 +10,7 @@ from sqlalchemy.ext.asyncio import AsyncEngine
 from sagabus.sql.database import Database
 from sagabus.sql.tables import outbox
 from sagabus.transactional.outbox import Outbox
+from sagabus.transactional.polling import PollingLoop
 from sagabus.transactional.statements import Sql
 
 
@@ -27,7 +29,18 @@ class SqlOutbox(Outbox[Insert]):
         return insert(outbox).values(row)
 
     async def _transact[T](self, function: Callable[[Sql], T]) -> T:
-        async with self._database.transaction() as transaction:
-            found = await transaction.query(function)
-            await transaction.commit()
-        return found
+        if self._database.is_async and isinstance(loop := asyncio.get_running_loop(), PollingLoop):
+            # A sandbox's loop has no sockets or threads for an async driver, so it stands still for a real one.
+            return await loop.run_in_executor(None, lambda: asyncio.run(self._transact_apart(function)))
+        return await _transact(self._database, function)
+
+    async def _transact_apart[T](self, function: Callable[[Sql], T]) -> T:
+        async with self._database.apart() as database:
+            return await _transact(database, function)
+
+
+async def _transact[T](database: Database, function: Callable[[Sql], T]) -> T:
+    async with database.transaction() as transaction:
+        found = await transaction.query(function)
+        await transaction.commit()
+    return found
