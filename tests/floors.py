@@ -16,10 +16,11 @@ from tests.support.processes import ROOT
 
 # A little of what leans on each library, and then what leans on pydantic.
 SUITE = (
-    *("tests/cli/test_frame.py", "tests/cli/test_send.py", "tests/log/test_other_clients.py"),
-    *("tests/sql/test_endings.py", "tests/sql/test_rollback.py", "tests/tracing", "tests/monitor/access/test_jwt.py"),
-    "tests/contracts/test_changes.py",
-    *("tests/formats/test_formats.py", "tests/testing", "tests/cases", "tests/transcripts", "tests/values"),
+    *("tests/sql/test_django.py", "tests/sql/test_endings.py", "tests/sql/test_rollback.py"),
+    *("tests/cli/test_frame.py", "tests/cli/test_send.py", "tests/log/test_other_clients.py", "tests/tracing"),
+    *("tests/monitor/access/test_jwt.py", "tests/sealed/test_fields.py", "tests/sealed/test_blobs.py"),
+    *("tests/contracts/test_changes.py", "tests/formats/test_formats.py", "tests/testing"),
+    *("tests/cases", "tests/transcripts", "tests/values"),
 )
 
 
