@@ -22,6 +22,11 @@ SUITE = (
     *("tests/contracts/test_changes.py", "tests/formats/test_formats.py", "tests/testing"),
     *("tests/cases", "tests/transcripts", "tests/values"),
 )
+# These spend their time on thousands of messages, which say no more about a library than a few do.
+BULKY = (
+    "tests/cases/test_bad_input.py::test_held_events_are_capped_and_the_rest_are_dead_letters",
+    "tests/cases/test_local_recovery.py::test_more_slow_steps_than_memory_holds_hold_up_no_timer_and_all_end",
+)
 
 
 def floors() -> dict[str, str]:
@@ -60,6 +65,7 @@ def main() -> int:
         uv("pip", "install", "--python", python, "--no-deps", "--editable", ROOT)
         print(*(f"{name} {version}" for name, version in versions.items()), sep=", ", flush=True)
         pytest = [python, "-m", "pytest", "--numprocesses", "3", "--dist", "loadfile", "--no-loadscope-reorder"]
+        pytest += [f"--deselect={test}" for test in BULKY]
         return subprocess.call([*pytest, "--override-ini", f"testpaths={' '.join(SUITE)}", *sys.argv[1:]], cwd=ROOT)
 
 
