@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import selectors
 import threading
 import weakref
 from collections.abc import Callable
@@ -55,7 +56,8 @@ class _Pool:
         options = {**like.get_execution_options(), "isolation_level": "AUTOCOMMIT"}
         self._engine = Engine(like.pool.recreate(), like.dialect, like.url, hide_parameters=True)
         self._engine.update_execution_options(**options)
-        self._loop = asyncio.new_event_loop() if like.dialect.is_async else None
+        # A forked child would share an epoll set with its parent, and take the parent's sockets out of it as it exits.
+        self._loop = asyncio.SelectorEventLoop(selectors.PollSelector()) if like.dialect.is_async else None
         if self._loop:
             threading.Thread(target=_serve, args=[self._loop], name="sagabus-vault", daemon=True).start()
         weakref.finalize(self, _close, self._engine, self._loop, os.getpid())
