@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from typing import Literal
 
 from sagabus.errors import BadInput
+from sagabus.wire.builtin import Fail
 
 Fault = Literal["record", "unknown schema", "outside"]
 
@@ -47,17 +48,19 @@ def _causes(error: BaseException) -> Iterator[BaseException]:
     for each in found:
         if isinstance(each, BaseExceptionGroup):
             earlier = list(each.exceptions)
+        elif type(each) is RuntimeError and isinstance(each.__cause__, StopIteration):
+            earlier = [each.__cause__]  # Python's own wrapper, from a coroutine or a generator
         else:
             yield each
-            # `BadInput` is the mapping's own word, whatever it had caught.
+            # This is the mapping's own word, whatever it had caught.
             before = each.__context__ if each.__cause__ is None else each.__cause__
-            earlier = [] if before is None or isinstance(each, BadInput) else [before]
+            earlier = [] if before is None or isinstance(each, BadInput | Fail) else [before]
         found += [cause for cause in earlier if id(cause) not in seen]
         seen.update(map(id, earlier))
 
 
 def _own_fault(error: BaseException) -> Fault:
-    if isinstance(error, BadInput):
+    if isinstance(error, BadInput | Fail):
         return "record"
     if type(error).__name__ == "SchemaRegistryError" and getattr(error, "error_code", None) == _SCHEMA_NOT_FOUND:
         return "unknown schema"

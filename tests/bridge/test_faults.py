@@ -16,7 +16,7 @@ from confluent_kafka.schema_registry.avro import AvroDeserializer
 from confluent_kafka.schema_registry.protobuf import ProtobufDeserializer
 from confluent_kafka.serialization import MessageField, SerializationContext
 
-from sagabus import BadInput, Event, RetryLater
+from sagabus import BadInput, Event, Fail, RetryLater
 from sagabus.bridge import Bridge, Mapped, Record
 from sagabus.errors import Forgotten
 from sagabus.testing import Sandbox
@@ -67,6 +67,8 @@ def registry():
 @pytest.mark.parametrize(
     "parse",
     [
+        raising(Fail("no such order")),
+        lambda _: list(next(iter(())) for _ in "a"),  # noqa: C400
         json.loads,
         bytes.decode,
         gzip.decompress,
