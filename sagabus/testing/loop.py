@@ -3,6 +3,8 @@
 import asyncio
 import contextlib
 import math
+import sys
+import threading
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -30,6 +32,12 @@ class VirtualLoop(asyncio.BaseEventLoop, PollingLoop):
         if any(not poll.done() for poll in self._polls):
             self._poll_first()
         self._limit, self._finished, self._is_poll_due = self._now + seconds, finished, True
+        _in_the_tests_thread(self._run_apart)
+
+    def runs_in_this_thread(self) -> bool:
+        return bool(vars(self)["_thread_id"] == threading.get_ident())
+
+    def _run_apart(self) -> None:
         with _outside_any_loop():
             self.run_forever()
 
@@ -91,6 +99,17 @@ class VirtualLoop(asyncio.BaseEventLoop, PollingLoop):
 
     def _write_to_self(self) -> None:
         pass
+
+
+def _in_the_tests_thread(work: Callable[[], None]) -> None:
+    """Django runs an async test or view in another thread, which has not the test's connection to the database."""
+    asgiref = sys.modules.get("asgiref.sync")
+    waiting: Any = asgiref and getattr(asgiref.AsyncToSync.executors, "current", None)
+    try:
+        elsewhere = waiting and waiting.submit(work)
+    except RuntimeError:  # this is that thread, or it waits no more
+        elsewhere = None
+    elsewhere.result() if elsewhere else work()
 
 
 @contextlib.contextmanager

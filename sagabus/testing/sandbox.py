@@ -241,11 +241,11 @@ class Sandbox:
     @contextlib.contextmanager
     def _driving(self) -> Iterator[None]:
         """One thread at a time, since a web server under test has several."""
+        if self._loop.runs_in_this_thread():
+            raise Refused("A handler cannot wait for the sandbox that runs it. Use `ctx.send` or `ctx.emit`.")
         with self._turn:
             if self._loop.is_closed():
                 raise Refused("This sandbox is closed. Close the application that uses its client first.")
-            if self._loop.is_running():
-                raise Refused("A handler cannot wait for the sandbox that runs it. Use `ctx.send` or `ctx.emit`.")
             yield
 
 

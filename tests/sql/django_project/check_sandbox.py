@@ -195,6 +195,22 @@ class InDjangosTestCase(TestCase):
             assert self.client.get("/ping").status_code == 200
         assert (Account.objects.get().cents, notified) == (70, [30])
 
+    async def test_an_async_test_shares_its_transaction_with_handlers_of_both_kinds(self):
+        def plain(command: Take):
+            return spend(command.cents)
+
+        async def awaiting(command: Take):
+            return await sync_to_async(spend)(command.cents)
+
+        await Account.objects.acreate(id="a", cents=100)
+        for handler in plain, awaiting:
+            till = Participant("till", inbox=DjangoInbox())
+            till.handle(handler)
+            with Sandbox(till) as box:
+                await box.client.call(Take(cents=10), idempotency_key=f"{handler.__name__}-1")
+                box.wait(box.client.call(Take(cents=10), idempotency_key=f"{handler.__name__}-2"))
+        assert (await Account.objects.aget()).cents == 60
+
 
 @pytest.mark.django_db(databases="__all__")
 def test_the_migrations_are_current():
