@@ -13,6 +13,7 @@ from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine
 from sqlalchemy.util import greenlet_spawn
 
 from sagabus.errors import DefinitionError, Unavailable
+from sagabus.sql.events import listenable
 from sagabus.sql.guard import Guard
 from sagabus.sql.postgresql import PostgresGuard, limit_idle_time
 from sagabus.sql.sqlite import SqliteGuard
@@ -96,6 +97,7 @@ class Database:
         self.is_async, self.dialect = isinstance(engine, AsyncEngine), engine.dialect.name
         self.engine = engine
         self._engine = engine.sync_engine if isinstance(engine, AsyncEngine) else engine
+        self._listenable = listenable(self._engine)
         self._prepared = False
 
     @property
@@ -108,7 +110,7 @@ class Database:
     async def transaction(self, for_handler: bool = False) -> AsyncIterator[Transaction]:
         """It is rolled back unless it is committed. The first creates the tables that are missing."""
         with self._place() as elsewhere:
-            connection = await elsewhere(self._engine.connect)
+            connection = await elsewhere(self._listenable.connect)
             transaction = Transaction(connection, elsewhere)
             try:
                 if self.dialect == "postgresql":

@@ -2,9 +2,10 @@
 
 from typing import Any, NoReturn
 
-from sqlalchemy import Connection, event
+from sqlalchemy import Connection
 
 from sagabus.errors import DefinitionError
+from sagabus.sql.events import listen
 from sagabus.transactional.endings import COMMITS
 
 
@@ -17,7 +18,7 @@ class Guard:
         self._driver: Any = self._pooled.driver_connection
         self._may_commit = self._tried_to_commit = False
         connection.commit = self._pooled.commit = _refuse_commit  # type: ignore[method-assign]
-        event.listen(connection, "commit", self._committing)
+        listen(connection, "commit", self._committing)
 
     def begun(self) -> None:
         """Called once SQLAlchemy has begun a transaction for the inbox."""

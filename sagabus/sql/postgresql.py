@@ -2,9 +2,10 @@
 
 from typing import Any
 
-from sqlalchemy import Connection, event
+from sqlalchemy import Connection
 
 from sagabus.errors import DefinitionError
+from sagabus.sql.events import listen
 from sagabus.sql.guard import Guard
 from sagabus.transactional.endings import COMMITS, ENDED, ending_in, idle_limit, is_idle
 
@@ -15,16 +16,16 @@ class PostgresGuard(Guard):
     def __init__(self, connection: Connection) -> None:
         super().__init__(connection)
         self._is_open = self._was_rolled_back = False
-        event.listen(connection, "before_cursor_execute", self._executing)
-        event.listen(connection, "after_cursor_execute", self._executed)
-        event.listen(connection, "rollback", self._roll_back)
+        listen(connection, "before_cursor_execute", self._executing)
+        listen(connection, "after_cursor_execute", self._executed)
+        listen(connection, "rollback", self._roll_back)
 
     def check_unwritten(self) -> None:
         super().check_unwritten()
         if not self._was_rolled_back:
             self._check_open()
 
-    def _executing(self, _: Connection, __: Any, statement: str, *___: Any) -> None:
+    def _executing(self, statement: str) -> None:
         if self._was_rolled_back:
             raise DefinitionError("The handler rolled back and then went on. Return a failure, or use `begin_nested`.")
         self._check_open()
@@ -51,7 +52,7 @@ def limit_idle_time(connection: Connection) -> None:
         nonlocal is_limited
         is_limited = False
 
-    def limit(_: Connection, __: Any, statement: str, *___: Any) -> None:
+    def limit(statement: str) -> None:
         nonlocal is_limited
         # `SET TRANSACTION` must come before any query.
         if not is_limited and statement.lstrip()[:3].upper() != "SET":
@@ -60,5 +61,5 @@ def limit_idle_time(connection: Connection) -> None:
             cursor.execute(idle_limit())
             cursor.close()
 
-    event.listen(connection, "begin", begun)
-    event.listen(connection, "before_cursor_execute", limit)
+    listen(connection, "begin", begun)
+    listen(connection, "before_cursor_execute", limit)

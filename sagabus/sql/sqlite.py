@@ -9,9 +9,10 @@ import sqlite3
 from collections.abc import Callable
 from typing import Any
 
-from sqlalchemy import Connection, event
+from sqlalchemy import Connection
 
 from sagabus.errors import DefinitionError
+from sagabus.sql.events import listen
 from sagabus.sql.guard import Guard
 from sagabus.transactional.endings import ROLLED_BACK, is_denial, objection
 from sagabus.transactional.statements import TAKE_WRITE_LOCK
@@ -22,9 +23,9 @@ class SqliteGuard(Guard):
         super().__init__(connection)
         self._is_open = self._is_locked = False
         self._denied = ""
-        event.listen(connection, "before_cursor_execute", self._executing, retval=True)
-        event.listen(connection, "commit", lambda _: self._end("COMMIT"))
-        event.listen(connection, "rollback", self._roll_back)
+        listen(connection, "before_cursor_execute", self._executing)
+        listen(connection, "commit", lambda _: self._end("COMMIT"))
+        listen(connection, "rollback", self._roll_back)
         self._set_authorizer(self._authorize)
 
     def begun(self) -> None:
@@ -42,7 +43,7 @@ class SqliteGuard(Guard):
         if not self._connection.closed and not self._connection.invalidated:
             self._set_authorizer(None)
 
-    def _executing(self, _: Connection, __: Any, statement: str, parameters: Any, *___: Any) -> tuple[str, Any]:
+    def _executing(self, statement: str) -> str:
         if not self._is_open:
             if not self._driver.in_transaction and not _is_begin(statement):
                 self._execute("BEGIN IMMEDIATE")
@@ -52,9 +53,9 @@ class SqliteGuard(Guard):
             # A transaction that has read cannot wait for the write lock, so it is taken first.
             self._is_locked = True
             if _is_begin(statement):
-                return TAKE_WRITE_LOCK, parameters
+                return TAKE_WRITE_LOCK
             self._execute(TAKE_WRITE_LOCK)
-        return statement, parameters
+        return statement
 
     def _authorize(self, action: int, detail: str | None, *_: str | None) -> int:
         """SQLite asks as it compiles a statement, and compiles each again once an authorizer is set."""
