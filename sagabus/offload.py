@@ -2,10 +2,18 @@
 
 import asyncio
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
+
+if TYPE_CHECKING:
+
+    class Offloaded[T](Coroutine[Any, Any, T], Any):  # type: ignore[misc]
+        """To await it gives a `T`, and in plain code it passes for one."""
+
+else:
+    type Offloaded[T] = Coroutine[Any, Any, T] | T
 
 
 class Offload:
@@ -14,14 +22,17 @@ class Offload:
     def __init__(self, threads: int, name: str) -> None:
         self._pool = PerProcess(lambda: ThreadPoolExecutor(threads, name))
 
-    def __call__(self, work: Callable[..., Any], *arguments: Any) -> Any:
+    def __call__[T](self, work: Callable[..., T], *arguments: Any) -> Offloaded[T]:
         """A coroutine where a loop is running, and else the result itself."""
-        if asyncio._get_running_loop() is None:
-            return work(*arguments)
-        return self._in_thread(work, arguments)
+        if (loop := asyncio._get_running_loop()) is None:
+            return cast("Offloaded[T]", work(*arguments))
+        # At once, so that a subject is forgotten even by a caller who does not await.
+        future = loop.run_in_executor(self._pool.get(), copy_context().run, work, *arguments)
+        return cast("Offloaded[T]", _result_of(future))
 
-    async def _in_thread(self, work: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
-        return await asyncio.get_running_loop().run_in_executor(self._pool.get(), copy_context().run, work, *arguments)
+
+async def _result_of[T](future: asyncio.Future[T]) -> T:
+    return await future
 
 
 class PerProcess[T]:

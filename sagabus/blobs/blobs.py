@@ -3,7 +3,7 @@
 import io
 import os
 import tempfile
-from collections.abc import Coroutine, Iterator
+from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from types import EllipsisType
@@ -14,7 +14,7 @@ from pydantic import ValidationError
 from sagabus.blobs.contents import CHUNK, SEALING, cut, measured, rereadable, stored_size, verified
 from sagabus.errors import BadInput, Inaccessible
 from sagabus.extras import require_extra
-from sagabus.offload import Offload
+from sagabus.offload import Offload, Offloaded
 from sagabus.plan.durations import Duration, milliseconds
 from sagabus.vault.vault import Subject, Vault
 from sagabus.wire.blob import Blob
@@ -40,7 +40,7 @@ class Swept(NamedTuple):
 class Blobs:
     """Keeps the files that `Blob` fields refer to. It needs the extra `blobs`.
 
-    An `async def` awaits each method. A `def` is given the result itself, except by `sweep`.
+    Await each method where an event loop runs. Elsewhere it returns the result itself, except by `sweep`.
 
     Args:
         store: A folder, a URL such as `s3://bucket/prefix`, or a store from obstore.
@@ -66,17 +66,17 @@ class Blobs:
 
     def put(
         self, file: bytes | os.PathLike[str] | IO[bytes], *, subject: Subject | EllipsisType = ...
-    ) -> Coroutine[Any, Any, Blob]:
+    ) -> Offloaded[Blob]:
         """Store a file, sealed if it has a subject. A path or an open file is streamed."""
-        return self._offload(self._put, file, subject)  # type: ignore[no-any-return]
+        return self._offload(self._put, file, subject)
 
-    def get(self, blob: Blob) -> Coroutine[Any, Any, bytes]:
+    def get(self, blob: Blob) -> Offloaded[bytes]:
         """The whole file, in memory. Raises `Forgotten` if its subject was, and `Inaccessible` for any other cause."""
-        return self._offload(self._get, _checked(blob))  # type: ignore[no-any-return]
+        return self._offload(self._get, _checked(blob))
 
-    def download(self, blob: Blob, path: str | os.PathLike[str]) -> Coroutine[Any, Any, Path]:
+    def download(self, blob: Blob, path: str | os.PathLike[str]) -> Offloaded[Path]:
         """As `get`, but streamed to a path, which is written only once all of the file has been checked."""
-        return self._offload(self._download, _checked(blob), Path(path))  # type: ignore[no-any-return]
+        return self._offload(self._download, _checked(blob), Path(path))
 
     async def sweep(self, client: Client, *, older_than: Duration = timedelta(days=7), dry_run: bool = False) -> Swept:
         """Delete the files that nothing in the client's namespace refers to, and that were last put that long ago."""

@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+import inspect
 import io
 import os
 import tempfile
@@ -30,6 +31,8 @@ def rereadable(source: Any, transform: Transform) -> Iterator[Callable[[], Itera
             source = io.BytesIO(source)
         elif isinstance(source, os.PathLike):
             source = stack.enter_context(open(source, "rb"))
+        elif inspect.iscoroutinefunction(getattr(source, "read", None)):
+            raise BadInput("`put` cannot read an async file. Of an `UploadFile`, give its `file`.")
         elif not hasattr(source, "read") or not isinstance(source.read(0), bytes):
             raise BadInput(f"`put` takes bytes, a `Path` or a file in binary mode, not {type(source).__name__}.")
         if not (hasattr(source, "seekable") and source.seekable()):
@@ -39,10 +42,12 @@ def rereadable(source: Any, transform: Transform) -> Iterator[Callable[[], Itera
                 spool.write(chunk)
             spool.seek(0)
             source, transform = spool, iter
-        start = source.tell()
+        if at := source.tell():
+            raise BadInput(f"The file is at byte {at:,}, so its beginning would be left out. Call `seek(0)` first.")
+        stack.callback(source.seek, 0)
 
         def reading() -> Iterator[bytes]:
-            source.seek(start)
+            source.seek(0)
             return transform(_chunks(source))
 
         yield reading

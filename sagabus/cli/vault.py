@@ -20,8 +20,8 @@ def forget(
     rows, subject = rows_in(None), spelled(subject)
     if rows.by_subject(subject) is None:
         raise NotFound(
-            f"The vault in {rows.where} has no key for that subject. It was forgotten already, or nothing was sealed "
-            "for it. Check its spelling."
+            f"Nothing was erased: the vault in {rows.where} has no key for that subject. Check its spelling, capitals "
+            "included. If that is right, it was forgotten already or nothing was sealed for it."
         )
     confirm(f"Erase its key from {rows.where}? That cannot be undone.", yes)
     rows.erase(subject)
@@ -40,5 +40,7 @@ def rewrap(json: Json = False) -> None:
     count = uvloop.run(work())
     if json:
         say_json({"rewrapped": count})
+    elif not count:
+        say("No key was moved: all are under the first key in SAGABUS_VAULT_KEYS. To rotate, put the new key first.")
     else:
         say(f"Wrapped {counted(count, 'key')} again. The vault now needs only the first master key.")

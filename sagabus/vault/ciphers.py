@@ -24,9 +24,9 @@ _BLOCK: Final = 48
 
 
 class MasterKey:
-    def __init__(self, text: object, place: int) -> None:
+    def __init__(self, text: str, place: int) -> None:
         try:
-            key = base64.b64decode(text.strip(), b"-_", validate=True) if isinstance(text, str) else b""
+            key = base64.b64decode(text, b"-_", validate=True)
         except binascii.Error, ValueError:
             key = b""
         if len(key) != MASTER_BYTES:

@@ -9,7 +9,7 @@ from sagabus.vault.rows import KeyRow, KeyRows
 
 
 class Keyring:
-    def __init__(self, rows: KeyRows, masters: Sequence[object]) -> None:
+    def __init__(self, rows: KeyRows, masters: Sequence[str]) -> None:
         self._rows = rows
         parsed = [MasterKey(text, place) for place, text in enumerate(masters, 1)]
         self._first, self._masters = parsed[0], {master.id: master for master in parsed}

@@ -4,14 +4,17 @@ import base64
 import copy
 import os
 import re
-from collections.abc import Coroutine, Sequence
+import unicodedata
+from collections.abc import Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 from uuid import UUID
 
+from pydantic import SecretStr
+
 from sagabus.errors import BadInput, Inaccessible, TooLarge
 from sagabus.extras import require_extra
-from sagabus.offload import Offload
+from sagabus.offload import Offload, Offloaded
 from sagabus.vault.rows import KeyRows, MemoryRows
 from sagabus.wire import plaintext
 from sagabus.wire.codec import PAYLOAD_LIMIT
@@ -24,17 +27,19 @@ if TYPE_CHECKING:
     from sagabus.vault.ciphers import SubjectKey
 
 Subject = str | int | UUID
+Key = str | SecretStr
 
 _THREADS = 5  # what SQLAlchemy's pool keeps open
 _LONGEST_SUBJECT = 320  # that of an e-mail address
 _LARGEST = PAYLOAD_LIMIT * 3 // 4 - 1024  # base64 adds a third
+_UUID = re.compile(r"[0-9a-f]{8}(-?[0-9a-f]{4}){3}-?[0-9a-f]{12}", re.IGNORECASE)
 _BLOB = re.compile(rb'"sha256":"[0-9a-f]{64}","size":')
 
 
 class Vault:
     """Seals values for a subject, opens them, and forgets subjects. It needs the extra `vault`.
 
-    An `async def` awaits each method. A `def` is given the result itself.
+    Await each method where an event loop runs. Elsewhere it returns the result itself.
 
     Args:
         database: A SQLAlchemy engine, plain or async, or its URL. Default: SAGABUS_VAULT_URL.
@@ -42,10 +47,11 @@ class Vault:
     """
 
     def __init__(
-        self, database: Engine | AsyncEngine | URL | str | None = None, *, keys: Sequence[str] | str | None = None
+        self, database: Engine | AsyncEngine | URL | str | None = None, *, keys: Sequence[Key] | Key | None = None
     ) -> None:
         keys = os.environ.get("SAGABUS_VAULT_KEYS", "") if keys is None else keys
-        self._begin(rows_in(database), keys.replace(",", " ").split() if isinstance(keys, str) else list(keys))
+        listed = [keys] if isinstance(keys, str | SecretStr | bytes) else keys
+        self._begin(rows_in(database), [key for each in listed for key in _keys_in(each)])
 
     @classmethod
     def in_memory(cls) -> Self:
@@ -55,7 +61,7 @@ class Vault:
         vault._begin(MemoryRows(), [base64.b64encode(os.urandom(32)).decode()])
         return vault
 
-    def seal[T](self, value: T, *, subject: Subject) -> Coroutine[Any, Any, Sealed[T]]:
+    def seal[T](self, value: T, *, subject: Subject) -> Offloaded[Sealed[T]]:
         """Encrypt the value with the subject's key, which is made on first use. Equal values give equal fields."""
         annotation = plaintext.type_of(value)
         text = plaintext.write(value, annotation)
@@ -72,21 +78,21 @@ class Vault:
             key = self.key_for(subject)
             return newly_sealed(annotation, Token(key.id, key.seal(text)), check)
 
-        return self._offload(work)  # type: ignore[no-any-return]
+        return self._offload(work)
 
-    def open[T](self, sealed: Sealed[T]) -> Coroutine[Any, Any, T]:
+    def open[T](self, sealed: Sealed[T]) -> Offloaded[T]:
         """The value. Raises `Forgotten` if its subject was, and `Inaccessible` for any other cause."""
         if not isinstance(sealed, Sealed) or not TOKEN.fullmatch(sealed.sealed):
             raise BadInput(f"`open` takes a field of type `Sealed[T]`, and this {type(sealed).__name__} is none.")
-        return self._offload(self._open, Token.parse(sealed.sealed), content_type(type(sealed)))  # type: ignore[no-any-return]
+        return self._offload(self._open, Token.parse(sealed.sealed), content_type(type(sealed)))
 
-    def forget(self, subject: Subject) -> Coroutine[Any, Any, bool]:
+    def forget(self, subject: Subject) -> Offloaded[bool]:
         """Erase the subject's key, so that nothing sealed with it opens again. Returns whether there was one."""
-        return self._offload(self._rows.erase, spelled(subject))  # type: ignore[no-any-return]
+        return self._offload(self._rows.erase, spelled(subject))
 
-    def rewrap(self) -> Coroutine[Any, Any, int]:
+    def rewrap(self) -> Offloaded[int]:
         """Move the vault to the first of its master keys, so that the others can go. Returns how many keys moved."""
-        return self._offload(self._keyring.rewrap)  # type: ignore[no-any-return]
+        return self._offload(self._keyring.rewrap)
 
     def key_for(self, subject: Subject) -> SubjectKey:
         """Internal: blocks."""
@@ -96,7 +102,7 @@ class Vault:
         """Internal: blocks."""
         return self._keyring.by_id(key_id)
 
-    def _begin(self, rows: KeyRows, masters: Sequence[object]) -> None:
+    def _begin(self, rows: KeyRows, masters: Sequence[str]) -> None:
         from sagabus.vault.keyring import Keyring
 
         if not masters:
@@ -119,6 +125,14 @@ class Vault:
             ) from None
 
 
+def _keys_in(given: object) -> list[str]:
+    """Base64 has none of what a file of variables may leave around a key."""
+    text = given.get_secret_value() if isinstance(given, SecretStr) else given
+    if not isinstance(text, str):
+        raise BadInput(f"A master key is base64 as `str` or `SecretStr`, not {type(given).__name__}.")
+    return re.findall(r"[^\s,'\"\ufeff]+", text)
+
+
 def rows_in(database: object) -> KeyRows:
     require_extra("vault", "A vault", "cryptography", "sqlalchemy", "greenlet")
     from sagabus.vault.tables import SqlRows
@@ -136,4 +150,4 @@ def spelled(subject: object) -> str:
     # One that differs only in what nobody can see would escape `forget`.
     if not 0 < len(text) <= _LONGEST_SUBJECT or not text.isprintable() or text != text.strip():
         raise BadInput(f"A subject has 1 to {_LONGEST_SUBJECT} printable characters, and no space at either end.")
-    return text
+    return str(UUID(text)) if _UUID.fullmatch(text) else unicodedata.normalize("NFC", text)

@@ -8,6 +8,7 @@ import subprocess
 from datetime import timedelta
 
 import pytest
+from fastapi import UploadFile
 from obstore.store import LocalStore
 from pydantic import ValidationError
 
@@ -55,9 +56,8 @@ def test_a_file_comes_back_at_any_size(blobs, sealing, tmp_path):
 async def test_every_form_of_one_file_gives_one_field(local, sealing, tmp_path):
     data, path = LARGE[: CHUNK + 5], tmp_path / "file"
     path.write_bytes(data)
-    (begun := io.BytesIO(b"head" + data)).read(4)
     with path.open("rb") as file, subprocess.Popen(["cat", path], stdout=subprocess.PIPE, bufsize=0) as pipe:
-        forms = data, bytearray(data), path, file, pipe.stdout, begun
+        forms = data, bytearray(data), path, file, file, pipe.stdout
         (blob,) = {await local.put(each, **sealing) for each in forms}
     assert await local.get(blob) == data
 
@@ -66,6 +66,11 @@ def test_what_is_no_file_is_refused(local, tmp_path):
     for given in "invoice.pdf", None, io.StringIO("text"):
         with pytest.raises(BadInput, match="takes bytes, a `Path`"):
             local.put(given)
+    (written := io.BytesIO()).write(b"%PDF")
+    with pytest.raises(BadInput, match="at byte 4"):
+        local.put(written)
+    with pytest.raises(BadInput, match="give its `file`"):
+        local.put(UploadFile(io.BytesIO()))
     with pytest.raises(FileNotFoundError):
         local.put(tmp_path / "absent")
     with pytest.raises(BadInput, match="A subject"):

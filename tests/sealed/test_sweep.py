@@ -6,6 +6,7 @@ from pydantic import BaseModel
 from sagabus import Blob, Blobs, Command, Context, Inaccessible, Participant, Refused, Saga
 from sagabus.blobs import references
 from sagabus.log.topics import channel_of
+from tests.cli.terminal import call
 from tests.sealed.kit import age
 
 DAY = 86400
@@ -108,3 +109,9 @@ def test_a_namespace_that_cannot_be_seen_whole_sweeps_nothing(sandbox, blobs, tm
     with pytest.raises(Refused, match="cannot be seen"):
         box.wait(blobs.sweep(box.client))
     assert blobs.get(blob) == b"a"
+
+
+def test_the_command_refuses_a_mistyped_folder_and_too_short_an_age(tmp_path):
+    call("sweep", tmp_path / "blbos", "--dry-run").fails(3, "no folder")
+    call("sweep", tmp_path, "--dry-run", "--older-than", "1h").fails(2, "1d or more")
+    assert list(tmp_path.iterdir()) == []

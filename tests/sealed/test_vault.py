@@ -12,6 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 from uuid import UUID
 
 import pytest
+from pydantic import SecretStr
 from sqlalchemy import create_engine, inspect, text
 from sqlalchemy.ext.asyncio import create_async_engine
 
@@ -218,11 +219,28 @@ def test_a_subject_has_one_spelling(vault):
     class Who(enum.StrEnum):
         ANN = "ann"
 
-    for one, other in (7, "7"), (UUID(int=1), str(UUID(int=1))), (Who.ANN, "ann"):
+    id = UUID(int=0xABC)
+    for one, other in (7, "7"), (id, str(id).upper()), (id, id.hex), (Who.ANN, "ann"), ("Jos\u00e9", "Jose\u0301"):
         assert vault.seal(1, subject=one) == vault.seal(1, subject=other)
     for subject in None, True, "", "ann ", "a\0", "\ufeffann", "a" * 321, b"ann":
         with pytest.raises(BadInput, match="A subject"):
             vault.seal(1, subject=subject)
+
+
+@pytest.mark.filterwarnings("ignore:coroutine .* was never awaited")
+async def test_a_subject_is_forgotten_even_if_nobody_awaits_that(vault):
+    sealed = await vault.seal(1, subject="c7")
+    vault.forget("c7")
+    with pytest.raises(Forgotten):
+        async with asyncio.timeout(60):
+            while await vault.open(sealed):
+                pass
+
+
+def test_keys_are_read_as_settings_and_files_hold_them(sqlite_url):
+    sealed = Vault(sqlite_url, keys=[OLD]).seal(1, subject="c7")
+    for keys in SecretStr(f"{NEW},{OLD}"), [SecretStr(OLD)], f'"{NEW}, {OLD}"', f"\ufeff{OLD}\r\n":
+        assert Vault(sqlite_url, keys=keys).open(sealed) == 1
 
 
 def test_bad_settings_are_refused_at_once(sqlite_url, monkeypatch):
@@ -232,7 +250,7 @@ def test_bad_settings_are_refused_at_once(sqlite_url, monkeypatch):
         (sqlite_url, None, "no master key"),
         (None, [OLD], "no database"),
         (sqlite_url, [OLD, "hunter2"], "Master key 2 is not 32 bytes"),
-        (sqlite_url, [OLD, None], "Master key 2 is not 32 bytes"),
+        (sqlite_url, [OLD, None], "not NoneType"),
         (sqlite_url, os.urandom(32).hex(), "Master key 1 is not 32 bytes"),
         ("sqlite://", [OLD], "in_memory"),
         ("shop:hunter2@db", [OLD], "or a URL such as"),
@@ -257,5 +275,6 @@ def test_the_command_line(sqlite_url):
         vault.open(gone)
 
     call("rewrap", SAGABUS_VAULT_KEYS=NEW, **at).fails(1, "needs master key")
+    assert "put the new key first" in call("rewrap", SAGABUS_VAULT_KEYS=f"{OLD},{NEW}", **at).ok().out
     assert "Wrapped 1 key again" in call("rewrap", SAGABUS_VAULT_KEYS=f"{NEW},{OLD}", **at).ok().out
     assert Vault(sqlite_url, keys=[NEW]).open(kept) == HOME
