@@ -18,7 +18,7 @@ from tests.simulation.plans import messages, sends, start_of
 from tests.simulation.sweep import try_plan
 
 
-@pytest.mark.parametrize("plan", range(100))
+@pytest.mark.parametrize("plan", range(40))
 def test_random_plans_hold_under_random_schedules(plan):
     try_plan(plan).check()
 

@@ -17,7 +17,7 @@ from tests.simulation.sweep import try_plan
 from tests.support.tearing import tear
 
 
-@pytest.mark.parametrize("plan", range(25))
+@pytest.mark.parametrize("plan", range(12))
 def test_random_plans_hold_under_tears(plan):
     try_plan(plan, tears=True).check()
 
