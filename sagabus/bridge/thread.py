@@ -7,6 +7,8 @@ from functools import partial
 from queue import SimpleQueue
 from typing import Any
 
+from sagabus.participant.threads import settle
+
 
 class DaemonThread(Executor):
     """It starts at the first call, and anew at the first call after a `shutdown`."""
@@ -20,7 +22,7 @@ class DaemonThread(Executor):
             self._work = SimpleQueue()
             threading.Thread(target=_serve, args=(self._work,), name=self._name, daemon=True).start()
         future = Future[T]()
-        self._work.put(partial(_resolve, future, partial(function, *args, **kwargs)))
+        self._work.put(partial(settle, future, partial(function, *args, **kwargs)))
         return future
 
     def shutdown(self, wait: bool = False, *, cancel_futures: bool = False) -> None:
@@ -33,11 +35,3 @@ class DaemonThread(Executor):
 def _serve(work: SimpleQueue[Callable[[], None] | None]) -> None:
     while job := work.get():
         job()
-
-
-def _resolve[T](future: Future[T], function: Callable[[], T]) -> None:
-    if future.set_running_or_notify_cancel():
-        try:
-            future.set_result(function())
-        except Exception as error:
-            future.set_exception(error)

@@ -18,6 +18,7 @@ from sagabus.participant.declarations import Middleware
 from sagabus.transactional.endings import LOST
 from sagabus.wire.builtin import Fail
 from sagabus.wire.messages import Failure
+from sagabus.worker.virtual_time import on_virtual_time
 
 _locks: WeakValueDictionary[asyncio.AbstractEventLoop, asyncio.Lock] = WeakValueDictionary()
 
@@ -49,7 +50,7 @@ async def own_thread(call: Call) -> AsyncIterator[DjangoThread]:
     finally:
         del executors[context]
         SyncToAsync.thread_sensitive_context.reset(token)
-        if call.runtime.loop[1]:
+        if on_virtual_time():
             _forget_loop()
         await thread.release()
 
@@ -65,7 +66,7 @@ def middleware() -> Middleware:
 async def _around_handler(message: Any, ctx: Context, call_next: Callable[[], Awaitable[Any]]) -> Any:
     """A handler that catches a lost connection does not know what happened, so it may not fail."""
     call = ctx._call
-    if call.runtime.loop[1] and call.thread is None:
+    if on_virtual_time() and call.thread is None:
         async with only_connection():
             pass
     async with own_thread(call) as thread:

@@ -18,6 +18,7 @@ from sagabus.participant.threads import in_thread
 from sagabus.plan.signatures import Wanted
 from sagabus.transactional.inbox import TransactionalInbox
 from sagabus.transactional.statements import TAKE_WRITE_LOCK, Sql
+from sagabus.worker.virtual_time import on_virtual_time
 
 
 class _Transaction:
@@ -100,7 +101,7 @@ class DjangoInbox(TransactionalInbox[_Transaction]):
 
     async def run(self, call: Call) -> None:
         """Internal: call the handler in a database transaction, unless its result is already stored."""
-        async with only_connection() if call.runtime.loop[1] else contextlib.nullcontext(), own_thread(call):
+        async with only_connection() if on_virtual_time() else contextlib.nullcontext(), own_thread(call):
             await super().run(call)
 
     def _width(self) -> int:

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import threading
 from collections.abc import AsyncIterator, Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -14,6 +13,7 @@ from sagabus.django.transaction import Atomic, check_database, pool_size
 from sagabus.log.meta import Meta
 from sagabus.transactional.outbox import Outbox
 from sagabus.transactional.statements import Sql
+from sagabus.worker.virtual_time import on_virtual_time
 
 _INSERT = """
     INSERT INTO sagabus_outbox (outbox, id, format, service, channel, key, value, headers)
@@ -35,8 +35,7 @@ class DjangoOutbox(Outbox[None]):
     @contextlib.asynccontextmanager
     async def running(self, meta: Meta) -> AsyncIterator[None]:
         """Internal: entered for as long as the relay runs."""
-        loop = asyncio.get_running_loop()
-        self._is_inline = await loop.run_in_executor(self._thread, threading.get_ident) == threading.get_ident()
+        self._is_inline = on_virtual_time()
         try:
             yield
         finally:

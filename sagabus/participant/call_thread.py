@@ -10,6 +10,7 @@ from queue import SimpleQueue
 from typing import Any
 
 from sagabus.participant.runtime import Runtime
+from sagabus.participant.threads import settle
 
 
 class CallThread(Executor):
@@ -30,7 +31,7 @@ class CallThread(Executor):
 
     def submit[**P, T](self, function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Future[T]:
         future: Future[T] = Future()
-        work = partial(_settle, future, partial(function, *args, **kwargs))
+        work = partial(settle, future, partial(function, *args, **kwargs))
         if self._is_inline or self._ident == threading.get_ident():
             _outside_the_loop(work)
             return future
@@ -69,14 +70,6 @@ class CallThread(Executor):
         with self._around:
             self.work_until(self._released)
         self._ident = None
-
-
-def _settle[T](future: Future[T], function: Callable[[], T]) -> None:
-    if future.set_running_or_notify_cancel():
-        try:
-            future.set_result(function())
-        except BaseException as error:
-            future.set_exception(error)
 
 
 def _outside_the_loop(work: Callable[[], object]) -> None:

@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import inspect
-import threading
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from itertools import combinations
@@ -40,6 +39,7 @@ from sagabus.wire.routing import home_of
 from sagabus.worker.batch import Batch
 from sagabus.worker.rows import unpack
 from sagabus.worker.service import Service
+from sagabus.worker.virtual_time import on_virtual_time
 
 THREADS = 64
 
@@ -99,11 +99,10 @@ class ParticipantService(Service):
             stack.callback(threads.shutdown, wait=False)
             stack.callback(block_threads.shutdown, wait=False)
             loop, given = asyncio.get_running_loop(), self._participant
-            is_inline = await loop.run_in_executor(threads, threading.get_ident) == threading.get_ident()
             self.runtime = Runtime(
                 *(self.name, self.routes, self.state, bool(self.inbox), self.retention),
                 *(given.propagate, given.concurrency, spellings, of_this_process.get() or Quarantine()),
-                *(threads, block_threads, asyncio.Semaphore(self.threads), (loop, is_inline)),
+                *(threads, block_threads, asyncio.Semaphore(self.threads), (loop, on_virtual_time())),
             )
             yield
 

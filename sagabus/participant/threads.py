@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
-from concurrent.futures import Executor
+from concurrent.futures import Executor, Future
 from contextvars import copy_context
 from typing import Any
 
@@ -25,6 +25,15 @@ async def in_thread(threads: Executor, function: Callable[[], Any]) -> Any:
         for variable, value in context.items():  # what a decorator has bound is meant for the body
             variable.set(value)
     return returned
+
+
+def settle[T](future: Future[T], function: Callable[[], T]) -> None:
+    """For an executor: what its thread does with each piece of work."""
+    if future.set_running_or_notify_cancel():
+        try:
+            future.set_result(function())
+        except BaseException as error:
+            future.set_exception(error)
 
 
 def _caught(function: Callable[[], Any]) -> tuple[Any, BaseException | None]:

@@ -19,8 +19,8 @@ from sagabus.sql.postgresql import PostgresGuard, limit_idle_time
 from sagabus.sql.sqlite import SqliteGuard
 from sagabus.sql.tables import metadata
 from sagabus.transactional.endings import LOST
-from sagabus.transactional.polling import PollingLoop
 from sagabus.transactional.statements import DIALECTS, Sql
+from sagabus.worker.virtual_time import on_virtual_time
 
 _CREATION_LOCK = int.from_bytes(b"sagabus")
 _WITHOUT_A_POOL = 5
@@ -145,7 +145,7 @@ class Database:
     def _place(self) -> Any:
         """A thread for each transaction: in a shared pool, those waiting for a lock could starve its holder."""
         if self.is_async:
-            if isinstance(asyncio.get_running_loop(), PollingLoop):
+            if on_virtual_time():
                 raise DefinitionError("An inbox cannot use an async engine in a sandbox. Stub its handlers.")
             yield greenlet_spawn
             return

@@ -10,8 +10,8 @@ from sqlalchemy.ext.asyncio import AsyncEngine
 from sagabus.sql.database import Database
 from sagabus.sql.tables import outbox
 from sagabus.transactional.outbox import Outbox
-from sagabus.transactional.polling import PollingLoop
 from sagabus.transactional.statements import Sql
+from sagabus.worker.virtual_time import on_virtual_time
 
 
 class SqlOutbox(Outbox[Insert]):
@@ -29,9 +29,9 @@ class SqlOutbox(Outbox[Insert]):
         return insert(outbox).values(row)
 
     async def _transact[T](self, function: Callable[[Sql], T]) -> T:
-        if self._database.is_async and isinstance(loop := asyncio.get_running_loop(), PollingLoop):
+        if self._database.is_async and on_virtual_time():
             # A sandbox's loop has no sockets or threads for an async driver, so it stands still for a real one.
-            return await loop.run_in_executor(None, lambda: asyncio.run(self._transact_apart(function)))
+            return await asyncio.to_thread(lambda: asyncio.run(self._transact_apart(function)))
         return await _transact(self._database, function)
 
     async def _transact_apart[T](self, function: Callable[[Sql], T]) -> T:

@@ -9,10 +9,10 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from sagabus.errors import Refused
-from sagabus.transactional.polling import PollingLoop
+from sagabus.worker.virtual_time import VirtualTime
 
 
-class VirtualLoop(asyncio.BaseEventLoop, PollingLoop):
+class VirtualLoop(asyncio.BaseEventLoop, VirtualTime):
     """It has no sockets and no threads, so the same inputs always give the same schedule."""
 
     def __init__(self) -> None:

@@ -13,7 +13,6 @@ from sagabus.errors import BadInput, SagabusError, TooLarge
 from sagabus.log.topics import Topics
 from sagabus.tally import Series
 from sagabus.transactional.holds import Holds
-from sagabus.transactional.polling import until_next_poll
 from sagabus.transactional.rows import Address, Row, read_rows
 from sagabus.transactional.statements import Sql, listed
 from sagabus.wire.builtin import describe
@@ -23,6 +22,7 @@ from sagabus.worker.batch import Batch
 from sagabus.worker.rows import row_key
 from sagabus.worker.service import Processor
 from sagabus.worker.state_store import FAR
+from sagabus.worker.virtual_time import until_next_poll
 
 logger = logging.getLogger("sagabus")
 
