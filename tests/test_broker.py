@@ -31,6 +31,7 @@ def test_records_make_a_round_trip(broker, namespace):
     assert read(broker.address, namespace) == ["one", "two"]
 
 
+@pytest.mark.long
 def test_records_survive_a_kill_and_a_restart_on_other_ports(java, tmp_path):
     folder = tmp_path / "odd name, with a comma"
     with Broker(folder, fsync=True) as first:

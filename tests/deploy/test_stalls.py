@@ -70,6 +70,7 @@ def publish(outbox, engine, **damage):
         db.execute(insert(outbox_table), [SqlOutbox(outbox, engine).publish(Noted(), "key").compile().params | damage])
 
 
+@pytest.mark.long
 async def test_each_stall_fires_its_own_alert_and_a_healthy_process_fires_none(
     broker, namespace, tmp_path, monkeypatch
 ):

@@ -70,6 +70,7 @@ def test_from_a_git_url(tmp_path):
     starter_beside_an_application(git_url, tmp_path)
 
 
+@pytest.mark.long
 def test_from_a_wheel_to_a_running_shop(broker, namespace, tmp_path):
     sagabus = starter_beside_an_application(wheel, tmp_path)
     settings = {"SAGABUS_BROKERS": broker.address, "SAGABUS_NAMESPACE": namespace, "SAGABUS_PARTITIONS": 1}

@@ -106,6 +106,7 @@ async def test_no_aborted_or_open_transition_shows(stage, bus, broker, namespace
     assert {status: count for status, count in monitor.counts("loan").items() if count} == {"compensated": 2}
 
 
+@pytest.mark.long
 async def test_it_keeps_few_ended_runs_and_a_namesake_stands_by_and_takes_over(stage, bus):
     stage.start(SHOP)
     first = stage.monitor("checkout", "--name", "m", "--keep", "5")

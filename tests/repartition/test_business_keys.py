@@ -9,7 +9,7 @@ from tests.kafka.stage import Stage
 from tests.support.processes import PATIENCE
 
 
-@pytest.mark.parametrize(("before", "after"), [(2, 3), (3, 2)])
+@pytest.mark.parametrize(("before", "after"), [(2, 3), pytest.param(3, 2, marks=pytest.mark.long)])
 async def test_locks_claims_held_events_schedules_and_limits_survive_a_move(
     broker, namespace, tmp_path, monkeypatch, before, after
 ):

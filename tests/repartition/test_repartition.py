@@ -136,6 +136,7 @@ async def finish(settings, runs):
 
 
 @pytest.mark.timeout(10 * PATIENCE)
+@pytest.mark.long
 async def test_4_to_12_partitions_loses_nothing_though_the_command_is_killed(settings):
     await put_in_flight(settings, RUNS, partitions=4)
     command = [sys.executable, "-m", "sagabus", "repartition", "12", "--json"]

@@ -1,6 +1,7 @@
 """Real processes on real Kafka: where a sealed address ends up, and how a large file travels."""
 
 import filecmp
+import contextlib
 import json
 import os
 import re
@@ -41,12 +42,13 @@ def bus(settings):
         yield bus
 
 
-def files_in(folder):
+def files_in(folder, namespace=""):
+    """Without Kafka's indexes, which are numbers in megabytes of zeros, and the topics of other tests."""
     for path in folder.rglob("*"):
-        try:
-            yield path.read_bytes()
-        except IsADirectoryError, FileNotFoundError:  # Kafka renames its checkpoints
-            continue
+        is_anothers = path.parent.name.startswith("test-") and not path.parent.name.startswith(namespace)
+        if not is_anothers and path.suffix not in (".index", ".timeindex"):
+            with contextlib.suppress(IsADirectoryError, FileNotFoundError):  # Kafka renames its checkpoints
+                yield path.read_bytes()
 
 
 def records_in(folder):
@@ -67,7 +69,7 @@ def rows_in(folder):
 
 def places_with(texts, broker, namespace, processes):
     places = {
-        "the broker's files": files_in(broker.folder),
+        "the broker's files": files_in(broker.folder, namespace),
         **{
             each.name.removeprefix(f"{namespace}."): records_in(each)
             for each in broker.folder.glob(f"data/{namespace}.*")
