@@ -53,10 +53,18 @@ def _causes(error: BaseException) -> Iterator[BaseException]:
         else:
             yield each
             # This is the mapping's own word, whatever it had caught.
-            before = each.__context__ if each.__cause__ is None else each.__cause__
+            before = _context_of(each) if each.__cause__ is None else each.__cause__
             earlier = [] if before is None or isinstance(each, BadInput | Fail) else [before]
         found += [cause for cause in earlier if id(cause) not in seen]
         seen.update(map(id, earlier))
+
+
+def _context_of(error: BaseException) -> BaseException | None:
+    """Not one that sagabus was handling. Compiled code can leave that behind, as the context of all later errors."""
+    context = error.__context__
+    caught = context.__traceback__ if context is not None else None
+    is_ours = caught is not None and str(caught.tb_frame.f_globals.get("__name__")).startswith("sagabus.")
+    return None if is_ours or isinstance(context, asyncio.CancelledError) else context
 
 
 def _own_fault(error: BaseException) -> Fault:

@@ -51,8 +51,11 @@ def outcome(box):
 
 def raising(error, cause=None, context=None):
     def parse(_):
-        error.__context__ = context
-        raise error from cause
+        try:
+            if context:
+                raise context
+        finally:
+            raise error from cause
 
     return parse
 
@@ -68,6 +71,7 @@ def registry():
     "parse",
     [
         raising(Fail("no such order")),
+        raising(ValueError(), context=asyncio.CancelledError()),
         lambda _: list(next(iter(())) for _ in "a"),  # noqa: C400
         json.loads,
         bytes.decode,

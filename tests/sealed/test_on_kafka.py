@@ -1,7 +1,7 @@
 """Real processes on real Kafka: where a sealed address ends up, and how a large file travels."""
 
-import filecmp
 import contextlib
+import filecmp
 import json
 import os
 import re
