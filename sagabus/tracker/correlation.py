@@ -89,8 +89,9 @@ class Correlation(Keeper):
         if name in table.changed:
             return
         if table.get(name):
-            row = self._rows.load(*KeyName.parse(name[1:].decode()))
-            row.events = [identity for identity in row.events if _name(row, identity) != name]
+            cursor = name[1:].decode()
+            row = self._rows.load(*KeyName.parse(cursor))
+            row.events.remove(cursor.rpartition("\0")[2])
             self._rows.save(row)
             batch.tally.counts["unmatched_events_expired", batch.service] += 1
         table.delete(name)
