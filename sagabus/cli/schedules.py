@@ -14,10 +14,12 @@ from sagabus.cli.payload import read_message
 from sagabus.cli.views import one_line
 from sagabus.client import Client
 from sagabus.client.runs import PATIENCE
+from sagabus.client.schedules import set_schedule
 from sagabus.errors import BadInput, NotFound
 from sagabus.settings import Settings
 from sagabus.wire.claims import ListRows, Schedule
 from sagabus.wire.messages import service_of
+from sagabus.wire.schedules import Scheduled
 
 Name = Annotated[str, typer.Argument(metavar="NAME", help="The schedule's name, which begins its runs' ProcessIds.")]
 
@@ -51,19 +53,17 @@ def schedule(
     """Start a run with this message at each time of a cron line. A schedule of the same name is replaced."""
     payload, service = read_message(type_name, text), service_of(type_name) if saga is None else saga
 
-    async def ask(client: Client) -> Schedule:
+    async def ask(client: Client) -> Scheduled:
         meta = await require_saga(client, service)
         # The tracker would refuse it too, but leave a dead letter.
         if type_name not in (starts := sorted({fact["graph"]["start"] for fact in meta.of_kind("plan")})):
             raise BadInput(f'Saga "{service}" does not start with {type_name[:100]!r}. Give {" or ".join(starts)}.')
-        before = await client.schedules(service, prefix=name, limit=1, timeout=timeout)
-        made = await client.schedule(name, payload, cron=cron, zone=zone, saga=service, timeout=timeout)
-        for old in before:
-            if old.name == name and (old.cron, old.zone, old.payload) != (made.cron, made.zone, made.payload):
-                warn(f"It replaces one with {old.cron!r} in {old.zone}, and the start {one_line(old.payload.text)}")
-        return made
+        return await set_schedule(client.connection, name, payload, cron=cron, zone=zone, saga=service, timeout=timeout)
 
-    made = with_client(settings, ask)
+    reply = with_client(settings, ask)
+    made, old = reply.schedule, reply.replaced
+    if old and (old.cron, old.zone, old.payload) != (made.cron, made.zone, made.payload):
+        warn(f"It replaces one with {old.cron!r} in {old.zone}, and the start {one_line(old.payload.text)}")
     say_json(made) if json else say(f'Schedule {name} of "{service}" is set. Its next time is {_moment(made.next)}.')
 
 

@@ -11,6 +11,7 @@ from sagabus.client import listing
 from sagabus.client.connection import Connection
 from sagabus.client.records import Draft, as_command, check_name, checked, delayed, draft, idempotent_id
 from sagabus.client.runs import PATIENCE, Run
+from sagabus.client.schedules import set_schedule
 from sagabus.client.subscriptions import Received, subscription
 from sagabus.client.watch import Watch, starting
 from sagabus.log.base import Log
@@ -19,11 +20,11 @@ from sagabus.plan.durations import Duration
 from sagabus.settings import Settings
 from sagabus.wire import headers as h
 from sagabus.wire.builtin import Done, Fail, Failed, Payload
-from sagabus.wire.claims import ListRows, LockedKey, RowPage, Schedule, UnmatchedEvent
+from sagabus.wire.claims import ListRows, LockedKey, Schedule, UnmatchedEvent
 from sagabus.wire.messages import Command, Event, Message, spec_of
 from sagabus.wire.requests import Outcome, ReadState, RunPage, RunStatus, RunSummary, State
 from sagabus.wire.routing import Channel, check_key, key_of
-from sagabus.wire.schedules import SetSchedule, Unschedule, Unscheduled
+from sagabus.wire.schedules import Unschedule, Unscheduled
 
 UserHeaders = Mapping[str, str] | None
 
@@ -159,13 +160,10 @@ class Client:
 
         Each run's ProcessId is the name and its time in UTC, such as "sub-1@2027-02-01T08:00:00Z".
         """
-        connection, name = self.connection, check_key(name, "The schedule's name")
-        start = draft(connection.source, name, message, name, saga, None)
-        payload = Payload(type=h.last(start.headers, h.TYPE).decode(), text=(start.value or b"").decode())
-        request = checked(SetSchedule, cron=cron, zone=str(zone), start=payload)
-        request.check(name, connection.log.now())
-        record = draft(connection.source, connection.next_id(), request, name, start.service, "commands", headers)
-        return Schedule.model_validate((await connection.ask(record, RowPage, timeout)).rows[0])
+        reply = await set_schedule(
+            self.connection, name, message, cron=cron, zone=str(zone), saga=saga, headers=headers, timeout=timeout
+        )
+        return reply.schedule
 
     async def unschedule(self, saga: str, name: str, timeout: Duration = PATIENCE) -> bool:
         """Remove a schedule, and return whether there was one. The runs that it has started go on."""

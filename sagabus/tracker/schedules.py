@@ -9,12 +9,12 @@ from sagabus.errors import BadInput
 from sagabus.plan.versions import Versions
 from sagabus.wire import headers as h
 from sagabus.wire.builtin import Payload
-from sagabus.wire.claims import RowPage, Schedule
+from sagabus.wire.claims import Schedule
 from sagabus.wire.codec import decode
 from sagabus.wire.envelope import Envelope
 from sagabus.wire.messages import spec_of
 from sagabus.wire.readings import first_reading
-from sagabus.wire.schedules import SetSchedule, Unschedule, Unscheduled, process_id_at, times
+from sagabus.wire.schedules import Scheduled, SetSchedule, Unschedule, Unscheduled, process_id_at, times
 from sagabus.worker.batch import Batch
 from sagabus.worker.rows import NO_TAG, row_key
 from sagabus.worker.state_store import FAR
@@ -66,8 +66,9 @@ class Schedules:
             self._save(row_key(SCHEDULE, name), new)
         elif old:
             self._table.delete(row_key(SCHEDULE, name))
-        if to and (listed := self.listed(name)):
-            batch.reply_with(to, RowPage(rows=[listed.model_dump(mode="json")], total=1))
+        if to and new:
+            replaced = self._described(name, old) if old else None
+            batch.reply_with(to, Scheduled(schedule=self._described(name, new), replaced=replaced))
         elif to:
             batch.reply_with(to, Unscheduled(existed=old is not None))
 
@@ -95,8 +96,10 @@ class Schedules:
             )
 
     def listed(self, name: str) -> Schedule | None:
-        if (row := self._load(row_key(SCHEDULE, name))) is None:
-            return None
+        row = self._load(row_key(SCHEDULE, name))
+        return self._described(name, row) if row else None
+
+    def _described(self, name: str, row: _Row) -> Schedule:
         return Schedule(
             cursor=name,
             saga=self._batch.service,

@@ -10,6 +10,7 @@ from cronsim import CronSim, CronSimError
 
 from sagabus.errors import BadInput, TooLarge
 from sagabus.wire.builtin import Payload
+from sagabus.wire.claims import Schedule
 from sagabus.wire.messages import Command, Event
 from sagabus.wire.routing import KEY_LIMIT, check_key
 
@@ -54,6 +55,12 @@ class SetSchedule(Command, type="sagabus.schedule"):
         if (first := _first_after(self.cron, self.zone, now // _MINUTE)) is None:
             raise BadInput(f"The cron line {self.cron!r} names a day that never comes. Check its day and month.")
         return first
+
+
+class Scheduled(Event, type="sagabus.scheduled"):
+    schedule: Schedule
+    replaced: Schedule | None = None
+    """The one that had its name until now."""
 
 
 class Unschedule(Command, type="sagabus.unschedule"):
