@@ -85,7 +85,7 @@ def linger(turn: Turn) -> None:
 def _of_unreached(turn: Turn, node: Node) -> list[KeyClaim]:
     """A rollback came before the wait, but its event may be in motion: by the run's doing, or by its starter's."""
     has_begun = any(map(turn.run.step, turn.plan.nodes))
-    if node.keys and (_may_have_acted(turn) or (has_begun and not _follows_a_command(turn, node))):
+    if node.keys and (_may_have_acted(turn) or (has_begun and not node.follows_a_command)):
         with contextlib.suppress(Faulted):  # what the value would come from never happened
             if not node.when or call(turn, node.when, node.name):
                 return wanted(turn, node, node.keys)
@@ -99,10 +99,3 @@ def _may_have_acted(turn: Turn) -> bool:
             if item.outcome in ("succeeded", "unknown", "overruled") or item.compensation_round:
                 return True
     return False
-
-
-def _follows_a_command(turn: Turn, node: Node) -> bool:
-    earlier = list(node.predecessors)
-    for name in earlier:
-        earlier += [each for each in turn.plan.nodes[name].predecessors if each not in earlier]
-    return any(turn.plan.nodes[name].send for name in earlier)

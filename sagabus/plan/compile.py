@@ -65,6 +65,8 @@ def compile_plan(saga: Declaration) -> Plan:
     for name, compiler in compilers.items():
         with problems.about(name):
             compiler.bind(binder)
+    for name in flow.after_any(name for name, step in steps.items() if step.send):
+        steps[name].follows_a_command = True
     plan = _plan(saga, nodes, binder, problems)
     plan.locals = [local for compiler in compilers.values() for local in compiler.locals.values()]
     answers = (each for node in nodes.values() for each in (node.answers, node.triggers, node.compensation_answers))

@@ -1,6 +1,6 @@
 """What can be proved of the paths through a plan: which steps can run, which exclude each other, which come first."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 from functools import reduce
 from operator import and_, or_
 
@@ -31,6 +31,11 @@ class Flow:
 
     def leads_to(self, step: str, later: str) -> bool:
         return bool(self._ancestors[later] & self._bits[step])
+
+    def after_any(self, steps: Iterable[str]) -> list[str]:
+        """The steps that one of these leads to."""
+        bits = reduce(or_, (self._bits[step] for step in steps), 0)
+        return [name for name, ancestors in self._ancestors.items() if ancestors & bits]
 
     def settled_before(self, step: str, later: str) -> bool:
         """When `later` starts, `step` has finished or will never start."""

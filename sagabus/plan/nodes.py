@@ -131,6 +131,8 @@ class Node:
     successors: tuple[str, ...] = ()
     fallbacks: tuple[str, ...] = ()
     """The steps on its `failed` and `finished` edges."""
+    follows_a_command: bool = False
+    """Some step on a path to it sends one."""
 
     @property
     def successes(self) -> list[type[Event]]:
