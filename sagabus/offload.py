@@ -1,8 +1,9 @@
 """Blocking work behind one method that serves both `def` and `async def` callers."""
 
 import asyncio
+import contextlib
 import os
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
 from typing import TYPE_CHECKING, Any, cast
@@ -45,3 +46,18 @@ class PerProcess[T]:
     def get(self) -> T:
         pid = os.getpid()
         return self._made[pid] if pid in self._made else self._made.setdefault(pid, self._make())
+
+
+@contextlib.contextmanager
+def outside_any_loop() -> Iterator[None]:
+    """Hide this thread's loop and its task, so that the code within runs as it would in a thread of its own."""
+    loop = asyncio._get_running_loop()
+    if task := loop and asyncio.current_task(loop):
+        asyncio.tasks._leave_task(task.get_loop(), task)
+    asyncio._set_running_loop(None)
+    try:
+        yield
+    finally:
+        asyncio._set_running_loop(loop)
+        if task:
+            asyncio.tasks._enter_task(task.get_loop(), task)

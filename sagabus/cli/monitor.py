@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import gc
-import importlib.util
 import logging
 import os
 import re
@@ -20,6 +19,7 @@ from sagabus.cli.options import Json, with_settings
 from sagabus.cli.output import say, say_json
 from sagabus.client import Client
 from sagabus.errors import BadInput, Refused
+from sagabus.extras import require_extra
 from sagabus.settings import Settings
 from sagabus.telemetry import logs
 from sagabus.wire.messages import NAME
@@ -36,8 +36,7 @@ def monitor(
     json: Json = False,
 ) -> None:
     """Serve the dashboard and the HTTP API. SAGABUS_MONITOR_TOKEN allows everything; docs/access.md has the roles."""
-    if not all(map(importlib.util.find_spec, ("faust", "jwt", "cryptography"))):
-        raise Refused("The monitor needs Faust and PyJWT. In your checkout of sagabus, run: pip install '.[monitor]'")
+    require_extra("monitor", "The monitor", "faust", "jwt", "cryptography")
     from sagabus.monitor.access import is_loopback
     from sagabus.monitor.credentials import MAIN_TOKEN, Credentials
 

@@ -12,6 +12,7 @@ from sagabus.client.sender import Sender
 from sagabus.errors import Unavailable
 from sagabus.log.base import Log
 from sagabus.log.topics import Topics
+from sagabus.offload import PerProcess
 from sagabus.plan.durations import Duration, in_seconds
 from sagabus.settings import Settings
 from sagabus.wire import headers as h
@@ -27,18 +28,14 @@ class Connection:
         self.sender = Sender(self.topics)
         self._id, self._count = log.unique(), 0
         self.replies = Replies(self.topics, self._id)
-        self._logs, self._settings, self._pid = logs, settings, os.getpid()
-        self._forks: dict[int, Connection] = {}
+        self._pid = os.getpid()
+        self._forked = PerProcess(lambda: Connection(logs, settings))
         self.declared: dict[str, set[type[Message]]] = {}
         """By saga: the classes that its definitions name, where this program has them."""
 
     def in_this_process(self) -> Connection:
         """A forked child shares nothing with its parent: with the same ids, its commands would pass for duplicates."""
-        if (pid := os.getpid()) == self._pid:
-            return self
-        if pid not in self._forks:
-            self._forks[pid] = Connection(self._logs, self._settings)
-        return self._forks[pid]
+        return self if os.getpid() == self._pid else self._forked.get()
 
     def next_id(self) -> str:
         self._count += 1

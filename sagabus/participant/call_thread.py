@@ -9,6 +9,7 @@ from functools import partial
 from queue import SimpleQueue
 from typing import Any
 
+from sagabus.offload import outside_any_loop
 from sagabus.participant.runtime import Runtime
 from sagabus.participant.threads import settle
 
@@ -33,7 +34,9 @@ class CallThread(Executor):
         future: Future[T] = Future()
         work = partial(settle, future, partial(function, *args, **kwargs))
         if self._is_inline or self._ident == threading.get_ident():
-            _outside_the_loop(work)
+            # Queued work would wait for itself: a plain function may have begun a loop in this very thread.
+            with outside_any_loop():
+                work()
             return future
         with self._taking:
             if self._is_ending:
@@ -70,13 +73,3 @@ class CallThread(Executor):
         with self._around:
             self.work_until(self._released)
         self._ident = None
-
-
-def _outside_the_loop(work: Callable[[], object]) -> None:
-    """A plain function has begun a loop in this very thread, as `asyncio.run` does, and would wait for itself."""
-    loop = asyncio._get_running_loop()
-    asyncio._set_running_loop(None)
-    try:
-        work()
-    finally:
-        asyncio._set_running_loop(loop)

@@ -1,14 +1,14 @@
 """An event loop whose clock jumps to the next timer whenever nothing else is left to do."""
 
 import asyncio
-import contextlib
 import math
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 from sagabus.errors import Refused
+from sagabus.offload import outside_any_loop
 from sagabus.worker.virtual_time import VirtualTime
 
 
@@ -38,7 +38,7 @@ class VirtualLoop(asyncio.BaseEventLoop, VirtualTime):
         return bool(vars(self)["_thread_id"] == threading.get_ident())
 
     def _run_apart(self) -> None:
-        with _outside_any_loop():
+        with outside_any_loop():
             self.run_forever()
 
     def select(self, timeout: float | None) -> list[Any]:
@@ -77,7 +77,7 @@ class VirtualLoop(asyncio.BaseEventLoop, VirtualTime):
     def run_in_executor(self, executor: Any, func: Callable[..., Any], *args: Any) -> asyncio.Future[Any]:  # type: ignore[override]
         future = self.create_future()
         # As in a thread, so that the function can run a loop of its own.
-        with _outside_any_loop():
+        with outside_any_loop():
             try:
                 future.set_result(func(*args))
             except Exception as error:
@@ -110,17 +110,3 @@ def _in_the_tests_thread(work: Callable[[], None]) -> None:
     except RuntimeError:  # this is that thread, or it waits no more
         elsewhere = None
     elsewhere.result() if elsewhere else work()
-
-
-@contextlib.contextmanager
-def _outside_any_loop() -> Iterator[None]:
-    loop = asyncio._get_running_loop()
-    if task := loop and asyncio.current_task(loop):
-        asyncio.tasks._leave_task(task.get_loop(), task)
-    asyncio._set_running_loop(None)
-    try:
-        yield
-    finally:
-        asyncio._set_running_loop(loop)
-        if task:
-            asyncio.tasks._enter_task(task.get_loop(), task)

@@ -78,6 +78,9 @@ def ways(using):
     def on_its_own_loop(command: Take):
         return asyncio.run(aspend(command.cents, using))
 
+    def on_a_loop_within_its_own(command: Take):
+        return asyncio.run(sync_to_async(on_its_own_loop)(command))
+
     def through_asgiref(command: Take):
         return async_to_sync(aspend)(command.cents, using)
 
