@@ -71,7 +71,7 @@ def send(
             raise BadInput(f"{type_name} finds its run by a field, so there is no run to wait for. Drop --wait.")
         if delay is not None and route.kind not in ("start", "command"):
             raise BadInput(f"Only a start or a command can be delayed, and {type_name} is neither. Drop --delay.")
-        await require(client, route.service, route.channel)
+        await _require_topic(client, route, type_name)
         due = None if delay is None else delayed(record, connection.log.now(), seconds)
         record = record._replace(service=route.service, channel=route.channel)
         if wait:
@@ -86,18 +86,14 @@ def send(
 async def _route(client: Client, type_name: str, saga: str | None, event: bool) -> Route:
     """No class is at hand to say what the type is, but each saga has recorded what it starts with and waits for."""
     service = service_of(type_name)
-    if saga is not None:
-        await require_saga(client, saga)
-    elif event:
+    if event and saga is None:
         return Route("event", service, "events")
+    meta = await (read_meta(client, service) if saga is None else require_saga(client, saga))
     saga = saga or service
-    meta = await read_meta(client, saga)
     starts = {fact["graph"]["start"]: fact["starts_with_command"] for fact in meta.of_kind("plan")}
     if not starts:
         if not meta.facts and await exists(client, service, "meta"):
             raise NotFound(f'"{service}" has topics but has never run, so what it takes is unknown. Start it first.')
-        if not await exists(client, service, "commands") and await exists(client, service, "events"):
-            raise BadInput(f'"{service}" takes no commands here. If {type_name} is an event, add --event.')
         return Route("command", service, "commands")
     if type_name in starts:
         return Route("start", *((saga, "commands") if starts[type_name] else (service, "events")), saga)
@@ -105,6 +101,17 @@ async def _route(client: Client, type_name: str, saga: str | None, event: bool) 
         return Route(_kind_awaited(meta, type_name), *((service, "events") if event else (saga, "commands")), saga)
     known = ", ".join(sorted({*starts, *awaited_types(meta)}))
     raise BadInput(f'Saga "{saga}" does not know the type {type_name}. It takes: {known}.')
+
+
+async def _require_topic(client: Client, route: Route, type_name: str) -> None:
+    try:
+        await require(client, route.service, route.channel)
+    except NotFound:
+        if route.kind == "command" and await exists(client, route.service, "events"):
+            raise BadInput(
+                f'"{route.service}" takes no commands here. If {type_name} is an event, add --event.'
+            ) from None
+        raise
 
 
 def _kind_awaited(meta: Meta, type_name: str) -> Literal["keyed event", "signal"]:

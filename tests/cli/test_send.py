@@ -2,6 +2,7 @@ import json
 
 import pytest
 
+from sagabus.cli import connect, send
 from tests.cli.terminal import call, spawn
 
 BIG, EXACT = "123456789012345678901234567890", "0.1000000000000000000000000010"
@@ -132,3 +133,21 @@ def test_a_mistake_is_named_and_creates_no_topic(desk, arguments, status, saying
 def test_a_service_that_has_never_run_is_not_guessed_at(empty):
     empty.ask(lambda client: client.connection.topics.require([empty.topic("job.commands"), empty.topic("job.meta")]))
     empty("send", "job.open", "{}").fails(3, "has never run")
+
+
+def test_the_topic_of_a_command_is_checked_once(desk, monkeypatch):
+    checked, exists = [], connect.exists
+
+    def noting(client, service, channel):
+        checked.append(channel)
+        return exists(client, service, channel)
+
+    for module in connect, send:
+        monkeypatch.setattr(module, "exists", noting)
+    desk("send", "clerk.pay", '{"amount": 1}', "--wait").ok()
+    assert checked.count("commands") == 1
+
+
+def test_an_event_that_is_sent_as_a_command_gets_its_remedy(empty):
+    empty.ask(lambda client: client.connection.topics.require([empty.topic("bank.events")]))
+    empty("send", "bank.paid", "{}").fails(2, "add --event")
