@@ -14,7 +14,7 @@ from sagabus.wire.codec import decode
 from sagabus.wire.envelope import Envelope
 from sagabus.wire.messages import spec_of
 from sagabus.wire.readings import first_reading
-from sagabus.wire.schedules import Scheduled, SetSchedule, Unschedule, Unscheduled, process_id_at, times
+from sagabus.wire.schedules import Scheduled, SetSchedule, Unschedule, Unscheduled, process_id_at, times, zone_named
 from sagabus.worker.batch import Batch
 from sagabus.worker.rows import NO_TAG, row_key
 from sagabus.worker.state_store import FAR
@@ -127,7 +127,9 @@ class Schedules:
         headers = h.propagated(envelope.headers, plan.propagate)
         # Each run is a trace of its own, and not a part of the request that set its schedule.
         headers = {name: value for name, value in headers.items() if name not in h.TRACE_CONTEXT}
-        return _Row(request.cron, request.zone, request.start.type, request.start.text, headers, first, last)
+        return _Row(
+            request.cron, zone_named(request.zone), request.start.type, request.start.text, headers, first, last
+        )
 
     def _start(self, name: str, row: _Row) -> None:
         batch, process_id = self._batch, process_id_at(name, row.next)

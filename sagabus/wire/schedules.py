@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from datetime import UTC, datetime
 from functools import cache, lru_cache
-from zoneinfo import ZoneInfo, available_timezones
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError, available_timezones
 
 from cronsim import CronSim, CronSimError
 
@@ -52,7 +52,7 @@ class SetSchedule(Command, type="sagabus.schedule"):
             raise TooLarge(
                 f"The start is {size:,} bytes, over a schedule's limit of {START_LIMIT:,}. Let a step load the rest."
             )
-        if (first := _first_after(self.cron, self.zone, now // _MINUTE)) is None:
+        if (first := _first_after(self.cron, zone_named(self.zone), now // _MINUTE)) is None:
             raise BadInput(f"The cron line {self.cron!r} names a day that never comes. Check its day and month.")
         return first
 
@@ -71,15 +71,22 @@ class Unscheduled(Event, type="sagabus.unscheduled"):
     existed: bool
 
 
+def zone_named(typed: str) -> str:
+    """Its exact name. The first call opens every zone's file, so a schedule is stored with the result."""
+    if (name := _zones().get(typed.strip().lower())) is None:
+        raise BadInput(f'There is no time zone {typed[:100]!r}. Give an IANA name, such as "Europe/Berlin".')
+    return name
+
+
 def times(cron: str, zone: str, after: int) -> Iterator[int]:
-    """In milliseconds since 1970, rising. Raises `BadInput`."""
-    if (known := _zones().get(zone.strip().lower())) is None:
-        raise BadInput(f'There is no time zone {zone[:100]!r}. Give an IANA name, such as "Europe/Berlin".')
+    """In milliseconds since 1970, rising. `zone` is as `zone_named` spells it. Raises `BadInput`."""
     line = _SHORT.get(cron.strip().lower()) or _UNTIL_SUNDAY.sub(r"\1-7", cron)
     if hint := _mistake_in(line):
         raise BadInput(f"The cron line {cron[:100]!r} cannot be read. {hint}")
     try:
-        moments = CronSim(line, datetime.fromtimestamp(after // 1000, ZoneInfo(known)))
+        moments = CronSim(line, datetime.fromtimestamp(after // 1000, ZoneInfo(zone)))
+    except ZoneInfoNotFoundError:
+        raise BadInput(f"This machine has no time zone {zone!r}. Update its time zone data.") from None
     except CronSimError as error:
         raise BadInput(f"The cron line {cron[:100]!r} cannot be read: {str(error).lower()}. {_VALUES}") from None
     for moment in moments:

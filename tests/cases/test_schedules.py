@@ -7,8 +7,9 @@ from zoneinfo import ZoneInfo
 import pytest
 
 from sagabus import BadInput, Conflict, Refused, Started
+from sagabus.wire import schedules
 from sagabus.wire.builtin import Payload
-from sagabus.wire.schedules import SetSchedule, times
+from sagabus.wire.schedules import SetSchedule, times, zone_named
 from tests.cases.kit import DAY, HOUR, Approved, Desk, Go, Poked, chain, job, step
 
 
@@ -126,7 +127,22 @@ def test_a_bad_schedule_is_refused_by_the_call(sandbox, options, expected):
     ],
 )
 def test_a_line_and_a_zone_are_read_as_people_type_them(typed, meant):
-    assert list(islice(times(*typed, 0), 9)) == list(islice(times(*meant, 0), 9))
+    cron, zone = typed
+    assert list(islice(times(cron, zone_named(zone), 0), 9)) == list(islice(times(*meant, 0), 9))
+
+
+def test_a_stored_schedule_is_read_without_a_scan_of_all_zones(box):
+    assert schedule(box, cron="0 10 * * *", zone=" europe/berlin ").zone == "Europe/Berlin"
+    box.crash()
+    schedules._zones.cache_clear()
+    box.advance(DAY)
+    assert started(box) == ["s@2027-01-15T09:00:00Z"]
+    assert schedules._zones.cache_info().misses == 0
+
+
+def test_a_stored_zone_that_this_machine_lacks_is_named():
+    with pytest.raises(BadInput, match="has no time zone 'Europe/Atlantis'"):
+        next(times("@daily", "Europe/Atlantis", 0))
 
 
 def test_so_is_a_message_that_does_not_start_the_saga(box):
