@@ -5,13 +5,13 @@ import re
 from annotationlib import Format, get_annotations
 from collections.abc import Iterator
 from types import NoneType
-from typing import Any, ClassVar, Final, Generic, TypeAliasType, TypeVar, Union, get_args, get_origin
+from typing import Annotated, Any, ClassVar, Final, Generic, TypeAliasType, TypeVar, Union, get_args, get_origin
 
 import typing_extensions
 from pydantic import BaseModel, ConfigDict, Secret, SecretBytes, SecretStr, TypeAdapter
 
 from sagabus.errors import DefinitionError
-from sagabus.wire.sealed import is_sealed
+from sagabus.wire.sealed import content_type, is_sealed
 from sagabus.wire.specs import Spec as Spec
 from sagabus.wire.specs import service_of as service_of
 from sagabus.wire.specs import spec_of as spec_of
@@ -117,6 +117,8 @@ def complete(cls: type[BaseModel]) -> None:
         cls.model_rebuild()
     except NameError as error:
         raise _undefined(cls.__name__, error) from None
+    if is_message(cls):
+        _check_sealed_unions(cls)
 
 
 def _undefined(where: str, error: NameError) -> DefinitionError:
@@ -131,10 +133,13 @@ def defined(type_name: str) -> list[type[Message]]:
     return list(_DEFINED.get(type_name, {}).values())
 
 
-def leaves(annotation: Any, seen: set[Any] | None = None) -> Iterator[Any]:
+def leaves(annotation: Any) -> Iterator[Any]:
     """Every type within an annotation, through containers and the fields of models and dataclasses."""
-    seen = set() if seen is None else seen
-    yield get_origin(annotation) or annotation
+    return (get_origin(part) or part for part in _parts(annotation, set()))
+
+
+def _parts(annotation: Any, seen: set[Any]) -> Iterator[Any]:
+    yield annotation
     inner = list(get_args(annotation))
     if isinstance(annotation, type) and annotation not in seen:
         seen.add(annotation)
@@ -147,11 +152,12 @@ def leaves(annotation: Any, seen: set[Any] | None = None) -> Iterator[Any]:
         with contextlib.suppress(NameError):  # it names a class that is defined later
             inner.append(alias.__value__)
     for part in inner:
-        yield from leaves(part, seen)
+        yield from _parts(part, seen)
 
 
 def check_survives(model: type[BaseModel]) -> None:
     """Refuse a model whose JSON could never give its values back. `codec` refuses those that only some would not."""
+    _check_sealed_unions(model)
     for leaf in leaves(model):
         if leaf in (SecretStr, SecretBytes, Secret):
             raise DefinitionError(
@@ -160,11 +166,6 @@ def check_survives(model: type[BaseModel]) -> None:
             )
         if isinstance(leaf, type) and issubclass(leaf, BaseModel):
             for name, field in leaf.model_fields.items():
-                if _unites_sealed(field.annotation):
-                    raise DefinitionError(
-                        f'{model.__name__}: field "{name}" of {leaf.__name__} has a union of sealed types, which no '
-                        "reader can tell apart. Write `Sealed[A | B]`."
-                    )
                 written, read = field.serialization_alias or name, field.validation_alias or name
                 if field.exclude or (isinstance(read, str) and written not in (read, name)):
                     raise DefinitionError(
@@ -173,9 +174,44 @@ def check_survives(model: type[BaseModel]) -> None:
                     )
 
 
-def _unites_sealed(annotation: Any) -> bool:
-    inner = get_args(annotation)
-    return (get_origin(annotation) is Union and sum(map(is_sealed, inner)) > 1) or any(map(_unites_sealed, inner))
+def _check_sealed_unions(model: type[BaseModel]) -> None:
+    for name, field in model.model_fields.items():
+        for part in _parts(field.annotation, set()):
+            if get_origin(part) is Union and (problem := _problem_with_union(part)):
+                raise DefinitionError(f'{model.__name__}: field "{name}" has {problem}')
+
+
+def _problem_with_union(union: Any) -> str:
+    if not any(map(is_sealed, leaves(union))):
+        return ""
+    arms = _arms(union)
+    sealed = [arm for arm in arms if is_sealed(arm)]
+    if len(sealed) > 1:
+        return "a union of sealed types, which no reader can tell apart. Write `Sealed[A | B]`."
+    contents = [content for arm in sealed for content in _arms(content_type(arm))]
+    if any(_overlap(arm, content) for arm in arms - {*sealed} for content in contents):
+        return (
+            "a union that takes a value both sealed and plain, and a plain one would travel in clear. Write "
+            "`Sealed[A]` for `Sealed[A] | A`, or give what needs no secrecy a field of its own."
+        )
+    return ""
+
+
+def _arms(annotation: Any) -> set[Any]:
+    """The classes of a union's alternatives, other than `None`."""
+    origin, inner = get_origin(annotation), get_args(annotation)
+    if is_alias(annotation):
+        with contextlib.suppress(DefinitionError):  # it names a class that is defined later
+            return _arms(_meaning(annotation))
+    if origin is Union:
+        return set().union(*map(_arms, inner))
+    return _arms(inner[0]) if origin is Annotated else {origin or annotation} - {None, NoneType}
+
+
+def _overlap(plain: Any, content: Any) -> bool:
+    return plain is Any or any(
+        a is b or b in getattr(a, "__mro__", ()) for a, b in ((plain, content), (content, plain))
+    )
 
 
 def _describe(cls: type[Message], type_name: str, key: str | None) -> Spec:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from datetime import UTC, date, datetime
 from decimal import Decimal
 from enum import Enum
-from typing import Annotated, Literal, TypedDict
+from typing import Annotated, Any, Literal, TypedDict
 from uuid import UUID
 
 import jsonschema
@@ -31,6 +31,7 @@ from sagabus.contracts.changes import breaking_changes
 from sagabus.contracts.schema import schema_of
 from sagabus.testing import simulate
 from sagabus.wire.codec import decode, encode
+from sagabus.wire.messages import complete
 from sagabus.wire.outlines import outline_of, renaming
 from tests.cli.terminal import call, spawn
 from tests.sealed.kit import HOME, STREET, Address, new_key, told
@@ -244,6 +245,7 @@ def test_what_cannot_be_sealed(vault):
     [
         ("Sealed[int] | Sealed[str]", "Sealed[A | B]"),
         ("list[Sealed[int] | Sealed[str]]", "Sealed[A | B]"),
+        ("Sealed[str] | str", "travel in clear"),
         ("Sealed[range]", "does not know a type"),
         ('Sealed["Later"]', "without quotes"),
     ],
@@ -254,6 +256,50 @@ def test_check_refuses_a_field_that_cannot_work(tmp_path, monkeypatch, annotatio
     monkeypatch.syspath_prepend(tmp_path)
     ran = call("check", tmp_path.name)
     assert ran.status == 1 and saying in ran.out + ran.err
+
+
+type MaybeAddress = Address | None
+
+
+@dataclass
+class Label:
+    to: Sealed[Address] | Address
+
+
+@pytest.mark.parametrize(
+    "annotation",
+    [
+        Sealed[Address] | Address,
+        Sealed[Address] | MaybeAddress,
+        Sealed[Address] | Any,
+        Sealed[Address] | BaseModel,
+        Sealed[Address | str] | Annotated[str, {"shown": True}],
+        Sealed[list[Address]] | list[Address],
+        dict[str, Sealed[str] | str],
+        Box[Sealed[str] | str],
+        Label,
+    ],
+)
+def test_a_field_that_would_also_take_its_value_in_clear_is_refused(annotation):
+    with pytest.raises(DefinitionError, match=r'Held: field "it" .* travel in clear\. Write `Sealed\[A\]`'):
+        holding(annotation)
+
+
+class Hasty(Command, type="hasty.go"):
+    to: Sealed[Tardy] | Tardy
+
+
+class Tardy(BaseModel):
+    street: str
+
+
+def test_so_is_one_whose_class_is_defined_later():
+    with pytest.raises(DefinitionError, match="travel in clear"):
+        complete(Hasty)
+
+
+def test_a_sealed_field_may_be_left_empty():
+    assert carried(holding(Sealed[Address | None] | None)(it=None)).it is None
 
 
 def test_a_change_within_a_sealed_value_is_a_change_of_contract():
