@@ -1,23 +1,128 @@
-"""How a group shares partitions: evenly, moving as few as it can, and never from under a holder."""
+"""How a group shares partitions: evenly, moving as few as it can, and only to a member that has a warm standby.
 
-from collections.abc import Collection, Mapping
+A partition's **heir** is the member that is to have it in the end. Until the heir's standby is warm, the holder goes on
+serving. The partition is then assigned to nobody until the holder has released it.
+"""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+StandbyState = Literal["warming", "warm", "failing"]
 
 
-def assign(
-    partitions: int, held: Mapping[str, Collection[int]], retiring: Collection[str] = ()
-) -> dict[str, list[int]]:
-    """A partition that must move is given to nobody until its holder has released it and asks again."""
-    members = sorted(held, key=lambda member: (member in retiring, -len(held[member]), member))
-    share, extra = divmod(partitions, len(members) - len(retiring) or 1)
-    quotas = {member: 0 if member in retiring else share + (rank < extra) for rank, member in enumerate(members)}
-    free = set(range(partitions))
-    assigned = {}
-    for member in members:
-        holding = sorted(free.intersection(held[member]))
-        free.difference_update(holding)
-        assigned[member] = holding[: quotas[member]]
-    for member in members:
-        taken = sorted(free)[: quotas[member] - len(assigned[member])]
-        free.difference_update(taken)
-        assigned[member] += taken
-    return assigned
+@dataclass(frozen=True)
+class Standing:
+    """What a member tells the group."""
+
+    serving: frozenset[int] = frozenset()
+    releasing: frozenset[int] = frozenset()
+    """No longer assigned to it, and not yet released."""
+    warm: frozenset[int] = frozenset()
+    warming: frozenset[int] = frozenset()
+    failing: frozenset[int] = frozenset()
+    retiring: bool = False
+
+    def readiness(self, partition: int) -> int:
+        """The higher, the sooner it could serve the partition."""
+        if partition in self.warm or partition in self.serving or partition in self.releasing:
+            return _WARM
+        return _WARMING if partition in self.warming else _COLD
+
+    def is_news_since(self, told: Standing) -> bool:
+        """Whether the group waits to hear it. The rest can wait for a rebalance that has another cause."""
+        return bool(self.warm - told.warm or self.failing - told.failing)
+
+
+@dataclass(frozen=True)
+class Share:
+    """What the group tells a member."""
+
+    assigned: frozenset[int] = frozenset()
+    standbys: frozenset[int] = frozenset()
+    settled: bool = False
+    """No partition is on its way to this member, and every standby in the group is warm, or is failing."""
+
+
+NO_SHARE = Share()
+"""That of a member which is not in the group."""
+
+_COLD, _WARMING, _WARM = range(3)
+
+
+def standing(held: set[int], share: Share, standbys: Mapping[int, StandbyState], retiring: bool) -> Standing:
+    def those(state: StandbyState) -> frozenset[int]:
+        return frozenset(partition for partition in standbys if standbys[partition] == state)
+
+    serving, releasing = share.assigned & held, frozenset(held - share.assigned)
+    return Standing(serving, releasing, those("warm"), those("warming"), those("failing"), retiring)
+
+
+def assign(partitions: int, members: Mapping[str, Standing]) -> dict[str, Share]:
+    staying = {name: members[name] for name in sorted(members) if not members[name].retiring}
+    if not staying:
+        return dict.fromkeys(members, Share())
+    # If two claim a partition, the first has it.
+    holders = {each: name for name in reversed(staying) for each in staying[name].serving if 0 <= each < partitions}
+    heirs = _heirs(partitions, staying, holders)
+    seconds = _seconds(staying, heirs)
+    in_transit = {each for member in members.values() for each in member.releasing}
+    assigned: dict[str, set[int]] = {name: set() for name in members}
+    standbys: dict[str, set[int]] = {name: set() for name in members}
+    for partition, heir in heirs.items():
+        readiness = {name: member.readiness(partition) for name, member in staying.items()}
+        owner = holders.get(partition)
+        if owner is None and partition not in in_transit:
+            owner = max(readiness, key=lambda name: (readiness[name], name == heir, -len(assigned[name])))
+        elif owner != heir and readiness[heir] == _WARM:
+            owner = None
+        if owner:
+            assigned[owner].add(partition)
+        keepers = {heir, seconds.get(partition, heir)} - {owner}
+        if all(readiness[name] < _WARM for name in keepers):
+            # A warm standby stays until the one that replaces it is warm.
+            keepers.update([name for name in readiness if readiness[name] == _WARM and name != owner][:1])
+        for name in keepers:
+            standbys[name].add(partition)
+    is_warming = any(standbys[name] - member.warm - member.failing for name, member in staying.items())
+    awaiting = {heir for partition, heir in heirs.items() if partition not in assigned[heir]}
+    return {
+        name: Share(frozenset(assigned[name]), frozenset(standbys[name]), not is_warming and name not in awaiting)
+        for name in members
+    }
+
+
+def _heirs(partitions: int, members: Mapping[str, Standing], holders: Mapping[int, str]) -> dict[int, str]:
+    """Those with too few take what is free, or what others have too many of: first what they are readiest for."""
+    load, (even, extra) = Counter(holders.values()), divmod(partitions, len(members))
+    ranked = sorted(members, key=lambda name: -load[name])
+    room = {name: even + (rank < extra) - load[name] for rank, name in enumerate(ranked)}
+    takers, heirs = [name for name in ranked if room[name] > 0], {}
+    for least in _WARM, _WARMING, _COLD:
+        for partition in sorted(range(partitions), key=holders.__contains__):
+            holder = holders.get(partition)
+            if partition in heirs or (holder and room[holder] >= 0):
+                continue
+            if taker := next((n for n in takers if room[n] and members[n].readiness(partition) >= least), None):
+                heirs[partition] = taker
+                room[taker] -= 1
+                if holder:
+                    room[holder] += 1
+    return {partition: heirs.get(partition) or holders[partition] for partition in range(partitions)}
+
+
+def _seconds(members: Mapping[str, Standing], heirs: Mapping[int, str]) -> dict[int, str]:
+    """Who is to have each partition's standby in the end. One stays where it is, unless that member has too many."""
+    most, load, owned = -(-len(heirs) // len(members)), Counter[str](), Counter(heirs.values())
+    seconds: dict[int, str] = {}
+    for least in _WARM, _WARMING, _COLD:
+        for partition, heir in heirs.items():
+            if partition in seconds:
+                continue
+            ready = {name: each.readiness(partition) for name, each in members.items() if name != heir}
+            if fit := [name for name in ready if least == _COLD or (ready[name] >= least and load[name] < most)]:
+                best = min(fit, key=lambda name: (load[name] >= most, -ready[name], load[name] + owned[name]))
+                seconds[partition] = best
+                load[best] += 1
+    return seconds

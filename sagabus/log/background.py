@@ -13,6 +13,7 @@ from typing import Any
 
 import uvloop
 
+from sagabus.log.assignment import Share, StandbyState
 from sagabus.log.base import Log, Membership, Outgoing, Reader, Stamp, TopicInfo, TopicPartition, TopicSpec, Writer
 
 
@@ -118,8 +119,10 @@ class BackgroundLog:
     async def writer(self, transactional_id: str | None = None) -> Writer:
         return _Writer(self._loop, await self._loop.run(self._back.writer(transactional_id)))
 
-    def reader(self, positions: Mapping[TopicPartition, int], notify: Callable[[], None], shared: str = "") -> Reader:
-        return self._front.reader(positions, notify, shared)
+    def reader(
+        self, positions: Mapping[TopicPartition, int], notify: Callable[[], None], shared: str = "", pace: float = 0
+    ) -> Reader:
+        return self._front.reader(positions, notify, shared, pace)
 
     def join(self, group: str, topic: str, partitions: int, notify: Callable[[], None]) -> Membership:
         loop = asyncio.get_running_loop()
@@ -178,8 +181,8 @@ class _Membership:
         return self._membership.alive()
 
     @property
-    def assigned(self) -> frozenset[int]:
-        return self._membership.assigned
+    def share(self) -> Share:
+        return self._membership.share
 
     @property
     def term(self) -> int:
@@ -191,6 +194,9 @@ class _Membership:
 
     def release(self, partition: int) -> None:
         self._loop.soon(self._membership.release, partition)
+
+    def stand_by(self, standbys: Mapping[int, StandbyState]) -> None:
+        self._loop.soon(self._membership.stand_by, standbys)
 
     def retire(self) -> None:
         self._loop.soon(self._membership.retire)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
 from sagabus.errors import Unavailable
+from sagabus.log.assignment import Share, StandbyState
 from sagabus.wire.headers import Headers
 
 TopicPartition = tuple[str, int]
@@ -129,7 +130,7 @@ class Membership(Protocol):
     """A place in a group that shares one topic's partitions. A partition moves only after its holder releases it."""
 
     @property
-    def assigned(self) -> frozenset[int]: ...
+    def share(self) -> Share: ...
 
     @property
     def term(self) -> int:
@@ -142,6 +143,9 @@ class Membership(Protocol):
         """Whether the group cannot yet have given this member's partitions to another."""
 
     def release(self, partition: int) -> None: ...
+
+    def stand_by(self, standbys: Mapping[int, StandbyState]) -> None:
+        """All that this member has. The group takes a partition from its holder only for one that is warm."""
 
     def retire(self) -> None:
         """Be assigned nothing from now on, so that each partition moves as soon as it is released."""
@@ -182,14 +186,16 @@ class Log(Protocol):
     async def writer(self, transactional_id: str | None = None) -> Writer:
         """With an id, this fences every earlier writer of that id and settles its transaction."""
 
-    def reader(self, positions: Mapping[TopicPartition, int], notify: Callable[[], None], shared: str = "") -> Reader:
+    def reader(
+        self, positions: Mapping[TopicPartition, int], notify: Callable[[], None], shared: str = "", pace: float = 0
+    ) -> Reader:
         """`notify` is called whenever `take` has something new to return or to raise.
 
         Readers that give one name as `shared` fetch together. Those of one partition may be given the same records, and
-        must not change them.
+        must not change them. Once they have caught up, they may fetch as seldom as every `pace` seconds.
         """
 
     def join(self, group: str, topic: str, partitions: int, notify: Callable[[], None]) -> Membership:
-        """`notify` is called when the assignment, the term, the error or being alive may have changed."""
+        """`notify` is called when the share, the term, the error or being alive may have changed."""
 
     async def close(self) -> None: ...

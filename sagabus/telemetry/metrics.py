@@ -36,6 +36,8 @@ GAUGES = {
     "input_lag": ("Input offsets not yet read.", "service"),
     "restore_remaining": ("Offsets of the state topic still to replay.", "service"),
     "partitions_owned": ("Partitions that this process serves.", "service"),
+    "standby": ("1 for a copy of a partition that another process serves.", "service", "partition", "state"),
+    "standby_lag": ("Offsets of the state topic that standbys have yet to read.", "service"),
     "outbox_held_rows": ("Outbox rows that cannot be sent, and those that wait behind them.", "service"),
     "outbox_unread_seconds": ("Since the outbox's relay last read its table.", "service"),
     "partition_stalled": ("1 for a partition that makes no progress.", "service", "partition", "reason"),

@@ -94,6 +94,9 @@ class RocksStores:
     def open(self, service: str, partition: int) -> RocksStore:
         return RocksStore(self._slot(service) / str(partition), self._options())
 
+    def kept(self, service: str) -> set[int]:
+        return {int(folder.name) for folder in self._slot(service).glob("*/") if folder.name.isdecimal()}
+
     def destroy(self, service: str, partition: int) -> None:
         shutil.rmtree(self._slot(service) / str(partition), ignore_errors=True)
 

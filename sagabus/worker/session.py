@@ -202,6 +202,7 @@ class Session(Sharer):
         commit, self._commit = self._commit, None
         if commit:
             commit.finish(offsets)
+            self._site.writers.spare_time.note_work()
             self._committed, self._commit_by = commit.positions, FAR
         if self._phase == "letting go":
             self._end(None)

@@ -9,6 +9,7 @@ from sagabus.log.base import Membership, TopicPartition
 from sagabus.log.meta import Meta
 from sagabus.log.safety import Hazard, hazards
 from sagabus.log.topics import Topics
+from sagabus.worker.open_stores import OpenStores
 from sagabus.worker.pins import pin, pin_count, refuse_half_moved
 from sagabus.worker.service import Service
 from sagabus.worker.store import Stores
@@ -21,8 +22,9 @@ class Site:
     membership: Membership
 
     def __init__(self, service: Service, writers: Writers, stores: Stores) -> None:
-        self.service, self.writers, self.stores = service, writers, stores
+        self.service, self.writers = service, writers
         self.topics, self.metrics = writers.topics, writers.metrics
+        self.stores = OpenStores(stores, self.topics, service.name)
         writers.add(service.name, service.has_many_hosts)
         self.meta = Meta(self.topics, service.name)
         self._state = self.topics.name(service.name, "state")

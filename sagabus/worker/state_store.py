@@ -44,7 +44,7 @@ class StateStore:
         if position.get("format", _FORMAT) != _FORMAT:
             raise StoreFailed("The state store was written by another release.")
         self.offset: int = position.get("offset", 0)
-        """Where a replay goes on: at the last checkpoint, so that it always sees one."""
+        """Where a replay goes on: at the last record that was applied, so that it always sees a checkpoint."""
         self.lineage: str = position.get("lineage", "")
         self.counts: dict[bytes, int] = {tag.encode(): count for tag, count in position.get("counts", {}).items()}
         """Rows by tag."""
@@ -60,6 +60,9 @@ class StateStore:
         # No timer is earlier. Seeks begin here, and so do not cross the deleted timers before it.
         self._earliest = 0
         self._horizon = _FIRST_HORIZON
+
+    def is_new(self) -> bool:
+        return not self.lineage and not self.counts
 
     def get(self, key: bytes) -> bytes | None:
         if key in self._waiting:
@@ -134,9 +137,9 @@ class StateStore:
         if self._waiting_bytes >= self._room or self._waiting_commits >= _COMMITS_HELD:
             self._flush()
 
-    def save(self) -> None:
-        """Before its store is closed. What cannot be written is replayed at the next start."""
-        with contextlib.suppress(SagabusError):
+    def close(self) -> None:
+        """What cannot be written is replayed at the next start."""
+        with contextlib.closing(self._store), contextlib.suppress(SagabusError):
             self._flush()
 
     def _flush(self) -> None:

@@ -31,6 +31,9 @@ class Store(Protocol):
 class Stores(Protocol):
     def open(self, service: str, partition: int) -> Store: ...
 
+    def kept(self, service: str) -> set[int]:
+        """The partitions that it has a store of."""
+
     def destroy(self, service: str, partition: int) -> None: ...
 
     def close(self) -> None: ...
@@ -70,6 +73,9 @@ class MemoryStores:
 
     def open(self, service: str, partition: int) -> MemoryStore:
         return self._stores.setdefault((service, partition), MemoryStore())
+
+    def kept(self, service: str) -> set[int]:
+        return {partition for name, partition in self._stores if name == service}
 
     def destroy(self, service: str, partition: int) -> None:
         self._stores.pop((service, partition), None)

@@ -13,14 +13,10 @@ from sagabus.worker.fencing import fence
 from sagabus.worker.inputs import resume
 from sagabus.worker.restore import restore
 from sagabus.worker.site import Site
-from sagabus.worker.state_store import StateStore
 from sagabus.worker.table import Table
 from sagabus.worker.timed_writer import TimedWriter
 
 logger = logging.getLogger("sagabus")
-
-# Of committed rows that wait in memory, over all the partitions of a service.
-_WAITING_BYTES = 24 * 1024 * 1024
 
 
 async def take_over(
@@ -42,9 +38,7 @@ async def take_over(
     state, harmless = (site.topics.name(name, "state"), partition), {"", writer}
     # Fence first: only then is the state topic ours to read to its end.
     with contextlib.closing(await fence(log, state, harmless, check)) as claimant:
-        opened = stack.enter_context(contextlib.closing(site.stores.open(name, partition)))
-        store = StateStore(opened, _WAITING_BYTES // site.topics.partitions)
-        stack.callback(store.save)
+        store = site.stores.get(partition)
         state_id = site.topics.known[state[0]].id
         last = await restore(log, state, store, progress, state_id, claimant)
         if last and last.writer not in harmless:

@@ -1,4 +1,4 @@
-"""Ownership: a session for each partition that the group gives this process, started again after any error."""
+"""Ownership: for each partition that the group gives this process, a standby, or one session after another."""
 
 import asyncio
 import logging
@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import Literal
 
 from sagabus.errors import Refused, SagabusError, Unavailable
+from sagabus.log.assignment import NO_SHARE, StandbyState
 from sagabus.log.starting import set_up_patiently
 from sagabus.tally import Series
 from sagabus.worker.files import is_out_of_files, out_of_files
@@ -13,7 +14,8 @@ from sagabus.worker.intake import Poison
 from sagabus.worker.service import Service
 from sagabus.worker.session import Session, Stall
 from sagabus.worker.site import Site
-from sagabus.worker.store import StoreFailed, Stores
+from sagabus.worker.standby import Standby
+from sagabus.worker.store import Stores
 from sagabus.worker.writers import Writers
 
 logger = logging.getLogger("sagabus")
@@ -30,10 +32,14 @@ class Worker:
         metrics = writers.metrics
         self._owners: dict[int, asyncio.Task[None]] = {}
         self._sessions: dict[int, Session] = {}
+        self._standbys: dict[int, Standby] = {}
         self._failures: dict[int, tuple[int, str]] = {}
         """How often in a row each partition was interrupted, and the last cause."""
+        self._kept: set[int] = set()
+        """The partitions that it had stores of when it started."""
         self._changed = asyncio.Event()
-        self._phase: Literal["checking topics", "starting", "joined"] = "checking topics"
+        self._phase: Literal["checking topics", "starting", "warming up", "settled"] = "checking topics"
+        """Once it has settled it stays so: a standby that it is given later is no reason to take it out of service."""
         self._stopping = False
         self._error: BaseException | None = None
         metrics.gauges.append(self._gauges)
@@ -49,11 +55,11 @@ class Worker:
             return [f"{self.name} is stopping."]
         if self._phase == "starting":
             return [f"{self.name} is starting. If this lasts, one of its lifespans has not yielded."]
-        if self._phase != "joined" or not self._site.membership.alive():
+        if self._phase == "checking topics" or not self._site.membership.alive():
             return [f"{self.name} is not in its group: it is starting, or cut off from Kafka."]
-        stalls = ((partition, self._stall(partition)) for partition in sorted(self._site.membership.assigned))
+        stalls = ((partition, self._stall(partition)) for partition in sorted(self._site.membership.share.assigned))
         stalled = [f"{self.name}, partition {partition}: {stall.detail}" for partition, stall in stalls if stall]
-        return stalled + self._site.service.troubles()
+        return stalled + self._warm_up() + self._site.service.troubles()
 
     def stop(self) -> None:
         """Finish what is under way, commit, and leave the group; then `run` returns."""
@@ -67,29 +73,36 @@ class Worker:
         self._phase = "starting"
         async with site.service.running(site.meta):
             group, topics = f"{site.topics.namespace}.{self.name}", site.topics
+            self._kept = site.stores.kept()
             site.membership = topics.log.join(
                 group, topics.name(self.name, "commands"), topics.partitions, self._changed.set
             )
-            self._phase = "joined"
+            self._phase = "warming up"
+            self._changed.set()
             try:
                 while self._owners or not self._stopping:
                     await self._changed.wait()
                     self._changed.clear()
-                    self._follow_assignment()
+                    self._follow_share()
             finally:
                 self._stopping = True
-                for owner in self._owners.values():
-                    owner.cancel()
-                await asyncio.gather(*self._owners.values(), return_exceptions=True)
-                await site.membership.leave()
+                tasks = [*self._owners.values(), *(standby.task for standby in self._standbys.values())]
+                for task in tasks:
+                    task.cancel()
+                try:
+                    await asyncio.gather(*tasks, return_exceptions=True)
+                    await site.membership.leave()
+                finally:
+                    site.stores.close_all()  # last, since it takes a while and the successors need not wait
         if self._error:
             raise self._error
 
     async def recheck(self) -> None:
         """Notice topics that were changed under a running worker, and a clock that was set."""
         site = self._site
-        if self._phase != "joined":
+        if not self._has_joined():
             return
+        self._changed.set()  # a standby that cannot fetch tells nobody
         before = [site.inputs(partition) for partition in range(site.topics.partitions)]
         try:
             await site.check_topics()
@@ -101,6 +114,25 @@ class Worker:
             is_outdated = site.inputs(partition) != before[partition] or session.is_needlessly_apart()
             session.stop() if is_outdated else session.notify()
 
+    def _has_joined(self) -> bool:
+        return self._phase in ("warming up", "settled")
+
+    def _warm_up(self) -> list[str]:
+        """What a process that has just joined waits for. After that, any one process can stop without a pause."""
+        if self._phase != "warming up":
+            return []
+        share, waits = self._site.membership.share, []
+        for partition in sorted(share.standbys):
+            standby = self._standbys.get(partition)
+            if standby and (trouble := standby.trouble()):
+                waits.append(f"{self.name}, partition {partition}: Its standby is failing. {trouble}")
+            elif not standby or standby.state() != "warm":
+                left = f", with {standby.lag():,} offsets to go" if standby and standby.lag() else ""
+                waits.append(f"{self.name}, partition {partition}: Its standby is warming up{left}.")
+        if waits or share.settled:
+            return waits
+        return [f"{self.name} waits for another process to hand a partition over, or to warm its standbys up."]
+
     def _stall(self, partition: int) -> Stall | None:
         session, (failures, cause) = self._sessions.get(partition), self._failures.get(partition, (0, ""))
         if failures > 1 and not self._has_lasted(session):
@@ -111,24 +143,51 @@ class Worker:
         return session is not None and self._site.topics.log.now() > session.serving_since + _PROBATION_MS
 
     def _wants(self, partition: int) -> bool:
-        return not self._stopping and partition in self._site.membership.assigned
+        return not self._stopping and partition in self._site.membership.share.assigned
 
-    def _follow_assignment(self) -> None:
+    def _follow_share(self) -> None:
         membership = self._site.membership
         if membership.error and not self._error:
             self._fail(membership.error)
         if self._stopping:
             membership.retire()
-        for partition in range(self._site.topics.partitions):
-            if partition in self._owners and self._owners[partition].done():
-                del self._owners[partition]
-            if session := self._sessions.get(partition):
-                session.notify() if self._wants(partition) else session.stop()
-            elif partition not in self._owners and self._wants(partition):
-                self._owners[partition] = asyncio.create_task(self._own(partition))
-                self._owners[partition].add_done_callback(lambda _: self._changed.set())
-            elif partition not in self._owners:
+        partitions = range(self._site.topics.partitions)
+        for partition in partitions:
+            self._follow(partition)
+        # Before a release, so that the rebalance which it begins knows of the standby that is left here.
+        membership.stand_by(self._standby_states())
+        for partition in partitions:
+            if partition not in self._owners and not self._wants(partition):
                 membership.release(partition)
+        if not self._warm_up():
+            self._phase = "settled"
+
+    def _follow(self, partition: int) -> None:
+        """A partition's session and its standby use one store, so neither begins until the other has ended."""
+        if partition in self._owners and self._owners[partition].done():
+            del self._owners[partition]
+        if partition in self._standbys and self._standbys[partition].task.done():
+            del self._standbys[partition]
+        stands_by = not self._stopping and partition in self._site.membership.share.standbys
+        if session := self._sessions.get(partition):
+            session.notify() if self._wants(partition) else session.stop()
+        elif standby := self._standbys.get(partition):
+            if not stands_by:
+                standby.task.cancel()
+        elif partition in self._owners or self._stopping:
+            pass
+        elif self._wants(partition):
+            self._owners[partition] = asyncio.create_task(self._own(partition))
+            self._owners[partition].add_done_callback(lambda _: self._changed.set())
+        elif stands_by:
+            self._standbys[partition] = Standby(self._site, partition, self._changed.set)
+        else:
+            self._site.stores.close(partition)
+
+    def _standby_states(self) -> dict[int, StandbyState]:
+        if self._site.membership.share is NO_SHARE:
+            return dict.fromkeys(self._kept, "warming")  # so that it is given what it has least to read for
+        return {partition: standby.state() for partition, standby in self._standbys.items()}
 
     async def _own(self, partition: int) -> None:
         abandoning: set[asyncio.Task[None]] = set()
@@ -152,8 +211,7 @@ class Worker:
                     await self._serve(partition, poison, abandoning)
                     continue
             except Unavailable as error:
-                if isinstance(error, StoreFailed):
-                    site.stores.destroy(self.name, partition)
+                site.stores.close(partition, error)
                 site.metrics.counts["partition_restarts", self.name] += 1
                 logger.warning("Partition %d of %s is interrupted. %s", partition, self.name, error)
             except SagabusError as error:
@@ -187,7 +245,10 @@ class Worker:
         yield ("partitions_owned", self.name), 0
         for session in self._sessions.values():
             yield from session.gauges()
-        for partition in {*self._owners, *(self._site.membership.assigned if self._phase == "joined" else ())}:
+        for partition, standby in self._standbys.items():
+            yield ("standby", self.name, str(partition), standby.state()), 1
+            yield ("standby_lag", self.name), standby.lag()
+        for partition in {*self._owners, *(self._site.membership.share.assigned if self._has_joined() else ())}:
             if stall := self._stall(partition):
                 yield ("partition_stalled", self.name, str(partition), stall.reason), 1
 

@@ -8,6 +8,7 @@ from collections.abc import AsyncIterator
 from sagabus.log.topics import Topics
 from sagabus.telemetry.metrics import Metrics
 from sagabus.worker.fencing import SHARED, transactional_id
+from sagabus.worker.spare_time import SpareTime
 from sagabus.worker.writer import SharedWriter
 
 _NAMES_KEPT = 10_000
@@ -20,6 +21,7 @@ _ALL = ""
 class Writers:
     def __init__(self, topics: Topics, metrics: Metrics) -> None:
         self.topics, self.metrics = topics, metrics
+        self.spare_time = SpareTime()
         self.names: deque[str] = deque(maxlen=_NAMES_KEPT)
         """Of those that it has started."""
         self._services: set[str] = set()

@@ -45,7 +45,7 @@ def test_it_answers_as_a_plain_table_and_a_crash_leaves_a_whole_commit(seed, roo
         store.write(changed, replaced, offset, "lineage")
         tables.append({key: value for key, value in (tables[-1] | changed).items() if value})
         check(store, tables[-1], chance)
-    store.save()
+    store.close()
     assert dict(StateStore(disk).scan(b"")) == tables[-1]
 
 
@@ -55,5 +55,5 @@ def test_a_row_that_comes_and_goes_is_never_written():
     disk.write = written.extend
     for offset, value in enumerate([rows.pack(b"1", 5, b"a"), rows.pack(b"2", 6, b"b"), None]):
         store.write({b"k": value}, store.stage({b"k": value}), offset, "lineage")
-    store.save()
+    store.close()
     assert [key for key, _ in written] == [b"p"]

@@ -43,7 +43,7 @@ async def test_the_groups_offsets_are_for_lag_tools_and_never_move_a_reader(stag
 async def test_the_last_member_reports_its_offsets_though_it_leaves_in_a_rebalance(bench, own_stage):
     partition, group = await bench.partition(), own_stage.topic("leaving")
     member = bench.log.join(group, partition[0], 1, lambda: None)
-    await until_async(lambda: member.assigned, 120)
+    await until_async(lambda: member.share.assigned, 120)
     # As when the coordinator has begun a generation, and the member leaves before it hears of that.
     member._generation -= 1
     member.report({partition: 7})

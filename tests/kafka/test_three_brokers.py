@@ -160,10 +160,11 @@ async def test_a_member_leaves_a_deposed_coordinator_that_still_takes_its_heartb
                 break
     async with three.bench(node, group) as old, three.bench(CONTROLLER, group) as new:
         first = old.join(topic, 2)
-        await until_async(lambda: first.assigned == {0, 1})
+        await until_async(lambda: first.share.assigned == {0, 1})
         async with three.deposing(node):
             second = new.join(topic, 2)
-            await until_async(lambda: second.alive() and len(first.assigned) < 2, 60)
+            second.stand_by({0: "warm", 1: "warm"})
+            await until_async(lambda: second.alive() and len(first.share.assigned) < 2, 60)
 
 
 async def test_the_monitor_waits_for_a_cluster_that_answers_but_cannot_create_its_changelog(

@@ -1,44 +1,166 @@
 import random
+from collections import Counter
 
 import pytest
 
-from sagabus.log.assignment import assign
+from sagabus.log.assignment import NO_SHARE, Share, Standing, assign, standing
+from sagabus.log.kafka import shares
 
 
-def settle(partitions, held):
-    """Rebalance as members do: each releases what it lost, and asks again."""
-    first = assign(partitions, held)
-    for member, share in first.items():
-        others = {p for other, holding in held.items() if other != member for p in holding}
-        assert not others & set(share), "taken from under its holder"
-    return assign(partitions, first)
+class Member:
+    def __init__(self):
+        self.held, self.standbys, self.share, self.retiring = set(), {}, NO_SHARE, False
 
 
-@pytest.mark.parametrize("partitions", [1, 2, 4, 7, 12, 64])
-def test_any_coming_and_going_settles_evenly_in_two_rounds_and_moves_the_fewest(partitions):
-    chance, held = random.Random(partitions), {"first": []}
-    for turn in range(300):
-        for member in chance.sample(sorted(held), chance.randrange(min(3, len(held)))):
-            del held[member]
-        held |= {f"{chance.random()}-{turn}": [] for _ in range(chance.randrange(3))}
-        after = settle(partitions, held)
-        sizes = sorted(map(len, after.values()))
-        assert sorted(p for share in after.values() for p in share) == list(range(partitions))
-        assert sizes[-1] - sizes[0] <= 1
-        most_that_can_stay = sum(map(min, sizes, sorted(map(len, held.values()))))
-        assert sum(len({*held[member]} & {*after[member]}) for member in held) == most_that_can_stay
-        assert assign(partitions, after) == {member: sorted(share) for member, share in after.items()}
-        held = after
+class Group:
+    """Members that warm and release one partition at a time, in any order, with a rebalance after each."""
+
+    def __init__(self, partitions, chance):
+        self.partitions, self.chance, self.members = partitions, chance, {}
+        self.cold_takeovers = self.moves = 0
+
+    def rebalance(self):
+        told = {name: standing(m.held, m.share, m.standbys, m.retiring) for name, m in self.members.items()}
+        for name, share in assign(self.partitions, told).items():
+            member = self.members[name]
+            others = {p for other in self.members.values() if other is not member for p in other.held}
+            assert not others & share.assigned, "taken from under its holder"
+            assert not share.assigned & share.standbys
+            for partition in share.assigned - member.held:
+                self.moves += 1
+                self.cold_takeovers += member.standbys.get(partition) != "warm"
+            member.share, member.held = share, member.held | share.assigned
+            member.standbys = {p: member.standbys.get(p, "warming") for p in share.standbys - member.held}
+
+    def step(self):
+        self.rebalance()
+        members = self.members.values()
+        work = [(m, p) for m in members for p in sorted(m.held - m.share.assigned)]
+        work += [(m, p) for m in members for p, warmth in m.standbys.items() if warmth == "warming"]
+        if not work:
+            return False
+        member, partition = self.chance.choice(work)
+        if partition in member.held:
+            member.held.remove(partition)
+            member.standbys |= dict.fromkeys({partition} & member.share.standbys, "warming")
+        else:
+            member.standbys[partition] = "warm"
+        return True
+
+    def settle(self):
+        for _ in range(8 * self.partitions + 8):
+            if not self.step():
+                return
+        pytest.fail("It never settles.")
+
+    def join(self):
+        member = self.members[f"{self.chance.random()}"] = Member()
+        return member
+
+    def stop(self, name):
+        member = self.members[name]
+        member.retiring, member.share, member.standbys = True, NO_SHARE, {}
+        while member.held:
+            self.step()
+        del self.members[name]
+
+
+SIZES = [1, 2, 4, 7, 12]
+
+
+@pytest.mark.parametrize("partitions", [*SIZES, 24])
+def test_any_coming_and_going_settles_evenly_with_one_standby_for_each_partition(partitions):
+    group = Group(partitions, chance := random.Random(partitions))
+    group.join()
+    for _ in range(120):
+        for name in chance.sample(sorted(group.members), chance.randrange(min(3, len(group.members)))):
+            del group.members[name]
+        for _ in range(chance.randrange(3)):
+            group.join()
+        if chance.random() < 0.3:  # the next change comes in the middle of this one
+            for _ in range(chance.randrange(partitions)):
+                group.step()
+            continue
+        group.settle()
+        given = [member.share for member in group.members.values()]
+        assert Counter(p for share in given for p in share.assigned) == dict.fromkeys(range(partitions), 1)
+        assert max(len(share.assigned) for share in given) - min(len(share.assigned) for share in given) <= 1
+        standbys = Counter(p for share in given for p in share.standbys)
+        assert standbys == dict.fromkeys(range(partitions) if len(given) > 1 else (), 1)
+        assert max(len(share.standbys) for share in given) <= 2 * -(-partitions // len(given))
+        assert all(share.settled for share in given)
+        group.rebalance()
+        assert [member.share for member in group.members.values()] == given
+
+
+@pytest.mark.parametrize("surge", [True, False], ids=["new before old", "old before new"])
+@pytest.mark.parametrize("processes", [2, 3, 5])
+@pytest.mark.parametrize("partitions", SIZES)
+def test_a_deploy_that_waits_for_each_newcomer_never_gives_a_partition_to_a_cold_member(partitions, processes, surge):
+    group = Group(partitions, random.Random(f"{partitions} {processes}"))
+    for _ in range(processes):
+        group.join()
+    group.settle()
+    group.cold_takeovers = 0
+    for _ in range(3):
+        for old in list(group.members):
+            if not surge:
+                group.stop(old)
+            new = group.join()
+            while group.step() and not (new.share.settled and "warming" not in new.standbys.values()):
+                pass
+            if surge:
+                group.stop(old)
+    group.settle()
+    assert group.cold_takeovers == 0
+
+
+@pytest.mark.parametrize("processes", [2, 3, 5])
+@pytest.mark.parametrize("partitions", SIZES)
+def test_after_a_crash_each_partition_goes_to_its_standby_and_a_join_moves_the_fewest(partitions, processes):
+    group = Group(partitions, random.Random(f"{partitions} {processes}"))
+    for _ in range(processes):
+        group.join()
+    group.settle()
+    for name in list(group.members):
+        group.cold_takeovers = 0
+        del group.members[name]
+        group.settle()
+        group.moves, _ = 0, group.join()
+        group.settle()
+        assert (group.cold_takeovers, group.moves) == (0, partitions // processes)
+
+
+def assigned(partitions, **members):
+    return {name: sorted(share.assigned) for name, share in assign(partitions, members).items()}
+
+
+def serving(*partitions):
+    return Standing(frozenset(partitions))
 
 
 def test_a_partition_that_two_claim_goes_to_one():
-    assert assign(2, {"a": [0], "b": [0]}) == {"a": [0], "b": [1]}
+    assert assigned(2, a=serving(0), b=serving(0)) == {"a": [0], "b": [1]}
 
 
 def test_a_claim_on_a_partition_that_does_not_exist_is_ignored():
-    assert sorted(assign(2, {"a": [1, 5]})["a"]) == [0, 1]
+    assert assigned(2, a=serving(1, 5)) == {"a": [0, 1]}
 
 
 def test_a_retiring_member_is_given_nothing_and_what_it_holds_is_given_to_nobody():
-    assert assign(4, {"old": [0], "a": [1], "b": []}, retiring=["old"]) == {"old": [], "a": [1, 2], "b": [3]}
-    assert assign(2, {"old": [0]}, retiring=["old"]) == {"old": []}
+    old = Standing(releasing=frozenset([0]), retiring=True)
+    assert assigned(3, old=old, a=serving(1), b=serving()) == {"old": [], "a": [1], "b": [2]}
+    assert assigned(2, old=old) == {"old": []}
+
+
+def test_a_standby_that_fails_keeps_nobody_else_from_settling():
+    old, new = Standing(frozenset([0]), warm=frozenset([1])), Standing(frozenset([1]), warming=frozenset([0]))
+    assert not assign(2, {"old": old, "new": new})["old"].settled
+    assert assign(2, {"old": old, "new": Standing(frozenset([1]), failing=frozenset([0]))})["old"].settled
+
+
+def test_a_standing_and_a_share_survive_their_trip_through_kafka():
+    told = Standing(*(frozenset(each) for each in ([0, 11], [1], [2, 3], [4], [5])), retiring=True)
+    assert shares.read_standing(shares.pack_standing("topic", told)) == told
+    share = Share(frozenset([0, 11]), frozenset([1]), settled=False)
+    assert shares.read_share(shares.pack_share("topic", share)) == share

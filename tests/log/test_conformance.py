@@ -269,33 +269,40 @@ async def test_aborted_and_committed_transactions_are_told_apart_from_any_offset
         assert await take_until(bench.reader({partition: start}), partition, end) == wanted
 
 
-async def test_a_partition_moves_only_after_its_holder_releases_it(bench):
+async def test_a_partition_moves_only_once_its_standby_is_warm_and_its_holder_has_released_it(bench):
     topic, notified = await bench.topic(partitions=4), asyncio.Event()
     first = bench.join(topic, 4)
-    await until_async(lambda: first.alive() and first.assigned == {0, 1, 2, 3})
+    await until_async(lambda: first.alive() and first.share.assigned == {0, 1, 2, 3})
     second = bench.join(topic, 4, notified.set)
-    await until_async(lambda: second.alive() and len(first.assigned) == 2)
-    assert second.assigned == set()
-    kept, (one, other) = first.assigned, {0, 1, 2, 3} - first.assigned
+    await until_async(lambda: second.share.standbys == {0, 1, 2, 3})
+    assert first.share.assigned == {0, 1, 2, 3} and not second.share.settled
+    second.stand_by({0: "warming", 1: "warm", 2: "warming", 3: "warm"})
+    await until_async(lambda: first.share.assigned == {0, 2})
+    assert second.share.assigned == set()
+    kept, (one, other) = first.share.assigned, (1, 3)
     notified.clear()
     first.release(one)
-    await until_async(lambda: second.assigned)
-    assert second.assigned == {one} and notified.is_set()
+    await until_async(lambda: second.share.assigned)
+    assert second.share.assigned == {one} and notified.is_set()
     for partition in *kept, other:  # releasing what is still assigned does nothing
         first.release(partition)
-    await until_async(lambda: second.assigned == {one, other})
-    assert (first.assigned, first.term, second.term, first.error) == (kept, 0, 0, None)
+    await until_async(lambda: second.share.assigned == {one, other})
+    assert (first.share.assigned, first.term, second.term, first.error) == (kept, 0, 0, None)
+    assert first.share.standbys == {1, 3} and not second.share.settled
+    first.stand_by({1: "warm", 3: "failing"})
+    second.stand_by({0: "warm", 2: "warm"})
+    await until_async(lambda: second.share.settled)
 
 
 async def test_a_member_that_leaves_gives_up_all_its_partitions(bench):
     topic = await bench.topic(partitions=2)
     first = bench.join(topic, 2)
-    await until_async(lambda: first.assigned == {0, 1})
+    await until_async(lambda: first.share.assigned == {0, 1})
     second = bench.join(topic, 2)
     await until_async(second.alive)
     await first.leave()
     assert not first.alive()
-    await until_async(lambda: second.assigned == {0, 1})
+    await until_async(lambda: second.share.assigned == {0, 1})
 
 
 async def test_a_write_that_is_repeated_under_its_stamp_is_there_once(bench):

@@ -5,6 +5,7 @@ from typing import Final, Protocol
 from sagabus.log.base import TopicPartition
 from sagabus.log.kafka.batches import Batch, committed
 from sagabus.log.kafka.health import Health
+from sagabus.log.kafka.packed import FetchedPartition
 
 NOWHERE: Final = -1
 # A fetch returns as soon as there is a record, so this only sets the cost of being idle.
@@ -29,6 +30,8 @@ class Feed:
         self.partition, self.readers = partition, readers
         self.offset = NOWHERE
         """Where it is fetched from. `NOWHERE` while no reader has room."""
+        self.is_behind = False
+        """The last fetch left committed records at the broker."""
         self._reached = NOWHERE
         self._with_room: list[Receiver] = []
         self._short_wait_ms = 0
@@ -51,11 +54,12 @@ class Feed:
         self.offset = self._reached = min([each for each in positions if each > self._reached] or positions)
         return self._short_wait() if self.offset == lowest else 0
 
-    def deliver(self, end: int, data: bytes, aborted: list[tuple[int, int]]) -> None:
-        partition = self.partition
-        batches, self._reached = committed(partition, data, aborted, self.offset)
+    def deliver(self, fetched: FetchedPartition) -> None:
+        partition, data = self.partition, fetched.data
+        batches, self._reached = committed(partition, data, fetched.aborted, self.offset)
+        self.is_behind = self._reached < fetched.stable_end
         for reader in self.readers:
-            reader.ends[partition] = end
+            reader.ends[partition] = fetched.end
             # One that had room when this was asked for gets it, even if another partition has filled it since.
             has_room = reader.room > 0 or reader in self._with_room
             if has_room and self.offset <= reader.fetched[partition] < self._reached:

@@ -23,9 +23,9 @@ _WITNESSES = "witnesses"
 
 
 class Fetcher:
-    def __init__(self, directory: Directory, connections: Callable[[], Cluster]) -> None:
+    def __init__(self, directory: Directory, connections: Callable[[], Cluster], pace: float = 0) -> None:
         self.taken = asyncio.Event()
-        self._directory, self._connections = directory, connections
+        self._directory, self._connections, self._pace = directory, connections, pace
         self._readers: Route = {}
         self._topic_ids: dict[str, str] = {}
         self._sessions: dict[int, FetchSession] = {}
@@ -133,7 +133,7 @@ class Fetcher:
         for node in routes.keys() - self._fetching.keys():
             session = self._sessions.setdefault(node, FetchSession(self._connections(), node))
             session.leader_epochs = epochs[node]
-            pump = Pump(session, routes[node], self.taken, self._trouble)
+            pump = Pump(session, routes[node], self.taken, self._trouble, self._pace)
             self._fetching[node] = pump, asyncio.create_task(pump.run())
 
     def _trouble(self, error: Exception, readers: Route, since: float) -> None:

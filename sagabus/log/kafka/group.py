@@ -7,14 +7,13 @@ import time
 from collections.abc import Callable, Mapping
 from typing import Any
 
-import orjson
-from aiokafka.coordinator.protocol import ConsumerProtocolMemberAssignment, ConsumerProtocolMemberMetadata
 from aiokafka.protocol.commit import OffsetCommitRequest
 from aiokafka.protocol.group import HeartbeatRequest, JoinGroupRequest, LeaveGroupRequest, SyncGroupRequest
 
 from sagabus.errors import Refused, Unavailable
-from sagabus.log.assignment import assign
+from sagabus.log.assignment import NO_SHARE, StandbyState, Standing, assign, standing
 from sagabus.log.base import TopicPartition
+from sagabus.log.kafka import shares
 from sagabus.log.kafka.cluster import GROUP, Cluster
 from sagabus.log.kafka.codes import check
 from sagabus.log.kafka.packed import by_topic
@@ -24,16 +23,15 @@ logger = logging.getLogger("sagabus")
 
 _PROTOCOL = "sagabus-1"
 _OLD_GENERATION, _UNKNOWN_MEMBER, _BAD_TIMEOUT, _REBALANCING, _ID_REQUIRED = 22, 25, 26, 27, 79
-# Members hear of a rebalance at their next heartbeat, and a handover takes two rebalances.
-_HEARTBEAT = 0.4
+# Members hear of a rebalance at their next heartbeat. One rebalance brings others, and a partition that moves is served
+# by nobody until all have heard of the last, so for a while after each they ask more often.
+_HEARTBEAT, _QUICK_HEARTBEAT, _QUICK_FOR = 0.4, 0.05, 1.5
 _REPORT_EVERY = 5
-# Among a member's partitions. A leader that does not know of retiring passes over it.
-_RETIRING = -1
 
 
 class KafkaMembership:
     def __init__(self, settings: Settings, group: str, topic: str, partitions: int, notify: Callable[[], None]) -> None:
-        self.assigned: frozenset[int] = frozenset()
+        self.share = NO_SHARE
         self.term = 0
         self.error: Exception | None = None
         self._timeout = settings.session_timeout
@@ -46,8 +44,9 @@ class KafkaMembership:
         self._member, self._generation = "", -1
         self._held: set[int] = set()
         self._must_join, self._retiring = True, False
-        self._released = asyncio.Event()
-        self._lease = 0.0
+        self._standbys: Mapping[int, StandbyState] = {}
+        self._told, self._has_news = Standing(), asyncio.Event()
+        self._lease = self._quick_until = 0.0
         self._offsets: dict[TopicPartition, int] = {}
         self._reported = 0.0
         self._task = asyncio.create_task(self._stay())
@@ -56,13 +55,17 @@ class KafkaMembership:
         return time.monotonic() < self._lease
 
     def release(self, partition: int) -> None:
-        if partition in self._held and partition not in self.assigned:
+        if partition in self._held and partition not in self.share.assigned:
             self._held.remove(partition)
-            self._must_join = True
-            self._released.set()
+            self._tell()
+
+    def stand_by(self, standbys: Mapping[int, StandbyState]) -> None:
+        self._standbys = standbys
+        if not self._retiring and self._standing().is_news_since(self._told):
+            self._tell()
 
     def retire(self) -> None:
-        self._retiring, self.assigned = True, frozenset()
+        self._retiring, self.share = True, NO_SHARE
 
     def report(self, offsets: Mapping[TopicPartition, int]) -> None:
         self._offsets = {**self._offsets, **offsets}  # not in place, since another thread calls it
@@ -82,6 +85,13 @@ class KafkaMembership:
                     await self._commit(self._offsets, -1, "")
         self._joins.close()
         self._beats.close()
+
+    def _standing(self) -> Standing:
+        return standing(self._held, self.share, self._standbys, self._retiring)
+
+    def _tell(self) -> None:
+        self._must_join = True
+        self._has_news.set()
 
     async def _stay(self) -> None:
         complained, patient_until = False, time.monotonic() + self._timeout
@@ -107,14 +117,15 @@ class KafkaMembership:
             self._renew(sent)
             if sent > self._reported + _REPORT_EVERY:
                 await self._report()
+            pause = _QUICK_HEARTBEAT if sent < self._quick_until else min(_HEARTBEAT, self._timeout / 4)
             with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(min(_HEARTBEAT, self._timeout / 4)):
-                    await self._released.wait()
+                async with asyncio.timeout(pause):
+                    await self._has_news.wait()
 
     async def _join(self) -> None:
-        self._released.clear()
-        held = sorted(self._held) + [_RETIRING] * self._retiring
-        holding = ConsumerProtocolMemberMetadata(0, [self._topic], orjson.dumps(held)).encode()
+        self._has_news.clear()
+        self._told = self._standing()
+        holding = shares.pack_standing(self._topic, self._told)
         ms = int(1000 * self._timeout)
         request = JoinGroupRequest(self._group, ms, ms, self._member, None, "consumer", [(_PROTOCOL, holding)])
         joined = await self._send(self._joins, request)
@@ -124,30 +135,22 @@ class KafkaMembership:
             self._member, self._generation = joined.member_id, joined.generation_id
             await self._sync(self._share_out(joined.members) if joined.leader_id == self._member else [])
 
-    async def _sync(self, shares: list[tuple[str, bytes]]) -> None:
+    async def _sync(self, packed: list[tuple[str, bytes]]) -> None:
         sent = time.monotonic()
         synced = await self._send(
-            self._joins, SyncGroupRequest(self._group, self._generation, self._member, None, shares)
+            self._joins, SyncGroupRequest(self._group, self._generation, self._member, None, packed)
         )
         if self._accepted(synced.error_code):
-            share = ConsumerProtocolMemberAssignment.decode(synced.member_assignment)
-            given = frozenset(each.partition for each in share.partitions())
-            self.assigned = frozenset() if self._retiring else given
-            self._held |= given
-            self._must_join = self._released.is_set()
+            given = shares.read_share(synced.member_assignment)
+            self.share = NO_SHARE if self._retiring else given
+            self._held |= given.assigned
+            self._must_join, self._quick_until = self._has_news.is_set(), time.monotonic() + _QUICK_FOR
             self._renew(sent)
             self._notify()
 
     def _share_out(self, members: list[Any]) -> list[tuple[str, bytes]]:
-        held = {
-            member: orjson.loads(ConsumerProtocolMemberMetadata.decode(data).user_data) for member, *_, data in members
-        }
-        return [
-            (member, ConsumerProtocolMemberAssignment(0, [(self._topic, share)], b"").encode())
-            for member, share in assign(
-                self._partitions, held, [each for each in held if _RETIRING in held[each]]
-            ).items()
-        ]
+        given = assign(self._partitions, {member: shares.read_standing(data) for member, *_, data in members})
+        return [(member, shares.pack_share(self._topic, share)) for member, share in given.items()]
 
     def _accepted(self, code: int) -> bool:
         if code == _BAD_TIMEOUT:
@@ -156,7 +159,7 @@ class KafkaMembership:
                 "group.min.session.timeout.ms and group.max.session.timeout.ms."
             )
         if code == _UNKNOWN_MEMBER:
-            self._member, self._lease, self.assigned = "", 0.0, frozenset()
+            self._member, self._lease, self.share = "", 0.0, NO_SHARE
             self._held.clear()
             self._offsets.clear()
             self.term += 1

@@ -72,9 +72,9 @@ class KafkaLog:
         return writer
 
     def reader(
-        self, positions: Mapping[TopicPartition, int], notify: Callable[[], None], shared: str = ""
+        self, positions: Mapping[TopicPartition, int], notify: Callable[[], None], shared: str = "", pace: float = 0
     ) -> KafkaReader:
-        fetcher = Fetcher(self._directory, self._connections)
+        fetcher = Fetcher(self._directory, self._connections, pace)
         return KafkaReader(self._fetchers.setdefault(shared, fetcher) if shared else fetcher, positions, notify)
 
     def join(self, group: str, topic: str, partitions: int, notify: Callable[[], None]) -> KafkaMembership:

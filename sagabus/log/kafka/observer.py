@@ -4,7 +4,6 @@ from collections.abc import Collection
 from functools import partial
 from typing import NamedTuple
 
-from aiokafka.coordinator.protocol import ConsumerProtocolMemberAssignment
 from aiokafka.protocol.admin import DescribeGroupsRequest
 from aiokafka.protocol.commit import OffsetFetchRequest
 
@@ -13,6 +12,7 @@ from sagabus.log.kafka.cluster import GROUP, Cluster
 from sagabus.log.kafka.codes import check
 from sagabus.log.kafka.offsets import LATEST, list_offsets
 from sagabus.log.kafka.packed import READ_COMMITTED
+from sagabus.log.kafka.shares import read_share
 from sagabus.settings import Settings
 
 
@@ -57,9 +57,9 @@ async def _describe(cluster: Cluster, name: str) -> Group:
     check(code, f'group "{name}"')
     offsets = await cluster.send(node, OffsetFetchRequest(name, None))
     check(offsets.error_code, f'group "{name}"')
-    shares = [ConsumerProtocolMemberAssignment.decode(share) for *_, share in members if share]
+    shares = [read_share(share) for *_, share in members if share]
     return Group(
         len(members),
-        frozenset(each.partition for share in shares for each in share.partitions()),
+        frozenset(each for share in shares for each in share.assigned),
         {(topic, number): offset for topic, each in offsets.topics for number, offset, *_ in each if offset >= 0},
     )

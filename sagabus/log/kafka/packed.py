@@ -37,7 +37,7 @@ _FETCH: Final = struct.Struct(">iiiibii")
 _FETCH_FROM: Final = struct.Struct(">iiqqi")
 _FETCHED: Final = struct.Struct(">ihii")
 """The pause that a quota demands, the error code, the session and the count of topics."""
-_FETCHED_PARTITION: Final = struct.Struct(">ihq16xi")
+_FETCHED_PARTITION: Final = struct.Struct(">ihqq8xi")
 """Its number, its error code, its high watermark and the count of aborted transactions."""
 
 
@@ -132,8 +132,16 @@ class Produce(Packed):
 
 
 class FetchedPartition:
-    def __init__(self, partition: TopicPartition, code: int, end: int, aborted: list[tuple[int, int]], data: bytes):
-        self.partition, self.code, self.end, self.data = partition, code, end, data
+    def __init__(
+        self,
+        partition: TopicPartition,
+        code: int,
+        end: int,
+        stable_end: int,
+        aborted: list[tuple[int, int]],
+        data: bytes,
+    ):
+        self.partition, self.code, self.end, self.stable_end, self.data = partition, code, end, stable_end, data
         self.aborted = aborted
         """The producer and first offset of each aborted transaction in the data."""
 
@@ -174,7 +182,7 @@ class Fetch(Packed):
         for _ in range(topics):
             topic, count, at = _topic(data, at)
             for _ in range(count):
-                number, code, end, aborts = _FETCHED_PARTITION.unpack_from(data, at)
+                number, code, end, stable_end, aborts = _FETCHED_PARTITION.unpack_from(data, at)
                 at += 34
                 aborted: list[tuple[int, int]] = []
                 for _ in range(aborts):
@@ -182,7 +190,7 @@ class Fetch(Packed):
                     at += 16
                 start = at + 8  # after the preferred replica, and the length
                 at = start + max(0, _int(data, at + 4))
-                results.append(FetchedPartition((topic, number), code, end, aborted, data[start:at]))
+                results.append(FetchedPartition((topic, number), code, end, stable_end, aborted, data[start:at]))
         return Fetched(pause, error_code, session, results)
 
 

@@ -20,9 +20,10 @@ class Pump:
         route: Route,
         taken: asyncio.Event,
         trouble: Callable[[Exception, Route, float], None],
+        pace: float,
     ) -> None:
         """`trouble` is given an error, the readers that it concerns, and when the attempt began."""
-        self._session, self._taken, self._trouble = session, taken, trouble
+        self._session, self._taken, self._trouble, self._pace = session, taken, trouble, pace
         self._feeds = {partition: Feed(partition, readers) for partition, readers in route.items()}
         self._unsettled = dict(self._feeds)
         """The others have all of their readers waiting at one offset, and cost nothing until a response names them."""
@@ -58,6 +59,8 @@ class Pump:
             elif recovering:
                 recovering = False
                 self._note_recovery()
+            if self._pace and response.results and not any(feed.is_behind for feed in self._feeds.values()):
+                await asyncio.sleep(self._pace)
 
     def _aim(self, wait_ms: int) -> int:
         for feed in list(self._unsettled.values()):
@@ -75,7 +78,7 @@ class Pump:
         try:
             if result.code:
                 check(result.code, f"topic {feed.partition[0]} at offset {feed.offset}")
-            feed.deliver(result.end, result.data, result.aborted)
+            feed.deliver(result)
         except Exception as error:
             concerned = feed.readers if isinstance(error, Retriable) else feed.at_offset()
             feed.readers = [reader for reader in feed.readers if reader not in concerned]

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import Protocol
 
 from sagabus.errors import Unavailable
-from sagabus.log.assignment import assign
+from sagabus.log.assignment import Share, Standing, assign
 from sagabus.log.base import Outgoing, TopicInfo, TopicPartition
 from sagabus.wire.headers import Headers
 
@@ -17,10 +17,10 @@ from sagabus.wire.headers import Headers
 class Member(Protocol):
     id: str
     partitions: int
-    held: set[int]
-    retiring: bool
 
-    def receive(self, share: frozenset[int]) -> None: ...
+    def tell(self) -> Standing: ...
+
+    def receive(self, share: Share) -> None: ...
 
 
 @dataclass(eq=False, slots=True)
@@ -118,7 +118,6 @@ class MemoryCluster:
 
     def rebalance(self, group: str) -> None:
         if members := {member.id: member for member in self.groups[group]}:
-            held = {id: member.held for id, member in members.items()}
-            retiring = [id for id, member in members.items() if member.retiring]
-            for id, share in assign(self.groups[group][0].partitions, held, retiring).items():
-                members[id].receive(frozenset(share))
+            standings = {id: member.tell() for id, member in members.items()}
+            for id, share in assign(self.groups[group][0].partitions, standings).items():
+                members[id].receive(share)

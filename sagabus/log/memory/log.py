@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Callable, Collection, Mapping, Sequence
 
 from sagabus.errors import Unavailable
+from sagabus.log.assignment import NO_SHARE, Share, StandbyState, Standing, standing
 from sagabus.log.base import (
     Fenced,
     Outgoing,
@@ -73,7 +74,7 @@ class MemoryLog:
         return writer
 
     def reader(
-        self, positions: Mapping[TopicPartition, int], notify: Callable[[], None], shared: str = ""
+        self, positions: Mapping[TopicPartition, int], notify: Callable[[], None], shared: str = "", pace: float = 0
     ) -> MemoryReader:
         return MemoryReader(self.cluster, positions, notify)
 
@@ -202,9 +203,10 @@ class MemoryMembership:
     def __init__(self, cluster: MemoryCluster, group: str, partitions: int, notify: Callable[[], None]) -> None:
         self.id = cluster.unique()
         self.partitions = partitions
-        self.assigned: frozenset[int] = frozenset()
-        self.held: set[int] = set()
-        self.retiring = False
+        self.share = NO_SHARE
+        self._held: set[int] = set()
+        self._standbys: Mapping[int, StandbyState] = {}
+        self._told, self._retiring = Standing(), False
         self.term = 0
         self.error: Exception | None = None
         self._cluster, self._group, self._notify = cluster, group, notify
@@ -213,25 +215,36 @@ class MemoryMembership:
     def alive(self) -> bool:
         return self in self._cluster.groups[self._group]
 
-    def receive(self, share: frozenset[int]) -> None:
-        self.assigned = share
-        self.held |= share
+    def tell(self) -> Standing:
+        self._told = self._standing()
+        return self._told
+
+    def receive(self, share: Share) -> None:
+        self.share = share
+        self._held |= share.assigned
         self._notify()
 
     def release(self, partition: int) -> None:
-        if partition in self.held and partition not in self.assigned:
-            self.held.remove(partition)
+        if partition in self._held and partition not in self.share.assigned:
+            self._held.remove(partition)
+            self._cluster.rebalance(self._group)
+
+    def stand_by(self, standbys: Mapping[int, StandbyState]) -> None:
+        self._standbys = standbys
+        if self.alive() and self._standing().is_news_since(self._told):
             self._cluster.rebalance(self._group)
 
     def retire(self) -> None:
-        if not self.retiring:
-            self.retiring, self.assigned = True, frozenset()
+        self._retiring, self.share = True, NO_SHARE
 
     def report(self, offsets: Mapping[TopicPartition, int]) -> None:
         pass
 
     async def leave(self) -> None:
         self._exit()
+
+    def _standing(self) -> Standing:
+        return standing(self._held, self.share, self._standbys, self._retiring)
 
     def _enter(self) -> None:
         self._cluster.groups.setdefault(self._group, []).append(self)
@@ -241,6 +254,6 @@ class MemoryMembership:
         if self.alive():
             self._cluster.groups[self._group].remove(self)
             self.term += 1
-            self.held.clear()
-            self.receive(frozenset())
+            self._held.clear()
+            self.receive(NO_SHARE)
             self._cluster.rebalance(self._group)

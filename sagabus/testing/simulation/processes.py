@@ -101,7 +101,7 @@ class Process(MemoryLog):
         return writer
 
     def reader(
-        self, positions: Mapping[TopicPartition, int], notify: Callable[[], None], shared: str = ""
+        self, positions: Mapping[TopicPartition, int], notify: Callable[[], None], shared: str = "", pace: float = 0
     ) -> MemoryReader:
         return _Reader(self, positions, notify)
 

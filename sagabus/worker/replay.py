@@ -1,0 +1,78 @@
+"""Applying a state topic's records to a state store, a whole commit at a time."""
+
+from collections.abc import Sequence
+from typing import Final
+
+from sagabus.log.base import Record, TopicPartition
+from sagabus.worker.checkpoint import KEY, Checkpoint
+from sagabus.worker.rows import check_format
+from sagabus.worker.state_store import Rows, StateStore
+from sagabus.worker.store import StoreFailed
+
+# Compaction removes all checkpoints but the last few. So past what a commit holds, rows wait for theirs no longer.
+_MOST_OPEN_ROWS: Final = 12_000
+_MOST_OPEN_BYTES: Final = 16 * 1024 * 1024
+
+
+class Replay:
+    def __init__(self, state: TopicPartition, store: StateStore) -> None:
+        self.state, self.store = state, store
+        self.last: Checkpoint | None = None
+        # A new store takes whatever comes: an adopted topic can begin with rows of an earlier lineage.
+        self._lineage = store.lineage
+        self._open: Rows = {}
+        """Read since the last checkpoint."""
+        self._open_bytes = self._offset = 0
+        self._is_at_a_checkpoint = True
+
+    def add(self, records: Sequence[Record]) -> None:
+        whole: Rows = {}
+        rows, size, topic = self._open, self._open_bytes, self.state[0]
+        checkpoint, offset = None, 0
+        for record in records:
+            value = record.value
+            key = check_format(record.key, value, topic)
+            if key != KEY:
+                rows[key] = value
+                size += len(value) if value else 0
+            elif value:
+                whole = _merged(whole, rows)
+                rows, size, checkpoint, offset = {}, 0, value, record.offset
+        self._open, self._open_bytes, self._offset = rows, size, records[-1].offset
+        if checkpoint:
+            self.last = Checkpoint.decode(checkpoint)
+            if self._lineage not in ("", self.last.lineage):
+                raise self.stale("is of another topic or cluster")
+            self._write(whole, offset)
+            self._is_at_a_checkpoint = True
+        if len(rows) > _MOST_OPEN_ROWS or size > _MOST_OPEN_BYTES:
+            self.finish()
+
+    def finish(self) -> None:
+        """Apply the rows that no checkpoint follows."""
+        if self._open:
+            self._write(self._open, self._offset)
+            self._open, self._open_bytes, self._is_at_a_checkpoint = {}, 0, False
+
+    def counts(self) -> tuple[int, int]:
+        """The rows in the store, and in the table as of the last checkpoint."""
+        return sum(self.store.counts.values()), self.last.rows if self.last else 0
+
+    def has_drifted(self) -> bool:
+        """Proof only at the topic's end: compaction can remove a row before the one that replaces it has been read."""
+        stored, expected = self.counts()
+        return self._is_at_a_checkpoint and stored != expected
+
+    def stale(self, why: str) -> StoreFailed:
+        return StoreFailed(f"The state store of partition {self.state[1]} of {self.state[0]} {why}.")
+
+    def _write(self, rows: Rows, offset: int) -> None:
+        store = self.store
+        store.write(rows, store.stage(rows), offset, self.last.lineage if self.last else store.lineage)
+
+
+def _merged(earlier: Rows, later: Rows) -> Rows:
+    if not earlier:
+        return later
+    earlier.update(later)
+    return earlier
