@@ -4,6 +4,7 @@ import argparse
 import shutil
 import sys
 import tempfile
+import traceback
 from collections import Counter
 from pathlib import Path
 
@@ -22,7 +23,12 @@ def main() -> int:
         folder.mkdir(parents=True)
         print(f"Seed {seed}: starting three brokers and four workers in {folder}", flush=True)
         faults = schedule(seed, options.faults, options.only)
-        result = uvloop.run(Trial(folder, seed, options.runs, faults, 60 * options.minutes).run())
+        try:
+            result = uvloop.run(Trial(folder, seed, options.runs, faults, 60 * options.minutes).run())
+        except Exception as error:  # hours of other seeds are still worth having
+            traceback.print_exc()
+            result = Result()
+            result.verdict.violate("trial broke off, and was not checked", repr(error))
         results.append(result)
         _summarise(f"Seed {seed}", [result])
         if (result.verdict.facts["runs"], result.faults.total()) != (options.runs, options.faults):

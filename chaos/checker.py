@@ -1,6 +1,6 @@
 """Judging a history: the topics as chaos/history.py wrote them down, and the ledgers. It uses nothing of sagabus.
 
-Files are read line by line into flat arrays, of about 150 bytes for each run. Ids are kept as their 64-bit hashes.
+Files are read line by line into flat arrays, of about 250 bytes for each run. Ids are kept as their 64-bit hashes.
 """
 
 import json
@@ -8,10 +8,21 @@ from array import array
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from itertools import groupby, islice
 from pathlib import Path
 
-STEPS = ("goods", "seat", "room", "box", "pay")
-_STEPS_OF = {"transfer": {"pay", "goods"}, "trip": {"seat", "room", "box", "pay"}}
+STEPS = ("goods", "seat", "room", "box", "pay", "contract", "permit", "tidy")
+_STEPS_OF = {
+    "transfer": {"pay", "goods"},
+    "trip": {"seat", "room", "box", "pay"},
+    "rental": {"contract", "permit", "pay", "goods"},
+    "sweep": {"tidy"},
+}
+_LOCKED = "till-"
+_LEFT = {"key": "key stayed held", "event": "event reached no run", "schedule": "removed schedule came back"}
+# A worker whose clock is ahead starts a time early, and so perhaps before its schedule is removed.
+_MOST_SKEW = 45
 _ENDINGS = ("sagabus.completed", "sagabus.compensated", "sagabus.partial")
 _ENDING_OF = {"refused": "failure", "fatal": "error"}
 _EXAMPLES = 5
@@ -48,6 +59,9 @@ class _Checker:
         shared: dict[tuple[str, str], tuple[str, str]] = {}
         starts = ((saga, fate) for _, saga, fate in map(str.split, self._lines("starts.ledger")))
         self._runs = [shared.setdefault(start, start) for start in starts]
+        self._sent = len(self._runs)
+        self._scheduled = {key: run for run, key in enumerate(self._scheduled_times(), self._sent)}
+        self._runs += [("sweep", "fine")] * len(self._scheduled)
         self._started = bytearray(len(self._runs))
         self._endings = [""] * len(self._runs)
         """The word "completed", or the kind of cause for which the run was compensated."""
@@ -62,11 +76,11 @@ class _Checker:
                     continue
                 if type == "sagabus.started":
                     if self._started[run]:
-                        self._violate("run started twice", run)
+                        self._violate("run started twice", key)
                     self._started[run] = 1
                 elif type in _ENDINGS:
                     if self._endings[run]:
-                        self._violate("run ended twice", run)
+                        self._violate("run ended twice", key)
                     cause = "completed" if type == "sagabus.completed" else json.loads(value)["cause"]["kind"]
                     self._endings[run] = self._causes.setdefault(cause, cause)
 
@@ -83,18 +97,26 @@ class _Checker:
         self._facts["child runs"] = sum(map(bool, lives.values()))
 
     def read_depot(self, pauses: int) -> None:
-        """The depot is an outside system that honours idempotency keys, so a repeat under one key has no effect."""
+        """The depot is an outside system that honours idempotency keys, so a repeat under one key has no effect.
+
+        Local steps write to its ledger too, and a rental says there which event it got.
+        """
         late = []
         for action, key, step, original, *own in map(str.split, self._lines("depot.ledger")):
             if (run := self._run(key)) is None:
                 continue
             slot = run * len(STEPS) + STEPS.index(step)
+            if action == "got":
+                if original != key:
+                    self._violate("event reached the wrong run", f"{original} reached {key}")
+                self._done[slot] = 1
+                continue
             if action == "do" and self._undone[slot]:
                 late.append(f"{run} {step}")
-            if action == "undo":
+            if action == "undo" and step != "contract":  # an event's TransactionId is not in the ledger
                 self._named[slot] = hash(original)
             repeated = self._enter(action, slot, hash(own[0] if own else original))
-            self._facts["calls repeated under one key" if repeated else "calls to the depot"] += 1
+            self._facts["calls repeated under one key" if repeated else "calls in the ledger"] += 1
         self._facts["late calls of paused workers"] = len(late)
         for example in late[pauses:]:
             self._violate("command ran after its compensation", example)
@@ -114,16 +136,23 @@ class _Checker:
                 self._violate("keyed state forked", f"{account} at {serial}")
             chain[3 * serial - 3 : 3 * serial] = link
             if type == "bank.audited":
-                audits[account] = max(audits[account], serial)
+                if not key.isdecimal():  # a rental reads its till too
+                    audits[account] = max(audits[account], serial)
             elif (run := self._run(key)) is not None:
                 slot = run * len(STEPS) + STEPS.index("pay")
                 self._enter("do" if type == "bank.paid" else "undo", slot, hash((account, serial)))
         for account, chain in chains.items():
             self._judge_account(account, chain, audits[account])
+            if account.startswith(_LOCKED):
+                self._judge_lock(account, chain)
+        self._facts["waits for a lock"] = sum(type == "sagabus.queued" for _, type, _ in self._events("till-lock"))
 
     def judge_runs(self) -> None:
         for run, ((saga, fate), ending) in enumerate(zip(self._runs, self._endings, strict=True)):
-            self._facts["runs"] += 1
+            self._facts["scheduled runs" if saga == "sweep" else "runs"] += 1
+            if saga == "sweep" and not self._started[run]:
+                self._violate("scheduled time has no run", next(islice(self._scheduled, run - self._sent, None)))
+                continue
             if not self._started[run] or not ending:
                 self._violate("run never ended" if self._started[run] else "run lost", run)
                 continue
@@ -138,6 +167,8 @@ class _Checker:
     def judge_topics(self) -> None:
         for line in self._lines("dead"):
             self._violate("dead letter", line.strip()[:600])
+        for line in self._lines("left"):
+            self._violate(_LEFT.get(line.split()[0], "services did not answer"), line.strip())
         for topic, replicas in map(str.split, self._lines("replicas")):
             if int(replicas) < 3:
                 self._violate("topic with too few replicas", topic)
@@ -169,9 +200,27 @@ class _Checker:
             self._violate("account not audited last", account)
         self._facts["changes to keyed state"] += len(chain) // 3
 
+    def _judge_lock(self, account: str, chain: array[int]) -> None:
+        """A rental reads its till, pays and may be refunded, all under the lock. No other run may come in between."""
+        spells = [run for run, _ in groupby(chain[::3])]
+        if len(spells) != len(set(spells)):
+            self._violate("key had two holders", account)
+
+    def _scheduled_times(self) -> Iterator[str]:
+        """The ProcessIds that must have a run. A time at which its schedule was being set or removed may have one."""
+        seen = {key for key, _, _ in self._events("sweep")}
+        for name, *moments in map(str.split, self._lines("schedules.ledger")):
+            earliest, since, until, latest = map(float, moments)
+            for time in range(60 * (int(earliest) // 60 + 1), int(latest) + _MOST_SKEW + 1, 60):
+                key = f"{name}@{datetime.fromtimestamp(time, UTC):%Y-%m-%dT%H:%M:%SZ}"
+                if since < time <= until or key in seen:
+                    yield key
+
     def _run(self, key: str) -> int | None:
-        if key.isdecimal() and int(key) < len(self._runs):
+        if key.isdecimal() and int(key) < self._sent:
             return int(key)
+        if key in self._scheduled:
+            return self._scheduled[key]
         self._violate("run that nobody started", key)
         return None
 

@@ -3,24 +3,22 @@
 import asyncio
 import contextlib
 import os
-import shutil
 import signal
 from collections.abc import Awaitable, Callable
 from functools import partial
 from random import Random
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
+from chaos import standbys
 from chaos.proxy import Trap
-from chaos.rig import NAMESPACE, PARTITIONS, SERVICES, SESSION_TIMEOUT, Rig, until
-from chaos.workers import MODULES, Worker
+from chaos.rig import NAMESPACE, PARTITIONS, RECOVERY, SERVICES, SESSION_TIMEOUT, Rig, until
+from chaos.workers import MODULES, logging_of
 from sagabus.broker import Broker
 from sagabus.log.kafka import KafkaLog
-from sagabus.log.kafka.admin import KafkaAdmin
 from sagabus.log.kafka.cluster import GROUP, TRANSACTION, Cluster
 from sagabus.worker.fencing import transactional_id, writer_named
 from tests.support.quotas import quota
 
-_RECOVERY = 90
 # A message that kills its process costs a session timeout and a restart for each attempt, and two more to be found.
 _QUARANTINE = 600
 # A process goes by the first of its services in the alphabet.
@@ -32,38 +30,35 @@ async def kill_worker(rig: Rig, chance: Random) -> str:
     worker.kill()
     await asyncio.sleep(chance.uniform(0, 2))
     worker.start()
-    await until(worker.is_ready, _RECOVERY)
+    await until(worker.is_ready, RECOVERY)
     return worker.name
 
 
 async def pause_worker(rig: Rig, chance: Random) -> str:
     """Often for longer than its session, so that it wakes as a zombie."""
     worker, seconds = chance.choice(rig.workers), chance.uniform(0.5, 2) * SESSION_TIMEOUT
-    worker.send(signal.SIGSTOP)
-    await asyncio.sleep(seconds)
-    worker.send(signal.SIGCONT)
+    with rig.pausing(worker):
+        await asyncio.sleep(seconds)
     return f"{worker.name} for {seconds:.1f} s"
 
 
 async def roll_workers(rig: Rig, chance: Random) -> str:
     module = chance.choice(MODULES)
-    for worker in [worker for worker in rig.workers if worker.module == module]:
+    for worker in rig.workers_of(module):
         await worker.stop()
         worker.start()
-        await until(worker.is_ready, _RECOVERY)
+        await until(worker.is_ready, RECOVERY)
     return module
 
 
 async def scale(rig: Rig, chance: Random) -> str:
     """Out to three processes, and in again by one of the older two."""
     module = chance.choice(MODULES)
-    old = chance.choice([worker for worker in rig.workers if worker.module == module])
+    old = chance.choice(rig.workers_of(module))
     new = rig.add_worker(module)
-    await until(new.is_ready, _RECOVERY)
+    await until(new.is_ready, RECOVERY)
     await asyncio.sleep(chance.uniform(1, 3))
-    rig.workers.remove(old)
-    await old.stop()
-    shutil.rmtree(old.state_dir, ignore_errors=True)
+    await rig.remove_worker(old)
     return f"{new.name} out, {old.name} in"
 
 
@@ -77,17 +72,12 @@ async def skew_clock(rig: Rig, chance: Random) -> str:
 
 async def fill_folder(rig: Rig, chance: Random) -> str | None:
     worker = chance.choice(rig.workers)
-    with worker.log.file.open("rb") as log:
-        log.seek(0, os.SEEK_END)
-
-        async def has_noticed() -> bool:
-            return b"File too large" in log.read()
-
-        worker.set_host(file_limit=1024)
-        await asyncio.sleep(0.5)
-        # A copy is written to disk only now and then, but always when its partition restarts.
-        rig.proxy.cut()
-        noticed = await until(has_noticed, 30)
+    has_noticed = logging_of(b"File too large", worker)
+    worker.set_host(file_limit=1024)
+    await asyncio.sleep(0.5)
+    # A copy is written to disk only now and then, but always when its partition restarts.
+    rig.proxy.cut()
+    noticed = await until(has_noticed, 30)
     await asyncio.sleep(chance.uniform(0, 2))
     worker.set_host()
     return worker.name if noticed else None
@@ -103,13 +93,13 @@ async def corrupt_folder(rig: Rig, chance: Random) -> str | None:
             file.seek(chance.randint(0, path.stat().st_size))
             file.write(chance.randbytes(64)) if chance.random() < 0.7 else file.truncate()
     worker.start()
-    await until(worker.is_ready, _RECOVERY)
+    await until(worker.is_ready, RECOVERY)
     return f"{len(victims)} files of {worker.name}" if victims else None
 
 
 async def block_loop(rig: Rig, chance: Random) -> str | None:
     """An `async` handler sleeps without awaiting, for longer than the session timeout."""
-    return "a handler of the depot" if await rig.load.run_one("blocking", _RECOVERY) else None
+    return "a handler of the depot" if await rig.load.run_one("blocking", RECOVERY) else None
 
 
 async def send_killing_message(rig: Rig, chance: Random) -> str | None:
@@ -118,7 +108,7 @@ async def send_killing_message(rig: Rig, chance: Random) -> str | None:
     await rig.load.run_one("fatal", _QUARANTINE)
     rig.planned_crashes = None
     for worker in rig.workers:
-        await until(worker.is_ready, _RECOVERY)
+        await until(worker.is_ready, RECOVERY)
     return f"{len(crashes)} crashes of {' and '.join(sorted(set(crashes)))}" if crashes else None
 
 
@@ -144,7 +134,7 @@ async def kill_broker(role: str, rig: Rig, chance: Random) -> str:
     broker, what = await _holder(role, rig, chance)
     broker.kill()
     await asyncio.sleep(chance.uniform(0, 5))
-    await _restart(rig, broker)
+    await rig.restart(broker)
     return what
 
 
@@ -153,7 +143,7 @@ async def pause_broker(role: str, rig: Rig, chance: Random) -> str:
     os.kill(broker.pid, signal.SIGSTOP)
     await asyncio.sleep(seconds)
     os.kill(broker.pid, signal.SIGCONT)
-    await until(rig.is_in_sync, _RECOVERY)
+    await until(rig.is_in_sync, RECOVERY)
     return f"{what} for {seconds:.1f} s"
 
 
@@ -162,9 +152,9 @@ async def depose_broker(role: str, rig: Rig, chance: Random) -> str | None:
     broker, what = await _holder(role, rig, chance)
     (node,) = (node for node, each in rig.cluster.brokers.items() if each is broker)
     with rig.cluster.switchboard.cutting_off(node):
-        replaced = await until(partial(rig.has_dropped, node), _RECOVERY)
+        replaced = await until(partial(rig.has_dropped, node), RECOVERY)
         await asyncio.sleep(chance.uniform(5, 20))
-    await until(rig.is_in_sync, _RECOVERY)
+    await until(rig.is_in_sync, RECOVERY)
     return what if replaced else None
 
 
@@ -172,7 +162,7 @@ async def limit_rate(rig: Rig, chance: Random) -> str | None:
     service, limit = chance.choice(_CLIENTS), chance.choice(("producer_byte_rate", "consumer_byte_rate"))
     rate = chance.randint(1000, 5000)
     async with quota(rig.cluster.address, f"{NAMESPACE}.{service}", **{limit: rate}):
-        noticed = await _appears(b"over its quota", rig.workers, 30)
+        noticed = await until(logging_of(b"over its quota", *rig.workers), 30)
         await asyncio.sleep(chance.uniform(2, 10))
     return f"{service} to a {limit} of {rate}" if noticed else None
 
@@ -180,7 +170,7 @@ async def limit_rate(rig: Rig, chance: Random) -> str | None:
 async def roll_brokers(rig: Rig, chance: Random) -> str:
     for broker in chance.sample(list(rig.cluster.brokers.values()), 3):
         await asyncio.to_thread(broker.stop)
-        await _restart(rig, broker)
+        await rig.restart(broker)
     return "all three"
 
 
@@ -188,40 +178,19 @@ async def compact(rig: Rig, chance: Random) -> str:
     """It stays so: from now on restores read compacted topics, and state stores miss tombstones."""
     milliseconds = str(chance.randint(3000, 10_000))
     eager = {"segment.ms": milliseconds, "delete.retention.ms": milliseconds, "min.cleanable.dirty.ratio": "0.1"}
-    await _configure_state(rig, eager)
+    await rig.configure_state(SERVICES, eager)
     return f"segments and tombstones last {milliseconds} ms"
 
 
 async def inflict(kind: str, rig: Rig, chance: Random) -> str | None:
     """Kafka's replicas diverge if one is away while a tombstone comes and goes, so compaction waits for brokers."""
     fault = FAULTS[kind]
-    if not fault.on_brokers:
+    if not fault.unsettles_brokers:
         return await fault.inflict(rig, chance)
-    await _configure_state(rig, {"min.compaction.lag.ms": "3600000"})
+    await rig.configure_state(SERVICES, {"min.compaction.lag.ms": "3600000"})
     hit = await fault.inflict(rig, chance)
-    await _configure_state(rig, {"min.compaction.lag.ms": "0"})
+    await rig.configure_state(SERVICES, {"min.compaction.lag.ms": "0"})
     return hit
-
-
-async def _appears(text: bytes, workers: list[Worker], seconds: float) -> bool:
-    """Whether one of them logs that from now on."""
-    sizes = {worker.log.file: worker.log.file.stat().st_size for worker in workers}
-
-    async def is_logged() -> bool:
-        return any(text in file.read_bytes()[size:] for file, size in sizes.items())
-
-    return await until(is_logged, seconds)
-
-
-async def _configure_state(rig: Rig, config: dict[str, str]) -> None:
-    with contextlib.closing(KafkaAdmin(rig.direct)) as admin:
-        layouts = await admin.layouts([f"{NAMESPACE}.{service}.state" for service in SERVICES])
-        await admin.configure({name: layout.config | config for name, layout in layouts.items()})
-
-
-async def _restart(rig: Rig, broker: Broker) -> None:
-    await asyncio.to_thread(broker.start)
-    await until(rig.is_in_sync, _RECOVERY)
 
 
 async def _holder(role: str, rig: Rig, chance: Random) -> tuple[Broker, str]:
@@ -229,10 +198,10 @@ async def _holder(role: str, rig: Rig, chance: Random) -> tuple[Broker, str]:
     name = group if role == "group" else f"{group}.state"
     if role == "transaction":
         name = transactional_id(name, await _writer_of(rig, (name, number)) or number)
-    with contextlib.closing(Cluster(rig.direct, _RECOVERY)) as cluster:
-        if role == "leader":
-            (node,) = await cluster.retry(partial(cluster.by_leader, [(name, number)]))
-        else:
+    if role == "leader":
+        node = await rig.leader_of((name, number))
+    else:
+        with contextlib.closing(Cluster(rig.direct, RECOVERY)) as cluster:
             node = await cluster.retry(partial(cluster.coordinator, GROUP if role == "group" else TRANSACTION, name))
     return rig.cluster.brokers[node], f"broker {node}, of {name}"
 
@@ -245,11 +214,20 @@ async def _writer_of(rig: Rig, state: tuple[str, int]) -> str:
         await log.close()
 
 
+type Lane = Literal["workers", "brokers"]
+LANES: tuple[Lane, ...] = ("workers", "brokers")
+
+
 class Fault(NamedTuple):
     inflict: Callable[[Rig, Random], Awaitable[str | None]]
     weight: int = 1
-    on_brokers: bool = False
-    """These come one at a time, so that a quorum remains; the others come one at a time beside them."""
+    """How often it is in each deck after the first."""
+    lanes: tuple[Lane, ...] = ("workers",)
+    """The faults of a lane come one at a time, so that a quorum of brokers and a process of each service remain."""
+    unsettles_brokers: bool = False
+
+
+_on_brokers = partial(Fault, lanes=("brokers",), unsettles_brokers=True)
 
 
 FAULTS = {
@@ -261,22 +239,28 @@ FAULTS = {
     "fill-folder": Fault(fill_folder),
     "corrupt-folder": Fault(corrupt_folder),
     "block-loop": Fault(block_loop, 2),
-    "killing-message": Fault(send_killing_message),
+    # It keeps the participants down for minutes.
+    "killing-message": Fault(send_killing_message, 0),
     "cut-connections": Fault(cut_connections, 5),
     "lose-commit-reply": Fault(partial(spoil_commits, "lose-reply"), 6),
     "delay-commit": Fault(partial(spoil_commits, "deliver-late"), 3),
-    "kill-leader": Fault(partial(kill_broker, "leader"), on_brokers=True),
-    "kill-group-coordinator": Fault(partial(kill_broker, "group"), on_brokers=True),
-    "kill-transaction-coordinator": Fault(partial(kill_broker, "transaction"), on_brokers=True),
-    "pause-leader": Fault(partial(pause_broker, "leader"), on_brokers=True),
-    "pause-group-coordinator": Fault(partial(pause_broker, "group"), on_brokers=True),
-    "pause-transaction-coordinator": Fault(partial(pause_broker, "transaction"), on_brokers=True),
-    "depose-leader": Fault(partial(depose_broker, "leader"), 2, on_brokers=True),
-    "depose-group-coordinator": Fault(partial(depose_broker, "group"), on_brokers=True),
-    "depose-transaction-coordinator": Fault(partial(depose_broker, "transaction"), on_brokers=True),
-    "quota": Fault(limit_rate, on_brokers=True),
-    "roll-brokers": Fault(roll_brokers, on_brokers=True),
-    "compact": Fault(compact, on_brokers=True),
+    "kill-joiner": Fault(standbys.kill_joiner),
+    "kill-owner-in-warm-up": Fault(standbys.kill_owner),
+    "overtake-stopped-standby": Fault(partial(standbys.overtake, "stopped"), lanes=LANES),
+    "overtake-paused-standby": Fault(partial(standbys.overtake, "paused"), lanes=LANES),
+    "depose-under-standby": Fault(standbys.depose_leader, lanes=LANES, unsettles_brokers=True),
+    "kill-leader": _on_brokers(partial(kill_broker, "leader")),
+    "kill-group-coordinator": _on_brokers(partial(kill_broker, "group")),
+    "kill-transaction-coordinator": _on_brokers(partial(kill_broker, "transaction")),
+    "pause-leader": _on_brokers(partial(pause_broker, "leader")),
+    "pause-group-coordinator": _on_brokers(partial(pause_broker, "group")),
+    "pause-transaction-coordinator": _on_brokers(partial(pause_broker, "transaction")),
+    "depose-leader": _on_brokers(partial(depose_broker, "leader"), 2),
+    "depose-group-coordinator": _on_brokers(partial(depose_broker, "group")),
+    "depose-transaction-coordinator": _on_brokers(partial(depose_broker, "transaction")),
+    "quota": _on_brokers(limit_rate),
+    "roll-brokers": _on_brokers(roll_brokers),
+    "compact": _on_brokers(compact),
 }
 
 
@@ -285,5 +269,5 @@ def schedule(seed: int, count: int, kinds: list[str]) -> list[str]:
     chance = Random(f"{seed} faults")
     drawn, deck = chance.sample(kinds, len(kinds)), [kind for kind in kinds for _ in range(FAULTS[kind].weight)]
     while len(drawn) < count:
-        drawn += chance.sample(deck, len(deck))
+        drawn += chance.sample(deck or kinds, len(deck or kinds))
     return drawn[:count]

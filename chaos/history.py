@@ -11,7 +11,7 @@ _TYPE = re.compile(r"(?:^|,)ce_type=([^,]*)")
 
 def record(brokers: str, namespace: str, folder: Path) -> None:
     """A line for each committed record: its key, type and value, with tabs between."""
-    for service in "transfer", "trip", "parcel", "bank":
+    for service in "transfer", "trip", "parcel", "rental", "till-lock", "sweep", "bank":
         with (folder / f"{service}.events").open("w") as file:
             for line in _read(brokers, f"{namespace}.{service}.events", r"%k\t%h\t%s\n"):
                 key, headers, value = line.split("\t")

@@ -23,6 +23,19 @@ class Transfer(Order, type="transfer.start"): ...
 class Trip(Order, type="trip.start"): ...
 
 
+class Rental(Order, type="rental.start"): ...
+
+
+class Signed(Event, type="notary.signed"):
+    """It has no ProcessId of a run, and finds its rental by `contract`."""
+
+    contract: str
+    run: int
+
+
+class Sweep(Command, type="sweep.start"): ...
+
+
 class Parcel(Command, type="parcel.start"):
     run: int
 

@@ -1,7 +1,6 @@
 """A depot whose effects are lines in a ledger outside Kafka, and a bank whose effects are keyed state."""
 
 import asyncio
-import functools
 import os
 import resource
 import signal
@@ -9,6 +8,7 @@ import time
 
 from pydantic import BaseModel
 
+from chaos import ledger
 from chaos import messages as m
 from sagabus import Context, Participant
 
@@ -26,21 +26,11 @@ depot = Participant("depot", retention=_RETENTION)
 bank = Participant("bank", state=Account, retention=_RETENTION)
 
 
-@functools.cache
-def _ledger() -> int:
-    return os.open(os.environ["CHAOS_LEDGER"], os.O_WRONLY | os.O_APPEND)
-
-
-def _write(line: str) -> None:
-    """Every call is written, repeats too. One short write is whole or absent, even under `kill -9`."""
-    os.write(_ledger(), line.encode())
-
-
 @depot.handle
 async def take(command: m.Take, ctx: Context) -> m.Taken | m.SoldOut:
     if command.fate == "refused":
         return m.SoldOut()
-    _write(f"do {command.run} {command.step} {ctx.transaction_id}\n")
+    ledger.write("do", command.run, command.step, ctx.transaction_id)
     if command.fate == "flaky" and ctx.attempt == 1:
         raise ConnectionError("planned: the effect took place, and its reply was lost")
     if command.fate == "slow":
@@ -55,7 +45,7 @@ async def take(command: m.Take, ctx: Context) -> m.Taken | m.SoldOut:
 
 @depot.handle
 async def put_back(command: m.PutBack, taken: m.Taken | None, ctx: Context) -> None:
-    _write(f"undo {command.run} {command.step} {ctx.original.transaction_id} {ctx.transaction_id}\n")
+    ledger.write("undo", command.run, command.step, ctx.original.transaction_id, ctx.transaction_id)
 
 
 def _enter[E: m.Entry](cls: type[E], amount: int, ctx: Context) -> E:

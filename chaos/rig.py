@@ -2,21 +2,27 @@
 
 import asyncio
 import contextlib
+import os
+import shutil
+import signal
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator
+from functools import partial
 from pathlib import Path
 
 from chaos.load import Load
 from chaos.proxy import Proxy
-from chaos.workers import MODULES, Pipe, Worker
+from chaos.workers import MODULES, SERVICES_OF, Pipe, Worker
 from sagabus import Settings, Unavailable
-from sagabus.broker import HOST, free_ports
+from sagabus.broker import HOST, Broker, free_ports
+from sagabus.log.kafka.admin import KafkaAdmin
 from sagabus.log.kafka.cluster import Cluster as Connections
 from sagabus.log.kafka.metadata import MetadataRequest
 from tests.support.cluster import Cluster
 
 NAMESPACE, PARTITIONS, SESSION_TIMEOUT = "chaos", 4, 6
-SERVICES = ("transfer", "trip", "parcel", "depot", "bank")
+SERVICES = tuple(service for services in SERVICES_OF.values() for service in services)
+RECOVERY = 90
 
 # Kafka's own failure detection and cleaning, made quick enough to happen many times in a run.
 _BROKER = {
@@ -25,14 +31,26 @@ _BROKER = {
     "leader.imbalance.check.interval.seconds": 20,
     "log.cleaner.backoff.ms": 1000,
     "log.segment.delete.delay.ms": 1000,
+    # A follower's fetch costs its leader a pass over all their partitions, so it waits to carry several writes.
+    "replica.fetch.min.bytes": 256 * 1024,
+    "replica.fetch.wait.max.ms": 40,
 }
+# A worker's batch ends by the clock. If the brokers' many threads crowd it out, it commits little at a time, and each
+# commit makes them busier.
+_BROKER_NICENESS = 8
 
 
-async def until(condition: Callable[[], Awaitable[bool]], seconds: float) -> bool:
+async def until(condition: Callable[[], Awaitable[bool]], seconds: float, every: float = 0.25) -> bool:
     deadline = time.monotonic() + seconds
     while not (met := await condition()) and time.monotonic() < deadline:
-        await asyncio.sleep(0.25)
+        await asyncio.sleep(every)
     return met
+
+
+def _lower_priority(broker: Broker) -> None:
+    # Each thread has its own, and only a call for the whole group reaches them all.
+    group = os.getpgid(broker.pid)
+    os.setpriority(os.PRIO_PGRP, group, os.getpriority(os.PRIO_PROCESS, 0) + _BROKER_NICENESS)
 
 
 class Rig:
@@ -49,6 +67,8 @@ class Rig:
         """Of workers that nobody had told to stop."""
         self.planned_crashes: list[str] | None = None
         """A list only while a message that kills its process is under way: the workers that it has killed."""
+        self.pauses = 0
+        """How often a worker has been frozen."""
         self._made = 0
 
     @classmethod
@@ -73,6 +93,40 @@ class Rig:
         self.workers.append(worker)
         worker.start()
         return worker
+
+    def workers_of(self, module: str) -> list[Worker]:
+        return [worker for worker in self.workers if worker.module == module]
+
+    async def remove_worker(self, worker: Worker) -> None:
+        self.workers.remove(worker)
+        await worker.stop()
+        await asyncio.to_thread(shutil.rmtree, worker.state_dir, ignore_errors=True)
+
+    @contextlib.contextmanager
+    def pausing(self, worker: Worker) -> Iterator[None]:
+        self.pauses += 1
+        worker.send(signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            worker.send(signal.SIGCONT)
+
+    async def restart(self, broker: Broker) -> None:
+        await asyncio.to_thread(broker.start)
+        await until(self.is_in_sync, RECOVERY, every=0.5)
+        _lower_priority(broker)
+
+    async def leader_of(self, partition: tuple[str, int]) -> int:
+        with contextlib.closing(Connections(self.direct, RECOVERY)) as connections:
+            (node,) = await connections.retry(partial(connections.by_leader, [partition]))
+        return node
+
+    async def configure_state(self, services: Iterable[str], config: dict[str, str]) -> dict[str, dict[str, str]]:
+        """Returns what each of their state topics had before."""
+        with contextlib.closing(KafkaAdmin(self.direct)) as admin:
+            layouts = await admin.layouts([f"{NAMESPACE}.{service}.state" for service in services])
+            await admin.configure({name: layout.config | config for name, layout in layouts.items()})
+        return {name: layout.config for name, layout in layouts.items()}
 
     async def is_in_sync(self) -> bool:
         with contextlib.closing(Connections(self.direct)) as connections, contextlib.suppress(Unavailable):
@@ -103,6 +157,8 @@ class Rig:
             self.add_worker(module)
         for worker in self.workers:
             await worker.require_ready()
+        for broker in self.cluster.brokers.values():
+            _lower_priority(broker)
         self._stack.callback(asyncio.create_task(self._supervise()).cancel)
 
     async def _has_all_brokers(self) -> bool:
@@ -115,12 +171,12 @@ class Rig:
         taken = {port for broker in brokers for port in (broker.port, broker.controller_port)}
         taken |= {front for front, _ in self.cluster.switchboard.ports.values()}
         ports = (port for port in free_ports(5 * len(brokers)) if port not in taken)
-        for broker in brokers:
+        for node, broker in self.cluster.brokers.items():
             front, back, properties = next(ports), next(ports), broker.properties
             properties["listeners"] = f"{properties['listeners']},PROXIED://{HOST}:{back}"
             properties["advertised.listeners"] = f"{properties['advertised.listeners']},PROXIED://{HOST}:{front}"
             properties["listener.security.protocol.map"] = "CONTROLLER:PLAINTEXT,PLAINTEXT:PLAINTEXT,PROXIED:PLAINTEXT"
-            await self.proxy.listen(front, back)
+            await self.proxy.listen(node, front, back)
             addresses.append(f"{HOST}:{front}")
         return addresses
 

@@ -1,10 +1,11 @@
-"""A short saga on keyed state, and one with parallel steps, a timeout and a child."""
+"""The sagas under test. docs/chaos.md says what each exercises."""
 
 import os
 from typing import Any
 
-from chaos.messages import Parcel, Pay, PutBack, Refund, Take, Transfer, Trip
-from sagabus import START, Retry, Saga
+from chaos import ledger
+from chaos.messages import Audit, Parcel, Pay, PutBack, Refund, Rental, Signed, Sweep, Take, Transfer, Trip
+from sagabus import START, Context, Lock, Retry, Saga
 
 _OPTIONS: dict[str, Any] = {
     "version": "1.0.0",
@@ -13,7 +14,7 @@ _OPTIONS: dict[str, Any] = {
 }
 
 
-def pay(start: Transfer) -> Pay:
+def pay(start: Transfer | Rental) -> Pay:
     return Pay(account=start.account, amount=1 + start.run % 100)
 
 
@@ -21,7 +22,7 @@ def refund(command: Pay) -> Refund:
     return Refund(account=command.account)
 
 
-def goods(start: Transfer) -> Take:
+def goods(start: Transfer | Rental) -> Take:
     return Take(run=start.run, step="goods", fate=start.fate)
 
 
@@ -69,3 +70,49 @@ _bookings = [
     trip.step(luggage, after=START),
 ]
 trip.step(fare, compensate=refund, after=_bookings)
+
+
+def contract(start: Rental) -> str:
+    return f"contract-{start.run}"
+
+
+def tear_up(signed: Signed) -> PutBack:
+    return PutBack(run=signed.run, step="contract")
+
+
+async def issue_permit(start: Rental, signed: Signed, ctx: Context) -> None:
+    ledger.write("got", start.run, "contract", signed.run)
+    ledger.write("do", start.run, "permit", ctx.transaction_id)
+    if start.fate == "flaky" and ctx.attempt == 1:
+        raise ConnectionError("planned: the effect took place, and its reply was lost")
+
+
+def revoke_permit(start: Rental, ctx: Context) -> None:
+    ledger.write("undo", start.run, "permit", ctx.original.transaction_id, ctx.transaction_id)
+
+
+def till(start: Rental) -> str:
+    return start.account
+
+
+def count_till(start: Rental) -> Audit:
+    return Audit(account=start.account)
+
+
+tills = Lock("till-lock")
+
+rental = Saga("rental", start=Rental, **_OPTIONS)
+rental.wait(Signed, key="contract", equals=contract, compensate=tear_up)
+rental.local(issue_permit, compensate=revoke_permit)
+rental.lock(tills, till)
+rental.step(count_till, read_only=True)
+rental.step(pay, compensate=refund)
+rental.step(goods, compensate=put_back)
+
+
+async def tidy(ctx: Context) -> None:
+    ledger.write("do", ctx.process_id, "tidy", ctx.transaction_id)
+
+
+sweep = Saga("sweep", start=Sweep, **_OPTIONS)
+sweep.local(tidy, pivot=True)

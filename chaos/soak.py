@@ -13,7 +13,8 @@ from pathlib import Path
 
 import uvloop
 
-from chaos.load import orders
+from chaos.load import is_signed_late, orders, set_schedules, sign, start
+from chaos.messages import Order, Rental
 from chaos.rig import NAMESPACE, SERVICES
 from chaos.workers import MODULES, Worker
 from sagabus import Client, Run, Settings
@@ -53,16 +54,20 @@ class Soak:
 
     async def run(self) -> None:
         async with self._services() as settings, Client(settings) as bus, asyncio.TaskGroup() as tasks:
+            # Two runs in a hundred, since each schedule starts one a minute.
+            await set_schedules(bus, round(0.02 * 60 * self._rate))
             self._began, mix = time.monotonic(), orders(1)
             tasks.create_task(self._sample())
             while (elapsed := time.monotonic() - self._began) < self._seconds:
-                batch = {str(each.run): each for each in islice(mix, int(elapsed * self._rate) - self.sent)}
+                batch = list(islice(mix, int(elapsed * self._rate) - self.sent))
                 self.sent += len(batch)
-                tasks.create_task(self._await_ends(await bus.start_many(batch)))
+                tasks.create_task(self._await_ends(bus, batch, await start(bus, batch)))
                 await asyncio.sleep(0.25)
 
-    async def _await_ends(self, runs: list[Run]) -> None:
+    async def _await_ends(self, bus: Client, batch: list[Order], runs: list[Run]) -> None:
         async with asyncio.timeout(180):
+            await asyncio.sleep(0.5)  # so that most rentals have made their claim
+            await sign(bus, (each.run for each in batch if isinstance(each, Rental) and is_signed_late(each.run)))
             for run in runs:
                 await run.result()
                 self.ended += 1
@@ -93,7 +98,7 @@ class Soak:
         channels = "commands", "events", "forwarded", "replies", "state"
         with contextlib.closing(KafkaAdmin(settings)) as admin:
             layouts = await admin.layouts(
-                [f"{NAMESPACE}.{each}.{channel}" for each in SERVICES for channel in channels]
+                [f"{NAMESPACE}.{each}.{channel}" for each in (*SERVICES, "notary") for channel in channels]
             )
             await admin.configure({name: layout.config | short for name, layout in layouts.items()})
 

@@ -1,20 +1,27 @@
 """Worker processes, and the pipes through which they write their logs and the ledger."""
 
 import asyncio
+import contextlib
 import json
 import os
+import re
 import signal
 import sys
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from pathlib import Path
 
 from sagabus.broker import HOST, free_ports
 from sagabus.broker.child import Child
 
-MODULES = ("chaos.sagas", "chaos.participants")
+SERVICES_OF = {
+    "chaos.sagas": ("transfer", "trip", "parcel", "rental", "till-lock", "sweep"),
+    "chaos.participants": ("depot", "bank"),
+}
+MODULES = tuple(SERVICES_OF)
 
 _ROOT = Path(__file__).parents[1]
 _START_TIMEOUT, _STOP_GRACE = 180, 90
+_LABEL = re.compile(r'(\w+)="([^"]*)"')
 
 
 class Pipe:
@@ -99,13 +106,45 @@ class Worker:
                 await asyncio.sleep(0.25)
 
     async def is_ready(self) -> bool:
+        return await self._get("/readyz") is not None
+
+    async def standbys(self, state: str) -> set[tuple[str, int]]:
+        """The service and partition of each of its standbys that is in that state."""
+        lines = (await self._get("/metrics") or "").splitlines()
+        series = (dict(_LABEL.findall(line)) for line in lines if line.startswith("sagabus_standby{"))
+        return {(labels["service"], int(labels["partition"])) for labels in series if labels["state"] == state}
+
+    def ports(self) -> set[int]:
+        """This end of each of its TCP connections."""
+        files = set()
+        for path in Path(f"/proc/{self.pid}/fd").glob("*"):
+            with contextlib.suppress(OSError):
+                files.add(os.readlink(path))
+        sockets = map(str.split, Path("/proc/net/tcp").read_text().splitlines()[1:])
+        return {int(fields[1].partition(":")[2], 16) for fields in sockets if f"socket:[{fields[9]}]" in files}
+
+    async def _get(self, path: str) -> str | None:
+        """None unless it answers with 200."""
         try:
             async with asyncio.timeout(10):
                 reader, writer = await asyncio.open_connection(HOST, self._port)
-                try:
-                    writer.write(b"GET /readyz HTTP/1.0\r\n\r\n")
-                    return b" 200 " in await reader.readline()
-                finally:
-                    writer.close()
+                with contextlib.closing(writer):
+                    writer.write(f"GET {path} HTTP/1.0\r\n\r\n".encode())
+                    return (await reader.read()).decode() if b" 200 " in await reader.readline() else None
         except OSError:
-            return False
+            return None
+
+
+def logging_of(text: bytes, *workers: Worker) -> Callable[[], Awaitable[bool]]:
+    """A condition: one of them has logged that since this call."""
+    sizes = {worker.log.file: worker.log.file.stat().st_size for worker in workers}
+
+    def since(file: Path) -> bytes:
+        with file.open("rb") as log:
+            log.seek(sizes[file])
+            return log.read()
+
+    async def is_logged() -> bool:
+        return any(text in since(file) for file in sizes)
+
+    return is_logged

@@ -3,13 +3,13 @@
 import shutil
 import subprocess
 
-import pytest
-
 from sagabus.broker import java_command
 
 
 def require(program: str) -> str:
     """The program's path. Without it the test is skipped, which is a failure in CI."""
+    import pytest  # chaos runs use this package where only sagabus is installed
+
     return shutil.which(program) or pytest.skip(f"{program} is not installed")
 
 
