@@ -22,7 +22,7 @@ _SAGAS: dict[type[Order], float] = {Transfer: 0.87, Trip: 0.1, Rental: 0.03}
 _NEIGHBOURS = 64
 _FATES: dict[Fate, float] = {"fine": 0.84, "refused": 0.1, "flaky": 0.02, "slow": 0.04}
 # Runs sent and not yet ended: enough for full batches, and for work to go on beside a stalled partition.
-_WINDOW = 10_000
+_WINDOW = 20_000
 _PATIENCE = 180
 _STARTED = b"sagabus.started"
 _ENDINGS = b"sagabus.completed", b"sagabus.compensated"

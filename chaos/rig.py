@@ -31,9 +31,6 @@ _BROKER = {
     "leader.imbalance.check.interval.seconds": 20,
     "log.cleaner.backoff.ms": 1000,
     "log.segment.delete.delay.ms": 1000,
-    # A follower's fetch costs its leader a pass over all their partitions, so it waits to carry several writes.
-    "replica.fetch.min.bytes": 256 * 1024,
-    "replica.fetch.wait.max.ms": 40,
 }
 # A worker's batch ends by the clock. If the brokers' many threads crowd it out, it commits little at a time, and each
 # commit makes them busier.
