@@ -1,6 +1,7 @@
 """What a large table costs, and how soon a tracker is back at work. Prints one line of JSON for each part.
 
 table:    Fills one table with sleeping runs. Memory, idle CPU, bytes per run, timers due at once, restarts, a restore.
+          Then, while runs are started, two rolling deploys onto empty folders and a crash: the longest wait in each.
 handover: Two trackers with a small table. Seconds from a signal to one until every partition has ended a new run.
 backlog:  Starts that wait in Kafka for a tracker, then ten times as many. Seconds from ready to done, and memory.
 """
@@ -19,11 +20,11 @@ from pathlib import Path
 import uvloop
 
 from benchmarks.common import Json, positive
+from benchmarks.replacement import replace
 from benchmarks.rig import Rig, Service, rig
-from benchmarks.sleeper import Sleep
+from benchmarks.sleeper import MODULE, Sleep
 from sagabus import Client
 
-MODULE = "benchmarks.sleeper"
 STARTED, ENDED, OWNED = "sagabus_runs_started_total", "sagabus_runs_ended_total", "sagabus_partitions_owned"
 WAITING = 'sagabus_runs{saga="sleeper",status="running"}'
 PARTITIONS = 4
@@ -80,7 +81,9 @@ def table(stage: Rig, args: argparse.Namespace) -> Json:
     tracker.stop()
     shutil.rmtree(stage.settings.state_dir)
     tracker, result["restore_s"] = timed_start(stage, args.runs)
-    return result | {"restore_peak_mb": round(tracker.peak_megabytes())}
+    result["restore_peak_mb"] = round(tracker.peak_megabytes())
+    tracker.stop()
+    return result | {"replacement": uvloop.run(replace(stage, args.rate))}
 
 
 def at_rest(tracker: Service, seconds: int) -> Json:
@@ -159,6 +162,7 @@ def main() -> None:
     sizes = {"runs": 1_000_000, "timers": 100_000, "idle-seconds": 5, "handovers": 3, "backlog": 50_000}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--parts", nargs="+", choices=list(parts), default=list(parts))
+    parser.add_argument("--rate", type=positive, default=200, help="starts a second during deploys; default 200")
     for name, value in sizes.items():
         parser.add_argument(f"--{name}", type=positive, default=value, help=f"default {value}")
     args = parser.parse_args()

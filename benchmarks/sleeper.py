@@ -4,6 +4,8 @@ import time
 
 from sagabus import Command, Saga
 
+MODULE = __name__
+
 
 class Sleep(Command, type="sleeper.sleep"):
     until: float

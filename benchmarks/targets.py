@@ -19,7 +19,8 @@ from benchmarks.sagabus_order import CONCURRENCY, PROCESSES, run_saga, warm_rig
 from sagabus import Client
 
 WAITING = [*PROCESSES[:2], *(f"{module} benchmarks.order.waiting" for module in PROCESSES[2:])]
-SETUPS = {"plain": PROCESSES, "50 ms handlers": WAITING}
+COLD = [f"{module} benchmarks.variants.without_standbys" for module in PROCESSES]
+SETUPS = {"plain": PROCESSES, "no standbys": COLD, "50 ms handlers": WAITING}
 
 
 async def throughput(bus: Client, numbers: Iterator[int], runs: int) -> float:
@@ -50,9 +51,13 @@ async def measure(stage: Rig, rounds: int, runs: int) -> Json:
     figures: dict[str, list[float]] = defaultdict(list)
     numbers = itertools.count(1)
     for round, (name, modules) in itertools.product(range(rounds), SETUPS.items()):
-        stage.start_all(modules)
+        services = stage.start_all(modules)
+        if any(service.metric("sagabus_standby{") for service in services) == (modules is COLD):
+            raise RuntimeError(f'The setup "{name}" is not what its name says.')
         async with Client(stage.settings) as bus:
+            before = stage.cpu_seconds()
             figures[name].append(await throughput(bus, numbers, runs))
+            figures[f"{name}, CPU"].append(stage.cpu_seconds() - before)
             if name == "plain":
                 figures["p99"].append(await p99_ms(bus, numbers, figures[name][-1] / 2, seconds=6))
                 if round == 0:
@@ -62,6 +67,8 @@ async def measure(stage: Rig, rounds: int, runs: int) -> Json:
     return {
         "runs_per_s": round_to(median["plain"]),
         "ratio_50_ms_handlers": round_to(median["50 ms handlers"] / median["plain"]),
+        "ratio_to_no_standbys": round_to(median["plain"] / median["no standbys"]),
+        "cpu_ratio_to_no_standbys": round_to(median["plain, CPU"] / median["no standbys, CPU"]),
         "p99_ms_at_half_load": round_to(median["p99"]),
         "idle_percent_of_a_core": round_to(median["idle"]),
     }

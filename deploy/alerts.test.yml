@@ -278,6 +278,25 @@ tests:
               summary: "checkout on a is not ready"
               runbook_url: docs/runbook.md#worker-not-ready
 
+  - name: a long warm-up pages nobody, and a standby that never gets warm is reported
+    interval: 5m
+    input_series:
+      - {series: 'sagabus_ready{service="stock",instance="new"}', values: '0x3 1x4'}
+      - {series: 'sagabus_standby{service="stock",instance="new",partition="0",state="warming"}', values: '1x3 stale'}
+      - {series: 'sagabus_standby{service="stock",instance="new",partition="0",state="warm"}', values: '_x4 1x4'}
+      - {series: 'sagabus_standby{service="mail",instance="a",partition="2",state="warming"}', values: '1x2 stale'}
+      - {series: 'sagabus_standby{service="mail",instance="a",partition="2",state="failing"}', values: '_x3 1x5'}
+    alert_rule_test:
+      - {alertname: SagabusWorkerNotReady, eval_time: 15m, exp_alerts: []}
+      - {alertname: SagabusStandbyCold, eval_time: 25m, exp_alerts: []}
+      - alertname: SagabusStandbyCold
+        eval_time: 35m
+        exp_alerts:
+          - exp_labels: {service: mail, partition: "2", severity: ticket}
+            exp_annotations:
+              summary: "A standby of partition 2 of mail does not get warm"
+              runbook_url: docs/runbook.md#cold-standby
+
   - name: a service is down only when its last process is
     interval: 1m
     input_series:

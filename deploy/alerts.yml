@@ -132,6 +132,15 @@ groups:
           summary: "{{ $labels.service }} is {{ $value }} offsets behind"
           runbook_url: docs/runbook.md#input-lag
 
+      - alert: SagabusStandbyCold
+        # Added over states, since one that fails may begin to warm again, and over processes, since it may be moved.
+        expr: group by (namespace, service, partition) (sagabus_standby{state!="warm"})
+        for: 30m
+        labels: {severity: ticket}
+        annotations:
+          summary: "A standby of partition {{ $labels.partition }} of {{ $labels.service }} does not get warm"
+          runbook_url: docs/runbook.md#cold-standby
+
       - alert: SagabusInputLost
         # It is counted once, as a partition starts, which is often before the first scrape.
         expr: sum by (namespace, service) (sagabus_input_lost_total) > 0
@@ -157,6 +166,7 @@ groups:
           sagabus_ready == 0
             unless on (namespace, service) ALERTS{alertname="SagabusPartitionStalled", alertstate="firing"}
             unless on (namespace, instance) ALERTS{alertname=~"Sagabus(LoopBlocked|ProcessRestarting)", alertstate="firing"}
+            unless on (namespace, service) sagabus_standby{state="warming"}
         for: 6m
         labels: {severity: page}
         annotations:

@@ -4,7 +4,8 @@ kind: StatefulSet
 metadata:
   name: checkout
 spec:
-  # Replicas beyond the namespace's partition count stand idle.
+  # With two or more, each partition has a standby in another pod, and moves there without waiting for a restore.
+  # Replicas beyond the namespace's partition count serve nothing.
   replicas: 2
   serviceName: workers
   podManagementPolicy: Parallel
@@ -16,6 +17,15 @@ spec:
     spec:
       # On SIGTERM handlers get 25 s to finish; then the worker commits and hands its partitions over.
       terminationGracePeriodSeconds: 40
+      # A standby is of no use on the node that is lost.
+      affinity:
+        podAntiAffinity:
+          preferredDuringSchedulingIgnoredDuringExecution:
+            - weight: 100
+              podAffinityTerm:
+                topologyKey: kubernetes.io/hostname
+                labelSelector:
+                  matchLabels: {app.kubernetes.io/name: checkout}
       securityContext:
         runAsNonRoot: true
         runAsUser: 10001
@@ -46,7 +56,7 @@ spec:
             periodSeconds: 10
             timeoutSeconds: 6
             failureThreshold: 6
-          # A rollout goes on to the next pod only when this one has restored its partitions.
+          # A rollout goes on to the next pod only when this one serves its partitions, and every standby is warm.
           readinessProbe:
             httpGet: {path: /readyz, port: metrics}
             periodSeconds: 5
@@ -63,7 +73,7 @@ spec:
             - {name: tmp, mountPath: /tmp}
       volumes:
         - {name: tmp, emptyDir: {sizeLimit: 1Gi}}
-  # Only a copy: losing it costs a restore from Kafka.
+  # Only a copy: losing it costs a longer warm-up, and no pause. With two replicas, each holds the whole table.
   volumeClaimTemplates:
     - metadata:
         name: state
@@ -72,6 +82,7 @@ spec:
         resources:
           requests: {storage: 10Gi}
 ---
+# So a drain of nodes also waits until the last pod that it moved is warm.
 apiVersion: policy/v1
 kind: PodDisruptionBudget
 metadata:

@@ -23,6 +23,7 @@ class Standing:
     warming: frozenset[int] = frozenset()
     failing: frozenset[int] = frozenset()
     retiring: bool = False
+    host: str = ""
 
     def readiness(self, partition: int) -> int:
         """The higher, the sooner it could serve the partition."""
@@ -51,12 +52,14 @@ NO_SHARE = Share()
 _COLD, _WARMING, _WARM = range(3)
 
 
-def standing(held: set[int], share: Share, standbys: Mapping[int, StandbyState], retiring: bool) -> Standing:
+def standing(
+    held: set[int], share: Share, standbys: Mapping[int, StandbyState], retiring: bool, host: str = ""
+) -> Standing:
     def those(state: StandbyState) -> frozenset[int]:
         return frozenset(partition for partition in standbys if standbys[partition] == state)
 
     serving, releasing = share.assigned & held, frozenset(held - share.assigned)
-    return Standing(serving, releasing, those("warm"), those("warming"), those("failing"), retiring)
+    return Standing(serving, releasing, those("warm"), those("warming"), those("failing"), retiring, host)
 
 
 def assign(partitions: int, members: Mapping[str, Standing]) -> dict[str, Share]:
@@ -113,14 +116,18 @@ def _heirs(partitions: int, members: Mapping[str, Standing], holders: Mapping[in
 
 
 def _seconds(members: Mapping[str, Standing], heirs: Mapping[int, str]) -> dict[int, str]:
-    """Who is to have each partition's standby in the end. One stays where it is, unless that member has too many."""
+    """Who is to have each partition's standby in the end: a member on another host than its heir, if there is one.
+
+    A standby stays where it is, unless that member has too many.
+    """
     most, load, owned = -(-len(heirs) // len(members)), Counter[str](), Counter(heirs.values())
     seconds: dict[int, str] = {}
     for least in _WARM, _WARMING, _COLD:
         for partition, heir in heirs.items():
             if partition in seconds:
                 continue
-            ready = {name: each.readiness(partition) for name, each in members.items() if name != heir}
+            elsewhere = [name for name in members if members[name].host != members[heir].host]
+            ready = {name: members[name].readiness(partition) for name in elsewhere or members if name != heir}
             if fit := [name for name in ready if least == _COLD or (ready[name] >= least and load[name] < most)]:
                 best = min(fit, key=lambda name: (load[name] >= most, -ready[name], load[name] + owned[name]))
                 seconds[partition] = best

@@ -73,7 +73,10 @@ class Standby:
         site = self._site
         state = site.topics.name(site.service.name, "state"), self._partition
         replay = Replay(state, site.stores.get(self._partition))
-        start, _ = await unread(self._log, replay)
+        start, end = await unread(self._log, replay)
+        if end - start >= _FALLEN_BEHIND and self._state == "warming":
+            words = "The standby of partition %d of %s is warming up, with %s offsets to read."
+            logger.info(words, self._partition, site.service.name, f"{end - start:,}")
         reader = self._reader = self._log.reader({state: start}, self._arrived.set, _FETCHER, _PACE)
         try:
             while True:

@@ -8,7 +8,8 @@ from sagabus.log.kafka import shares
 
 
 class Member:
-    def __init__(self):
+    def __init__(self, host):
+        self.host = host
         self.held, self.standbys, self.share, self.retiring = set(), {}, NO_SHARE, False
 
 
@@ -20,7 +21,7 @@ class Group:
         self.cold_takeovers = self.moves = 0
 
     def rebalance(self):
-        told = {name: standing(m.held, m.share, m.standbys, m.retiring) for name, m in self.members.items()}
+        told = {name: standing(m.held, m.share, m.standbys, m.retiring, m.host) for name, m in self.members.items()}
         for name, share in assign(self.partitions, told).items():
             member = self.members[name]
             others = {p for other in self.members.values() if other is not member for p in other.held}
@@ -53,8 +54,8 @@ class Group:
                 return
         pytest.fail("It never settles.")
 
-    def join(self):
-        member = self.members[f"{self.chance.random()}"] = Member()
+    def join(self, host=""):
+        member = self.members[f"{self.chance.random()}"] = Member(host)
         return member
 
     def stop(self, name):
@@ -131,6 +132,23 @@ def test_after_a_crash_each_partition_goes_to_its_standby_and_a_join_moves_the_f
         assert (group.cold_takeovers, group.moves) == (0, partitions // processes)
 
 
+@pytest.mark.parametrize("partitions", SIZES)
+def test_a_host_can_be_lost_with_all_its_processes(partitions):
+    group = Group(partitions, chance := random.Random(partitions))
+    for turn in range(40):
+        for host in [f"{turn}"] if turn else ["first", "second"]:
+            for _ in range(chance.randint(1, 3)):
+                group.join(host)
+        group.settle()
+        given = [member.share for member in group.members.values()]
+        group.rebalance()
+        assert [member.share for member in group.members.values()] == given
+        lost, group.cold_takeovers = chance.choice(list(group.members.values())).host, 0
+        group.members = {name: member for name, member in group.members.items() if member.host != lost}
+        group.settle()
+        assert group.cold_takeovers == 0
+
+
 def assigned(partitions, **members):
     return {name: sorted(share.assigned) for name, share in assign(partitions, members).items()}
 
@@ -160,7 +178,7 @@ def test_a_standby_that_fails_keeps_nobody_else_from_settling():
 
 
 def test_a_standing_and_a_share_survive_their_trip_through_kafka():
-    told = Standing(*(frozenset(each) for each in ([0, 11], [1], [2, 3], [4], [5])), retiring=True)
+    told = Standing(*(frozenset(each) for each in ([0, 11], [1], [2, 3], [4], [5])), retiring=True, host="a b")
     assert shares.read_standing(shares.pack_standing("topic", told)) == told
     share = Share(frozenset([0, 11]), frozenset([1]), settled=False)
     assert shares.read_share(shares.pack_share("topic", share)) == share

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import logging
+import socket
 import time
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -87,7 +88,7 @@ class KafkaMembership:
         self._beats.close()
 
     def _standing(self) -> Standing:
-        return standing(self._held, self.share, self._standbys, self._retiring)
+        return standing(self._held, self.share, self._standbys, self._retiring, socket.gethostname())
 
     def _tell(self) -> None:
         self._must_join = True

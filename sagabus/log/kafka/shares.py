@@ -9,12 +9,12 @@ from aiokafka.coordinator.protocol import ConsumerProtocolMemberAssignment, Cons
 from sagabus.log.assignment import Share, Standing
 
 _SETS = "releasing", "warm", "warming", "failing"
-_RETIRING = "retiring"
+_RETIRING, _HOST = "retiring", "host"
 
 
 def pack_standing(topic: str, standing: Standing) -> bytes:
     notes = [f"{name} {partition}" for name in _SETS for partition in getattr(standing, name)]
-    items = [*standing.serving, *notes, *[_RETIRING] * standing.retiring]
+    items = [*standing.serving, *notes, *[_RETIRING] * standing.retiring, f"{_HOST} {standing.host}"]
     return bytes(ConsumerProtocolMemberMetadata(0, [topic], orjson.dumps(items)).encode())
 
 
@@ -22,7 +22,9 @@ def read_standing(data: bytes) -> Standing:
     items = orjson.loads(ConsumerProtocolMemberMetadata.decode(data).user_data)
     notes = [item.partition(" ") for item in items if isinstance(item, str)]
     sets = {name: frozenset(int(number) for kind, _, number in notes if kind == name) for name in _SETS}
-    return Standing(frozenset(item for item in items if isinstance(item, int)), **sets, retiring=_RETIRING in items)
+    serving = frozenset(item for item in items if isinstance(item, int))
+    host = "".join(name for kind, _, name in notes if kind == _HOST)
+    return Standing(serving, **sets, retiring=_RETIRING in items, host=host)
 
 
 def pack_share(topic: str, share: Share) -> bytes:

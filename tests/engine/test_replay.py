@@ -1,0 +1,47 @@
+import pytest
+
+from sagabus.log.memory.cluster import MemoryRecord
+from sagabus.worker.checkpoint import KEY, Checkpoint
+from sagabus.worker.replay import Replay
+from sagabus.worker.rows import pack
+from sagabus.worker.state_store import StateStore
+from sagabus.worker.store import MemoryStore, StoreFailed
+
+STATE = "namespace.service.state", 0
+
+
+def records(first, rows):
+    return [MemoryRecord(0, offset, 0, key, value, [], None) for offset, (key, value) in enumerate(rows, first)]
+
+
+def checkpoint(rows, lineage="lineage"):
+    return KEY, Checkpoint(lineage, 1, rows=rows).encode()
+
+
+def test_rows_wait_for_the_checkpoint_of_their_commit():
+    replay = Replay(STATE, store := StateStore(MemoryStore()))
+    one, two = pack(b"1"), pack(b"2")
+    replay.add(records(0, [(b"a", one), checkpoint(1), (b"a", None), (b"b", one)]))
+    assert (dict(store.scan(b"")), store.offset, replay.has_drifted()) == ({b"a": one}, 1, False)
+    replay.add(records(4, [(b"c", one), checkpoint(2), (b"b", two), checkpoint(2), (b"c", two)]))
+    assert (dict(store.scan(b"")), store.offset, replay.has_drifted()) == ({b"b": two, b"c": one}, 7, False)
+    replay.add(records(9, [checkpoint(1)]))
+    assert replay.has_drifted()
+
+
+@pytest.mark.parametrize(("count", "size"), [(30_000, 1), (40, 1_000_000)])
+def test_rows_whose_checkpoints_are_compacted_away_do_not_gather_in_memory(count, size):
+    replay, value = Replay(STATE, store := StateStore(MemoryStore())), pack(b"1" * size)
+    for first in range(0, count, 10):
+        replay.add(records(first, [(b"%08d" % number, value) for number in range(first, first + 10)]))
+    assert sum(store.counts.values()) >= count / 2 and not replay.has_drifted()
+    replay.add(records(count, [checkpoint(count)]))
+    assert replay.counts() == (count, count)
+
+
+def test_a_store_takes_nothing_of_another_lineage():
+    store = StateStore(MemoryStore())
+    Replay(STATE, store).add(records(0, [checkpoint(0)]))
+    with pytest.raises(StoreFailed, match="another topic"):
+        Replay(STATE, store).add(records(0, [(b"a", pack(b"1")), checkpoint(1, "another")]))
+    assert store.get(b"a") is None
