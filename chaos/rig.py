@@ -10,7 +10,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterat
 from functools import partial
 from pathlib import Path
 
-from chaos.load import Load
+from chaos.load import Load, insist
 from chaos.proxy import Proxy
 from chaos.workers import MODULES, SERVICES_OF, Pipe, Worker
 from sagabus import Settings, Unavailable
@@ -121,8 +121,8 @@ class Rig:
     async def configure_state(self, services: Iterable[str], config: dict[str, str]) -> dict[str, dict[str, str]]:
         """Returns what each of their state topics had before."""
         with contextlib.closing(KafkaAdmin(self.direct)) as admin:
-            layouts = await admin.layouts([f"{NAMESPACE}.{service}.state" for service in services])
-            await admin.configure({name: layout.config | config for name, layout in layouts.items()})
+            layouts = await insist(partial(admin.layouts, [f"{NAMESPACE}.{service}.state" for service in services]))
+            await insist(partial(admin.configure, {name: each.config | config for name, each in layouts.items()}))
         return {name: layout.config for name, layout in layouts.items()}
 
     async def is_in_sync(self) -> bool:

@@ -18,7 +18,7 @@ from sagabus.wire.routing import key_hash
 
 # Their rows are deleted all the time, and their tables are small enough to compact every second.
 _CHURNING = ("sweep", "rental", "till-lock")
-_EAGER = {"segment.ms": "1000", "delete.retention.ms": "500", "min.cleanable.dirty.ratio": "0"}
+_EAGER = {"segment.ms": "1000", "delete.retention.ms": "500", "min.cleanable.dirty.ratio": "0.001"}
 _LEAP_DAY = "0 0 29 2 *"
 
 
@@ -61,7 +61,7 @@ async def overtake(how: Literal["stopped", "paused"], rig: Rig, chance: Random) 
         await _await_compaction(rig, b"doomed")
     noticed = await until(has_noticed, 30)
     with contextlib.closing(KafkaAdmin(rig.direct)) as admin:
-        await admin.configure(before)
+        await insist(partial(admin.configure, before))
     await until(worker.is_ready, RECOVERY)
     return worker.name if noticed else None
 

@@ -124,8 +124,9 @@ def history(trial, tmp_path):
 @pytest.mark.parametrize(("rule", "file", "pattern", "replacement"), PLANTED, ids=[each[0] for each in PLANTED])
 def test_the_checker_finds_a_planted_violation(history, rule, file, pattern, replacement):
     assert rule not in check(history, pauses=1).violations
-    for name, run in RUNS.items():
-        pattern, replacement = (text.replace(name, first_run(history, *run)) for text in (pattern, replacement))
+    for name in (name for name in RUNS if name in pattern + replacement):
+        run = first_run(history, *RUNS[name])
+        pattern, replacement = pattern.replace(name, run), replacement.replace(name, run)
     (history / file).write_text(re.sub(f"(?m)^{pattern}", replacement, (history / file).read_text()))
     assert rule in check(history, pauses=1).violations
 
