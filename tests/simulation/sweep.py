@@ -11,8 +11,9 @@ from tests.simulation.plans import Maker, random_definitions, vault_balances
 SCHEDULES_PER_PLAN = 20
 
 
-def try_plan(plan, seed=None, tears=False, contended=False):
-    seeds = range(plan * SCHEDULES_PER_PLAN, (plan + 1) * SCHEDULES_PER_PLAN) if seed is None else seed
+def try_plan(plan, seed=None, tears=False, contended=False, standbys=False):
+    numbers = range(plan * SCHEDULES_PER_PLAN, (plan + 1) * SCHEDULES_PER_PLAN)
+    seeds = seed if seed is not None else [f"s{number}" for number in numbers] if standbys else numbers
     definitions = random_definitions(plan, Contended if contended else Maker)
     # Not for every plan, since a schedule's runs come on top of the others.
     later = contended and plan % 3 == 0
@@ -26,10 +27,11 @@ def main():
     parser.add_argument("--seed", help="repeat one schedule of the first plan")
     parser.add_argument("--tears", action="store_true", help="also tear transactions")
     parser.add_argument("--contended", action="store_true", help="with locks, correlation, schedules and limits")
+    parser.add_argument("--standbys", action="store_true", help="with second processes, and trouble for their standbys")
     args = parser.parse_args()
     schedules, findings, statuses, situations = 0, 0, Counter(), Counter()
     for plan in range(args.first, args.first + (1 if args.seed else args.plans)):
-        report = try_plan(plan, args.seed, args.tears, args.contended)
+        report = try_plan(plan, args.seed, args.tears, args.contended, args.standbys)
         schedules += report.schedules
         statuses += report.statuses
         situations += report.situations

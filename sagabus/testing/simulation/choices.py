@@ -6,19 +6,23 @@ from collections.abc import Iterator, Sequence
 
 from sagabus.errors import BadInput
 
-_SEED = re.compile(r"[0-9]{1,18}|x([0-9]{1,9}\.[0-9]{1,3}(-[0-9]{1,9}\.[0-9]{1,3})*)?")
+_SEED = re.compile(r"s?[0-9]{1,18}|x([0-9]{1,9}\.[0-9]{1,3}(-[0-9]{1,9}\.[0-9]{1,3})*)?")
 # Trouble must stop, or nothing could be said about how runs end.
 _MOST_TROUBLES = 12
 
 
 class Choices:
-    """A number seeds random trouble. "x3.2-7.1" takes option 2 at choice 3, option 1 at choice 7, and no other."""
+    """A number seeds random trouble, and after an "s" trouble with standbys too.
+
+    "x3.2-7.1" takes option 2 at choice 3, option 1 at choice 7, and no other.
+    """
 
     def __init__(self, seed: str) -> None:
         if not _SEED.fullmatch(seed):
             raise BadInput(f"{seed[:40]!r} is not a seed. Give a number, or what a finding printed.")
         self.seed = seed
-        self.random = random.Random(seed) if seed.isdecimal() else None
+        self.has_standbys = seed.startswith("s")
+        self.random = None if seed.startswith("x") else random.Random(seed)
         self._rate = self.random.choice((0.05, 0.1, 0.2, 0.35)) if self.random else 0
         pairs = [] if self.random else [pair.split(".") for pair in seed[1:].split("-") if pair]
         self._scripted = {int(index): int(option) for index, option in pairs}

@@ -109,7 +109,12 @@ def _explore(report: Report, budget: int) -> Iterator[Choices]:
             if len(deeper) <= budget:
                 deeper += choices.with_one_more_trouble()
         report.exhaustive, level, troubles = troubles, deeper, troubles + 1
-    yield from (Choices(str(seed)) for seed in range(budget - report.schedules))
+    yield from (Choices(_random_seed(number)) for number in range(budget - report.schedules))
+
+
+def _random_seed(number: int) -> str:
+    """Every fourth has standbys, which take longer to play."""
+    return f"s{number}" if number % 4 == 3 else str(number)
 
 
 @contextlib.contextmanager

@@ -6,10 +6,13 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextvars import ContextVar
 from functools import partial
+from typing import Protocol
 
 from sagabus.errors import Unavailable
+from sagabus.log.assignment import Share, StandbyState
 from sagabus.log.base import Outgoing, Record, TopicPartition
 from sagabus.log.memory import MemoryLog
+from sagabus.log.memory.cluster import MemoryCluster, Partition
 from sagabus.log.memory.log import MemoryMembership, MemoryReader, MemoryWriter
 from sagabus.log.topics import Topics, channel_of
 from sagabus.telemetry.metrics import Metrics
@@ -20,6 +23,7 @@ from sagabus.tracker.runs import HEAD
 from sagabus.tracker.stored import read_head
 from sagabus.wire import headers as h
 from sagabus.wire.claims import REPLIES, REQUESTS
+from sagabus.worker import fencing
 from sagabus.worker.service import Service
 from sagabus.worker.store import MemoryStores
 from sagabus.worker.timed_writer import COMMIT_TIMEOUT
@@ -44,17 +48,59 @@ _MESSAGES = ("commands", "events")
 _INPUTS = (*_MESSAGES, "forwarded")
 
 
+class Observer(Protocol):
+    """It sees all processes, and so can make the trouble that takes two."""
+
+    def began(self, process: Process) -> None: ...
+
+    def committing(self, process: Process) -> None: ...
+
+    def claimed(self, process: Process, state: TopicPartition) -> None: ...
+
+    def fetched(self, process: Process, state: TopicPartition, records: Sequence[Record]) -> int: ...
+
+
 class Process(MemoryLog):
-    def __init__(self, world: World, service: Service, stores: MemoryStores | None = None) -> None:
+    def __init__(self, world: World, service: Service, observer: Observer, disk: MemoryStores | None = None) -> None:
         super().__init__(world.cluster)
-        self.world, self.service = world, service
-        self.dead = False
+        self.world, self.service, self.observer = world, service, observer
+        self.dead = self.is_replaced = False
         self.caller = Caller()
         self.membership: _Membership | None = None
-        self._stores = stores or MemoryStores()
+        self.disk = disk or MemoryStores()
+        self.deposed: dict[TopicPartition, Partition] = {}
+        """What a deposed leader has of a partition, for as long as this process takes it for the leader."""
+        self.held: set[TopicPartition] = set()
+        """Its standbys of these fetch nothing for now."""
         writers = Writers(Topics(self, NAMESPACE, world.partitions), Metrics())
-        self._worker = Worker(world.cast.for_one_process(service), writers, self._stores)
+        self._worker = Worker(world.cast.for_one_process(service), writers, self.disk)
         self._task = world.loop.create_task(self._run())
+        observer.began(self)
+
+    def troubles(self) -> list[str]:
+        return self._worker.troubles()
+
+    def standbys(self) -> dict[int, StandbyState]:
+        return {partition: standby.state() for partition, standby in self._worker._standbys.items()}
+
+    def table(self, partition: int) -> dict[bytes, bytes]:
+        """Of a partition that it serves or stands by for."""
+        return dict(self._worker._site.stores.get(partition).scan(b""))
+
+    def state_partition(self, partition: int) -> Partition:
+        return self.cluster.partition((f"{NAMESPACE}.{self.service.name}.state", partition))
+
+    def has_crashed(self) -> bool:
+        return self.caller.killed_at < math.inf
+
+    def hold_standby(self, state: TopicPartition, seconds: float) -> None:
+        self.held.add(state)
+        self._recover(state, seconds, partial(self.held.discard, state))
+
+    def depose_leader(self, state: TopicPartition, seconds: float) -> None:
+        end = self.cluster.partition(state).stable_end()
+        self.deposed[state] = Partition(self.cluster.partition(state).committed(0, end), end=end)
+        self._recover(state, seconds, partial(self.deposed.pop, state, None))
 
     def crash(self, downtime: float = 1, keep_disk: bool = True) -> None:
         if not self.dead:
@@ -76,7 +122,7 @@ class Process(MemoryLog):
     async def stall(self) -> None:
         if self.membership and self.membership.alive():
             self.membership.expel()
-            Process(self.world, self.service)
+            Process(self.world, self.service, self.observer)
             self.world.later(LONG, lambda: self.dead or self._task.done() or self.membership.rejoin())  # type: ignore[union-attr]
             await asyncio.sleep(COMMIT_TIMEOUT - 1)  # any longer, and it would give up by itself, unfenced or not
 
@@ -87,11 +133,11 @@ class Process(MemoryLog):
 
     async def ends(self, partitions: Collection[TopicPartition]) -> dict[TopicPartition, int]:
         await self.halt_if_dead()
-        return {partition: self.cluster.partition(partition).end for partition in partitions}
+        return {partition: self._as_seen(partition).end for partition in partitions}
 
     async def stable_end(self, partition: TopicPartition) -> int:
         await self.halt_if_dead()
-        return self.cluster.partition(partition).stable_end()
+        return self._as_seen(partition).stable_end()
 
     async def writer(self, transactional_id: str | None = None) -> MemoryWriter:
         await self.halt_if_dead()
@@ -103,17 +149,27 @@ class Process(MemoryLog):
     def reader(
         self, positions: Mapping[TopicPartition, int], notify: Callable[[], None], shared: str = "", pace: float = 0
     ) -> MemoryReader:
-        return _Reader(self, positions, notify)
+        return (_StandbyReader if pace else _Reader)(self, positions, notify)
 
     def join(self, group: str, topic: str, partitions: int, notify: Callable[[], None]) -> MemoryMembership:
         self.membership = _Membership(self.cluster, group, partitions, notify)
         return self.membership
 
+    def _as_seen(self, partition: TopicPartition) -> Partition:
+        return self.deposed.get(partition) or self.cluster.partition(partition)
+
+    def _recover(self, state: TopicPartition, seconds: float, end_trouble: Callable[[], object]) -> None:
+        def recover() -> None:
+            end_trouble()
+            self.cluster.partition(state).announce()
+
+        self.world.later(seconds, recover)
+
     def _replace(self, keep_disk: bool) -> None:
-        for (topic, _), partition in self.cluster.partitions.items():
-            if topic == f"{NAMESPACE}.{self.service.name}.state":
-                partition.compact()
-        Process(self.world, self.service, self._stores if keep_disk else None)
+        self.is_replaced = True
+        for partition in range(self.world.partitions):
+            self.state_partition(partition).compact()
+        Process(self.world, self.service, self.observer, self.disk if keep_disk else None)
 
     async def _run(self) -> None:
         current.set(self)
@@ -124,6 +180,15 @@ class Process(MemoryLog):
 
 
 class _Membership(MemoryMembership):
+    def __init__(self, cluster: MemoryCluster, group: str, partitions: int, notify: Callable[[], None]) -> None:
+        self.given_warm: frozenset[int] = frozenset()
+        """Its standbys of these were warm when they were assigned to it."""
+        super().__init__(cluster, group, partitions, notify)
+
+    def receive(self, share: Share) -> None:
+        self.given_warm = (self.given_warm | self._told.warm) & share.assigned
+        super().receive(share)
+
     def expel(self) -> None:
         """What the group does to a member whose session has timed out."""
         self._exit()
@@ -149,12 +214,18 @@ class _Writer(MemoryWriter):
         channels = _INPUTS if self._world.cast.contends else _MESSAGES
         sends = any(channel_of(topic) in channels for topic, _ in records) or self._begins_local_step(records)
         self._trouble = self._world.choices.choose(_COMMITS, 0.4) if sends else ""
+        if sends:
+            self._process.observer.committing(self._process)
         if self._trouble:
-            self._downtime = self._how_long() if self._trouble == _COMMITS[1] else LONG
-            self._world.trouble(f'"{name}" {self._trouble}{_for(self._downtime)}', self._downtime)
+            self._downtime = self._world.how_long() if self._trouble == _COMMITS[1] else LONG
+            self._world.trouble(f'"{name}" {self._trouble}{past_a_retention(self._downtime)}', self._downtime)
         kept: defaultdict[TopicPartition, list[Outgoing]] = defaultdict(list)
         for partition, each in records.items():
             if channel_of(partition[0]) == "state":
+                self._process.deposed.pop(partition, None)  # only the true leader takes a write
+                if self.id == fencing.transactional_id(*partition):
+                    claim = partial(self._process.observer.claimed, self._process, partition)
+                    self._after_commit.append((partition, claim))
                 changes = [(key, value) for key, value, _ in each if key]
                 self._after_commit.append((partition, partial(self._world.committed_rows, name, changes)))
             for record in each:
@@ -223,10 +294,6 @@ class _Writer(MemoryWriter):
         if self._process.membership:
             self._process.membership.expel()
 
-    def _how_long(self) -> float:
-        world = self._world
-        return world.outlast_a_retention() if world.may_age and world.choices.pick((False, False, True)) else LONG
-
     def _place(self, partition: TopicPartition, record: Outgoing) -> TopicPartition:
         topic, number = partition
         is_answer = self._world.misplaces and channel_of(topic) == "events" and h.OUTCOME in dict(record[2])
@@ -253,9 +320,13 @@ class _Writer(MemoryWriter):
 
         type_name = (dict(record[2])[h.TYPE] or b"").decode()
         delay = (
-            0 if delivery == _DELIVERIES[1] else LONG if type_name in self._world.cast.triggers else self._how_long()
+            0
+            if delivery == _DELIVERIES[1]
+            else LONG
+            if type_name in self._world.cast.triggers
+            else self._world.how_long()
         )
-        self._world.trouble(f"{type_name} {delivery}{_for(delay)}", delay)
+        self._world.trouble(f"{type_name} {delivery}{past_a_retention(delay)}", delay)
         self._world.later(delay, deliver)
 
 
@@ -266,7 +337,14 @@ class _Reader(MemoryReader):
         self._behind: dict[TopicPartition, float] = {}
 
     def _fetch(self, name: TopicPartition) -> Sequence[Record]:
+        if deposed := self._process.deposed.get(name):
+            position = self.positions[name]
+            self.positions[name] = max(position, deposed.end)
+            return deposed.committed(position, deposed.end)
         return () if self._is_behind(name) else super()._fetch(name)
+
+    def lag(self) -> int:
+        return 0 if self._process.deposed.keys() & self._partitions else super().lag()
 
     def _is_behind(self, name: TopicPartition) -> bool:
         world, partition = self._process.world, self._partitions[name]
@@ -283,6 +361,19 @@ class _Reader(MemoryReader):
         return False
 
 
+class _StandbyReader(_Reader):
+    def _fetch(self, name: TopicPartition) -> Sequence[Record]:
+        process = self._process
+        if name in process.held or process.dead:
+            return ()
+        if not (records := super()._fetch(name)) or name in process.deposed:
+            return records
+        if (count := process.observer.fetched(process, name, records)) < len(records):
+            self.positions[name] = records[count].offset
+            self._notify()
+        return records[:count]
+
+
 def _recorded_in(records: tears.Records, transaction_id: str) -> TopicPartition | None:
     """The state partition that takes the record of an answer. An atomic effect commits with that, and only then."""
     states = (name for name in records if channel_of(name[0]) == "state")
@@ -290,5 +381,5 @@ def _recorded_in(records: tears.Records, transaction_id: str) -> TopicPartition 
     return next((name for name in states for key, _, _ in records[name] if key and key.endswith(suffix)), None)
 
 
-def _for(seconds: float) -> str:
+def past_a_retention(seconds: float) -> str:
     return f" ({seconds:,.0f} s, past a retention)" if seconds > LONG else ""

@@ -16,10 +16,10 @@ from sagabus.plan.deferred import finished, is_deferred
 from sagabus.testing.simulation.cast import Cast
 from sagabus.testing.simulation.choices import Choices
 from sagabus.testing.simulation.contention import Contention
+from sagabus.testing.simulation.fleet import Fleet
 from sagabus.testing.simulation.judge import Judge
 from sagabus.testing.simulation.operator import Operator
 from sagabus.testing.simulation.outside import Outside
-from sagabus.testing.simulation.processes import Process
 from sagabus.testing.simulation.world import EPOCH, World
 from sagabus.wire.codec import decode
 from sagabus.wire.ids import TrackedId
@@ -68,9 +68,7 @@ def play(cast: Cast, choices: Choices, invariant: Invariant | None, tears: bool,
         outside = Outside(world)
         Operator(world, outside.client)
         contention = Contention(world, outside.client) if cast.contends else None
-        for service in cast.services:
-            for _ in range(world.partitions if service.name in cast.limited else 1):
-                Process(world, service)
+        fleet = Fleet(world)
         world.loop.run_for(0)
         outside.start_runs()
         play_out = partial(world.loop.run_for, _LONGEST, partial(_has_played_out, world, len(outside.started)))
@@ -80,7 +78,8 @@ def play(cast: Cast, choices: Choices, invariant: Invariant | None, tears: bool,
         judge = Judge(world)
         missing = (f"{id} never started." for plan, id, _ in outside.started if (plan.name, id) not in world.runs)
         about_keys = contention.violations(judge.statuses) if contention and not world.violations else ()
-        problem = next(chain(about_keys, judge.violations(), missing, outside.timetable.violations(judge.statuses)), "")
+        about_times = outside.timetable.violations(judge.statuses)
+        problem = next(chain(about_keys, judge.violations(), missing, about_times, fleet.violations()), "")
         if invariant and not problem and not judge.beyond_guarantees and all(map(is_over, world.runs.values())):
             starts = {id: start for _, id, start in outside.started} | outside.timetable.starts()
             runs: dict[str, RunStatus] = {}

@@ -93,7 +93,8 @@ class World:
         self.tears = Tears()
         self.loop = VirtualLoop()
         self.cluster = MemoryCluster(EPOCH, self.loop)
-        self.partitions = choices.random.choice((1, 2, 2) if cast.contends else (1, 1, 2)) if choices.random else 1
+        counts = (1, 2, 2) if cast.contends or choices.has_standbys else (1, 1, 2)
+        self.partitions = choices.random.choice(counts) if choices.random else 1
         self.misplaces = self.partitions > 1 and choices.pick((False, True))
         """Answers and signals go to the wrong partition, as from a client with another partitioner."""
         self.story: list[tuple[float, str]] = []
@@ -133,6 +134,9 @@ class World:
     def outlast_a_retention(self) -> float:
         self.may_age = False
         return self.choices.pick(self._ages)
+
+    def how_long(self) -> float:
+        return self.outlast_a_retention() if self.may_age and self.choices.pick((False, False, True)) else LONG
 
     def may_have_forgotten(self, effect: Effect, within: float = 0) -> bool:
         return 0 < effect.remembered_until < self.cluster.now() + 1000 * within
