@@ -12,6 +12,7 @@ from sagabus.worker.store import StoreFailed
 # Compaction removes all checkpoints but the last few. So past what a commit holds, rows wait for theirs no longer.
 _MOST_OPEN_ROWS: Final = 12_000
 _MOST_OPEN_BYTES: Final = 16 * 1024 * 1024
+_MOST_SEEN_BYTES: Final = 8 * 1024 * 1024
 
 
 class Replay:
@@ -24,6 +25,12 @@ class Replay:
         """Read since the last checkpoint."""
         self._open_bytes = self._offset = 0
         self._is_at_a_checkpoint = True
+        self._seen: _Seen | None = None
+        self._seen_until = 0
+
+    def fill(self, start: int, end: int) -> None:
+        """The store is new, and is to get these offsets. It need not be asked for a row that has not come before."""
+        self._seen, self._seen_until = _Seen(end - start), end
 
     def add(self, records: Sequence[Record]) -> None:
         whole: Rows = {}
@@ -68,7 +75,30 @@ class Replay:
 
     def _write(self, rows: Rows, offset: int) -> None:
         store = self.store
+        if offset >= self._seen_until:
+            self._seen = None
+        if self._seen:
+            store.note_absent(self._seen.add(rows))
         store.write(rows, store.stage(rows), offset, self.last.lineage if self.last else store.lineage)
+
+
+class _Seen:
+    """A Bloom filter with one hash. RocksDB's own are many, and for a large table they do not stay in its cache."""
+
+    def __init__(self, keys: int) -> None:
+        self._bits = bytearray(min(2 * keys + 1, _MOST_SEEN_BYTES))
+
+    def add(self, rows: Rows) -> list[bytes]:
+        """Returns keys that are certainly new."""
+        bits, new = self._bits, []
+        size = 8 * len(bits)
+        for key in rows:
+            place = hash(key) % size
+            byte, bit = bits[place >> 3], 1 << (place & 7)
+            if not byte & bit:
+                bits[place >> 3] = byte | bit
+                new.append(key)
+        return new
 
 
 def _merged(earlier: Rows, later: Rows) -> Rows:

@@ -63,6 +63,8 @@ async def unread(log: Log, replay: Replay) -> tuple[int, int]:
     """The offsets between which the store has yet to read."""
     state, store = replay.state, replay.store
     start, end = (await log.starts([state]))[state], (await log.ends([state]))[state]
-    if not store.is_new() and store.offset >= end:
+    if store.is_new():
+        replay.fill(start, end)
+    elif store.offset >= end:
         raise replay.stale("is ahead of the state topic")
     return max(start, store.offset), end

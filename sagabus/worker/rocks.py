@@ -29,6 +29,8 @@ class RocksStore:
         # The state topic is the write-ahead log: after a crash it is replayed from the last flushed offset.
         self._unlogged = rocksdict.WriteOptions()
         self._unlogged.disable_wal = True  # type: ignore[method-assign,assignment]
+        # Keys that follow one another, as timers do, are then placed without a search from the top.
+        self._unlogged.memtable_insert_hint_per_batch = True
         try:
             self._db = rocksdict.Rdict(str(folder), options, column_families={"default": options})
         except Exception as error:

@@ -99,6 +99,11 @@ class StateStore:
     def due(self, time: int, limit: int) -> list[bytes]:
         return [timer[1] for timer in islice(self._timers(time + 1), limit)]
 
+    def note_absent(self, keys: list[bytes]) -> None:
+        """No row has ever had these keys, so the next `stage` need not look for them."""
+        for key in keys:
+            self._heads[key] = b""
+
     def stage(self, rows: Rows) -> Heads:
         """Count these rows in. Returns the heads of those that they replace, which `write` must be given."""
         waiting, seen, counts = self._waiting, self._heads, self.counts

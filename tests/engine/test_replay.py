@@ -1,3 +1,5 @@
+import random
+
 import pytest
 
 from sagabus.log.memory.cluster import MemoryRecord
@@ -37,6 +39,19 @@ def test_rows_whose_checkpoints_are_compacted_away_do_not_gather_in_memory(count
     assert sum(store.counts.values()) >= count / 2 and not replay.has_drifted()
     replay.add(records(count, [checkpoint(count)]))
     assert replay.counts() == (count, count)
+
+
+@pytest.mark.parametrize("expected", [10, 3000], ids=["a full filter", "a sparse one"])
+def test_a_new_store_is_indexed_as_if_every_row_had_been_looked_up(expected):
+    chance, disks = random.Random(1), (MemoryStore(), MemoryStore())
+    filled, plain = (Replay(STATE, StateStore(disk)) for disk in disks)
+    filled.fill(3000 - expected, 3000)
+    for first in range(0, 4000, 10):
+        values = [chance.choice((None, pack(b"1", chance.randrange(3), chance.choice((b"a", b"b"))))) for _ in range(9)]
+        commit = records(first, [*((b"%d" % chance.randrange(900), value) for value in values), checkpoint(0)])
+        filled.add(commit)
+        plain.add(commit)
+    assert list(disks[0].scan(b"", b"\xff")) == list(disks[1].scan(b"", b"\xff")) != []
 
 
 def test_a_store_takes_nothing_of_another_lineage():
