@@ -20,7 +20,7 @@ class Replay:
         self.state, self.store = state, store
         self.last: Checkpoint | None = None
         # A new store takes whatever comes: an adopted topic can begin with rows of an earlier lineage.
-        self._lineage = store.lineage
+        self._lineage = self._first_lineage = store.lineage
         self._open: Rows = {}
         """Read since the last checkpoint."""
         self._open_bytes = self._offset = 0
@@ -28,8 +28,12 @@ class Replay:
         self._seen: _Seen | None = None
         self._seen_until = 0
 
-    def fill(self, start: int, end: int) -> None:
-        """The store is new, and is to get these offsets. It need not be asked for a row that has not come before."""
+    def fill(self, start: int, end: int, lineage: str) -> None:
+        """The store is new, and is to get these offsets. It need not be asked for a row that has not come before.
+
+        It has the topic's lineage from its first row, so that it is kept if this is interrupted.
+        """
+        self._first_lineage = lineage
         self._seen, self._seen_until = _Seen(end - start), end
 
     def add(self, records: Sequence[Record]) -> None:
@@ -79,7 +83,7 @@ class Replay:
             self._seen = None
         if self._seen:
             store.note_absent(self._seen.add(rows))
-        store.write(rows, store.stage(rows), offset, self.last.lineage if self.last else store.lineage)
+        store.write(rows, store.stage(rows), offset, self.last.lineage if self.last else self._first_lineage)
 
 
 class _Seen:

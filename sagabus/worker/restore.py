@@ -7,6 +7,7 @@ from sagabus.errors import Refused
 from sagabus.log.base import Log, TopicPartition, Writer
 from sagabus.log.reading import read
 from sagabus.worker.checkpoint import Checkpoint
+from sagabus.worker.fencing import last_checkpoint
 from sagabus.worker.replay import Replay
 from sagabus.worker.state_store import StateStore
 
@@ -64,7 +65,8 @@ async def unread(log: Log, replay: Replay) -> tuple[int, int]:
     state, store = replay.state, replay.store
     start, end = (await log.starts([state]))[state], (await log.ends([state]))[state]
     if store.is_new():
-        replay.fill(start, end)
+        last = await last_checkpoint(log, state, await log.stable_end(state)) if end > start else None
+        replay.fill(start, end, last.lineage if last else "")
     elif store.offset >= end:
         raise replay.stale("is ahead of the state topic")
     return max(start, store.offset), end

@@ -35,8 +35,6 @@ class Worker:
         self._standbys: dict[int, Standby] = {}
         self._failures: dict[int, tuple[int, str]] = {}
         """How often in a row each partition was interrupted, and the last cause."""
-        self._kept: set[int] = set()
-        """The partitions that it had stores of when it started."""
         self._changed = asyncio.Event()
         self._phase: Literal["checking topics", "starting", "warming up", "settled"] = "checking topics"
         """Once it has settled it stays so: a standby that it is given later is no reason to take it out of service."""
@@ -73,7 +71,6 @@ class Worker:
         self._phase = "starting"
         async with site.service.running(site.meta):
             group, topics = f"{site.topics.namespace}.{self.name}", site.topics
-            self._kept = site.stores.kept()
             site.membership = topics.log.join(
                 group, topics.name(self.name, "commands"), topics.partitions, self._changed.set
             )
@@ -185,8 +182,9 @@ class Worker:
             self._site.stores.close(partition)
 
     def _standby_states(self) -> dict[int, StandbyState]:
-        if self._site.membership.share is NO_SHARE:
-            return dict.fromkeys(self._kept, "warming")  # so that it is given what it has least to read for
+        if self._site.membership.share is NO_SHARE and not self._stopping:
+            # So that it is given what it has least to read for.
+            return dict.fromkeys(self._site.stores.kept(), "warming")
         return {partition: standby.state() for partition, standby in self._standbys.items()}
 
     async def _own(self, partition: int) -> None:

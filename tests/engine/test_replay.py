@@ -45,7 +45,7 @@ def test_rows_whose_checkpoints_are_compacted_away_do_not_gather_in_memory(count
 def test_a_new_store_is_indexed_as_if_every_row_had_been_looked_up(expected):
     chance, disks = random.Random(1), (MemoryStore(), MemoryStore())
     filled, plain = (Replay(STATE, StateStore(disk)) for disk in disks)
-    filled.fill(3000 - expected, 3000)
+    filled.fill(3000 - expected, 3000, "lineage")
     for first in range(0, 4000, 10):
         values = [chance.choice((None, pack(b"1", chance.randrange(3), chance.choice((b"a", b"b"))))) for _ in range(9)]
         commit = records(first, [*((b"%d" % chance.randrange(900), value) for value in values), checkpoint(0)])

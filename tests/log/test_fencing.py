@@ -115,3 +115,19 @@ async def test_a_restore_that_another_owner_and_compaction_overtake_is_begun_aga
     await old.write({state: commit({}, 1)})
     with pytest.raises(Refused, match="has 0 rows, but 1 were committed"):
         await restore(memory.log, state, StateStore(MemoryStore()), lambda _: None)
+
+
+async def test_a_restore_of_a_compacted_topic_that_is_interrupted_goes_on_where_it_was(memory):
+    def interrupt(remaining):
+        if remaining < 10_000:
+            raise Unavailable("Interrupted.")
+
+    state, disk, remaining = await memory.partition("service.state"), MemoryStore(), []
+    table = [(b"r%05d" % number, pack(b"1"), []) for number in range(30_000)]
+    last = checkpoint.KEY, Checkpoint("lineage", 1, rows=len(table)).encode(), []
+    await (await memory.writer()).write({state: [*table, last]})
+    with pytest.raises(Unavailable, match="Interrupted"):
+        await restore(memory.log, state, StateStore(disk), interrupt)
+    assert (store := StateStore(disk)).lineage == "lineage"
+    assert (await restore(memory.log, state, store, remaining.append)).rows == 30_000
+    assert max(remaining) < 20_000
