@@ -49,7 +49,15 @@ class Fleet:
             self.remove_oldest()
 
     def crash(self) -> None:
+        # The last process that a deploy stops leaves the others with new standbys to warm.
+        deadline = time.monotonic() + _PATIENCE
+        while not self._is_warm() and time.monotonic() < deadline:
+            time.sleep(0.5)
         self.remove_oldest(kill=True)
+
+    def _is_warm(self) -> bool:
+        lines = [line for service, _ in self._running for line in service.get("/metrics").splitlines()]
+        return sum('state="warm"' in line for line in lines) == self._stage.settings.partitions
 
 
 async def replace(stage: Rig, rate: float) -> Json:
