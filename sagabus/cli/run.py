@@ -80,7 +80,8 @@ def _stop_on_signal(app: App, grace: float) -> None:
     loop = asyncio.get_running_loop()
 
     def stop() -> None:
-        logger.info("Stopping: handlers have %g s to finish. A second signal ends the process at once.", grace)
+        seconds = min(grace, DRAIN_MS / 1000)
+        logger.info("Stopping: handlers have %g s to finish. A second signal ends the process at once.", seconds)
         app.stop()
 
     def signalled(*_: object) -> None:

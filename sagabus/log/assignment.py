@@ -1,7 +1,8 @@
 """How a group shares partitions: evenly, moving as few as it can, and only to a member that has a warm standby.
 
 A partition's **heir** is the member that is to have it in the end. Until the heir's standby is warm, the holder goes on
-serving. The partition is then assigned to nobody until the holder has released it.
+serving. The partition is then assigned to nobody until the holder has released it. A holder that has lost its store
+gives way to any warm standby.
 """
 
 from collections import Counter
@@ -22,11 +23,14 @@ class Standing:
     warm: frozenset[int] = frozenset()
     warming: frozenset[int] = frozenset()
     failing: frozenset[int] = frozenset()
+    """Its standbys that fail, and the partitions that it serves and has just lost the store of."""
     retiring: bool = False
     host: str = ""
 
     def readiness(self, partition: int) -> int:
         """The higher, the sooner it could serve the partition."""
+        if partition in self.failing:
+            return _COLD
         if partition in self.warm or partition in self.serving or partition in self.releasing:
             return _WARM
         return _WARMING if partition in self.warming else _COLD
@@ -42,8 +46,10 @@ class Share:
 
     assigned: frozenset[int] = frozenset()
     standbys: frozenset[int] = frozenset()
-    settled: bool = False
-    """No partition is on its way to this member, and every standby in the group is warm, or is failing."""
+    awaited: frozenset[int] = frozenset()
+    """On their way to this member."""
+    exposed: frozenset[int] = frozenset()
+    """Those that have a standby, in any member, which is neither warm nor failing."""
 
 
 NO_SHARE = Share()
@@ -78,8 +84,10 @@ def assign(partitions: int, members: Mapping[str, Standing]) -> dict[str, Share]
         owner = holders.get(partition)
         if owner is None and partition not in in_transit:
             owner = max(readiness, key=lambda name: (readiness[name], name == heir, -len(assigned[name])))
-        elif owner != heir and readiness[heir] == _WARM:
-            owner = None
+        elif owner:
+            has_warm_heir = owner != heir and readiness[heir] == _WARM
+            if has_warm_heir or (partition in staying[owner].failing and _WARM in readiness.values()):
+                owner = None
         if owner:
             assigned[owner].add(partition)
         keepers = {heir, seconds.get(partition, heir)} - {owner}
@@ -88,11 +96,10 @@ def assign(partitions: int, members: Mapping[str, Standing]) -> dict[str, Share]
             keepers.update([name for name in readiness if readiness[name] == _WARM and name != owner][:1])
         for name in keepers:
             standbys[name].add(partition)
-    is_warming = any(standbys[name] - member.warm - member.failing for name, member in staying.items())
-    awaiting = {heir for partition, heir in heirs.items() if partition not in assigned[heir]}
+    exposed = frozenset(p for name, member in staying.items() for p in standbys[name] - member.warm - member.failing)
+    awaited = {name: frozenset(p for p in heirs if heirs[p] == name) - assigned[name] for name in members}
     return {
-        name: Share(frozenset(assigned[name]), frozenset(standbys[name]), not is_warming and name not in awaiting)
-        for name in members
+        name: Share(frozenset(assigned[name]), frozenset(standbys[name]), awaited[name], exposed) for name in members
     }
 
 

@@ -74,6 +74,12 @@ class RocksStore:
         except Exception as error:
             raise self._failed(error) from None
 
+    def sync(self) -> None:
+        try:
+            self._db.flush()
+        except Exception as error:
+            raise self._failed(error) from None
+
     def close(self) -> None:
         # What cannot be flushed is replayed at the next start.
         with contextlib.suppress(Exception):

@@ -11,10 +11,10 @@ true leader, and checks the store against the last checkpoint, as it would any s
 
 import asyncio
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 from sagabus.errors import SagabusError
-from sagabus.log.assignment import StandbyState
+from sagabus.log.assignment import Share, StandbyState
 from sagabus.log.base import Reader
 from sagabus.worker.replay import Replay
 from sagabus.worker.restore import DRIFTED, unread
@@ -83,6 +83,8 @@ class Standby:
                 await self._catch_up(reader, replay)
                 if replay.has_drifted():
                     raise replay.stale(DRIFTED)
+                # Writes wait in memory, so a full disk would otherwise show only once the partition had moved here.
+                await site.writers.spare_time.run(replay.store.sync)
                 self._failures, self._cause = 0, ""
                 self._become("warm")
                 await self._take(reader, replay)
@@ -119,3 +121,18 @@ class Standby:
     def _become(self, state: StandbyState) -> None:
         self._state = state
         self._changed()
+
+
+def awaited_by_a_newcomer(share: Share, standbys: Mapping[int, Standby]) -> dict[int, str]:
+    """By partition. Once there is nothing, any one process of the service can stop without a restore."""
+    waits = dict.fromkeys(share.exposed, "It waits for the standby in another process to get warm.")
+    for partition in share.standbys:
+        standby = standbys.get(partition)
+        if standby and (trouble := standby.trouble()):
+            waits[partition] = f"Its standby is failing. {trouble}"
+        elif not standby or standby.state() != "warm":
+            left = f", with {standby.lag():,} offsets to go" if standby and standby.lag() else ""
+            waits[partition] = f"Its standby is warming up{left}."
+        elif partition in share.awaited:
+            waits[partition] = "Its standby is warm, and it waits for the owner to hand the partition over."
+    return waits

@@ -142,6 +142,10 @@ class StateStore:
         if self._waiting_bytes >= self._room or self._waiting_commits >= _COMMITS_HELD:
             self._flush()
 
+    def sync(self) -> None:
+        self._flush()
+        self._store.sync()
+
     def close(self) -> None:
         """What cannot be written is replayed at the next start."""
         with contextlib.closing(self._store), contextlib.suppress(SagabusError):

@@ -25,6 +25,9 @@ class Store(Protocol):
     def write(self, changes: Iterable[Change]) -> None:
         """All or none. A crash may lose the latest writes, but never an earlier one without the later."""
 
+    def sync(self) -> None:
+        """Put all that was written on disk now."""
+
     def close(self) -> None: ...
 
 
@@ -62,6 +65,9 @@ class MemoryStore:
                 self._values[key] = value
             elif self._values.pop(key, None) is not None:
                 del self._keys[bisect_left(self._keys, key)]
+
+    def sync(self) -> None:
+        pass
 
     def close(self) -> None:
         pass

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Literal
 
 from sagabus.errors import Refused, SagabusError, Unavailable
-from sagabus.log.assignment import NO_SHARE, StandbyState
+from sagabus.log.assignment import NO_SHARE, Share, StandbyState
 from sagabus.log.starting import set_up_patiently
 from sagabus.tally import Series
 from sagabus.worker.files import is_out_of_files, out_of_files
@@ -14,8 +14,8 @@ from sagabus.worker.intake import Poison
 from sagabus.worker.service import Service
 from sagabus.worker.session import Session, Stall
 from sagabus.worker.site import Site
-from sagabus.worker.standby import Standby
-from sagabus.worker.store import Stores
+from sagabus.worker.standby import Standby, awaited_by_a_newcomer
+from sagabus.worker.store import StoreFailed, Stores
 from sagabus.worker.writers import Writers
 
 logger = logging.getLogger("sagabus")
@@ -35,6 +35,8 @@ class Worker:
         self._standbys: dict[int, Standby] = {}
         self._failures: dict[int, tuple[int, str]] = {}
         """How often in a row each partition was interrupted, and the last cause."""
+        self._lost_stores: set[int] = set()
+        self._logged: tuple[frozenset[int], ...] = ()
         self._changed = asyncio.Event()
         self._phase: Literal["checking topics", "starting", "warming up", "settled"] = "checking topics"
         """Once it has settled it stays so: a standby that it is given later is no reason to take it out of service."""
@@ -115,20 +117,10 @@ class Worker:
         return self._phase in ("warming up", "settled")
 
     def _warm_up(self) -> list[str]:
-        """What a process that has just joined waits for. After that, any one process can stop without a pause."""
         if self._phase != "warming up":
             return []
-        share, waits = self._site.membership.share, []
-        for partition in sorted(share.standbys):
-            standby = self._standbys.get(partition)
-            if standby and (trouble := standby.trouble()):
-                waits.append(f"{self.name}, partition {partition}: Its standby is failing. {trouble}")
-            elif not standby or standby.state() != "warm":
-                left = f", with {standby.lag():,} offsets to go" if standby and standby.lag() else ""
-                waits.append(f"{self.name}, partition {partition}: Its standby is warming up{left}.")
-        if waits or share.settled:
-            return waits
-        return [f"{self.name} waits for another process to hand a partition over, or to warm its standbys up."]
+        waits = awaited_by_a_newcomer(self._site.membership.share, self._standbys)
+        return [f"{self.name}, partition {partition}: {what}" for partition, what in sorted(waits.items())]
 
     def _stall(self, partition: int) -> Stall | None:
         session, (failures, cause) = self._sessions.get(partition), self._failures.get(partition, (0, ""))
@@ -156,8 +148,17 @@ class Worker:
         for partition in partitions:
             if partition not in self._owners and not self._wants(partition):
                 membership.release(partition)
-        if not self._warm_up():
+        if membership.share is not NO_SHARE and not self._warm_up():
             self._phase = "settled"
+        self._log_share(membership.share)
+
+    def _log_share(self, share: Share) -> None:
+        """A process that is alone has nothing to tell."""
+        roles = share.assigned, share.standbys
+        if share is not NO_SHARE and roles != self._logged and (share.standbys or self._logged):
+            self._logged = roles
+            served, copied = (", ".join(map(str, sorted(each))) or "none" for each in roles)
+            logger.info("Partitions of %s to serve: %s. To stand by for: %s.", self.name, served, copied)
 
     def _follow(self, partition: int) -> None:
         """A partition's session and its standby use one store, so neither begins until the other has ended."""
@@ -185,7 +186,12 @@ class Worker:
         if self._site.membership.share is NO_SHARE and not self._stopping:
             # So that it is given what it has least to read for.
             return dict.fromkeys(self._site.stores.kept(), "warming")
-        return {partition: standby.state() for partition, standby in self._standbys.items()}
+        states = {partition: standby.state() for partition, standby in self._standbys.items()}
+        self._lost_stores = {each for each in self._lost_stores if self._is_recovering(each)}
+        return states | dict.fromkeys(self._lost_stores, "failing")
+
+    def _is_recovering(self, partition: int) -> bool:
+        return partition in self._owners and not self._has_lasted(self._sessions.get(partition))
 
     async def _own(self, partition: int) -> None:
         abandoning: set[asyncio.Task[None]] = set()
@@ -210,6 +216,9 @@ class Worker:
                     continue
             except Unavailable as error:
                 site.stores.close(partition, error)
+                if isinstance(error, StoreFailed):  # a warm standby elsewhere would be quicker than a restore
+                    self._lost_stores.add(partition)
+                    self._changed.set()
                 site.metrics.counts["partition_restarts", self.name] += 1
                 logger.warning("Partition %d of %s is interrupted. %s", partition, self.name, error)
             except SagabusError as error:

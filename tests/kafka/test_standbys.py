@@ -1,6 +1,7 @@
 """Standbys and warm handover, between apps and between real processes."""
 
 import asyncio
+import resource
 import shutil
 from random import Random
 
@@ -108,3 +109,29 @@ async def test_a_standby_that_cannot_read_its_topic_says_so_and_stops_no_process
         await (await bench.writer(None)).write({(stage.topic("counter.state"), number): [row] for number in (0, 1)})
     await until_async(lambda: standbys(owner) == standbys(settled) == ["failing"], PATIENCE)
     assert await stage.count(*KEYS) == [2, 2] and owner.app.ready and settled.app.ready
+
+
+async def test_a_process_that_cannot_write_its_folder_gives_its_partitions_up_and_takes_none(stage):
+    def limit_files(size):
+        resource.prlimit(cramped.pid, resource.RLIMIT_FSIZE, (size, resource.RLIM_INFINITY))
+
+    def has(process, owned, state):
+        return (process.metric("sagabus_partitions_owned"), process.metric("sagabus_standby", state=state)) == (
+            owned,
+            2 - owned,
+        )
+
+    async def grow():
+        paddings = {key: chance.randbytes(200_000).hex() for key in keys}
+        await asyncio.gather(*(stage.bus.call(Count(padding=paddings[key]), key, timeout=PATIENCE) for key in keys))
+        rounds.append(1)
+        return has(healthy, 2, "warm")
+
+    healthy, cramped = [await stage.spawn(COUNTER) for _ in range(2)]
+    keys, chance, rounds = keys_on(0, 20) + keys_on(1, 20), Random(1), []
+    limit_files(300_000)
+    await until_async(grow, PATIENCE)
+    await until_async(lambda: has(cramped, 0, "failing"), PATIENCE)
+    assert await stage.count(*keys) == [len(rounds) + 1] * 40
+    limit_files(resource.RLIM_INFINITY)
+    await until_async(lambda: has(cramped, 1, "warm"), PATIENCE)

@@ -89,7 +89,7 @@ def test_any_coming_and_going_settles_evenly_with_one_standby_for_each_partition
         standbys = Counter(p for share in given for p in share.standbys)
         assert standbys == dict.fromkeys(range(partitions) if len(given) > 1 else (), 1)
         assert max(len(share.standbys) for share in given) <= 2 * -(-partitions // len(given))
-        assert all(share.settled for share in given)
+        assert not any(share.awaited or share.exposed for share in given)
         group.rebalance()
         assert [member.share for member in group.members.values()] == given
 
@@ -108,7 +108,7 @@ def test_a_deploy_that_waits_for_each_newcomer_never_gives_a_partition_to_a_cold
             if not surge:
                 group.stop(old)
             new = group.join()
-            while group.step() and not (new.share.settled and "warming" not in new.standbys.values()):
+            while group.step() and (new.share.awaited or new.share.exposed):
                 pass
             if surge:
                 group.stop(old)
@@ -173,12 +173,19 @@ def test_a_retiring_member_is_given_nothing_and_what_it_holds_is_given_to_nobody
 
 def test_a_standby_that_fails_keeps_nobody_else_from_settling():
     old, new = Standing(frozenset([0]), warm=frozenset([1])), Standing(frozenset([1]), warming=frozenset([0]))
-    assert not assign(2, {"old": old, "new": new})["old"].settled
-    assert assign(2, {"old": old, "new": Standing(frozenset([1]), failing=frozenset([0]))})["old"].settled
+    assert assign(2, {"old": old, "new": new})["old"].exposed == {0}
+    assert not assign(2, {"old": old, "new": Standing(frozenset([1]), failing=frozenset([0]))})["old"].exposed
+
+
+def test_a_holder_that_has_lost_its_store_gives_way_only_to_a_warm_standby():
+    one = frozenset([0])
+    assert assigned(1, a=Standing(one, failing=one), b=Standing(warming=one)) == {"a": [0], "b": []}
+    assert assigned(1, a=Standing(one, failing=one), b=Standing(warm=one)) == {"a": [], "b": []}
+    assert assigned(1, a=Standing(warming=one), b=Standing(warm=one)) == {"a": [], "b": [0]}
 
 
 def test_a_standing_and_a_share_survive_their_trip_through_kafka():
     told = Standing(*(frozenset(each) for each in ([0, 11], [1], [2, 3], [4], [5])), retiring=True, host="a b")
     assert shares.read_standing(shares.pack_standing("topic", told)) == told
-    share = Share(frozenset([0, 11]), frozenset([1]), settled=False)
+    share = Share(frozenset([0, 11]), frozenset([1]), frozenset([2]), frozenset([3]))
     assert shares.read_share(shares.pack_share("topic", share)) == share

@@ -275,7 +275,7 @@ async def test_a_partition_moves_only_once_its_standby_is_warm_and_its_holder_ha
     await until_async(lambda: first.alive() and first.share.assigned == {0, 1, 2, 3})
     second = bench.join(topic, 4, notified.set)
     await until_async(lambda: second.share.standbys == {0, 1, 2, 3})
-    assert first.share.assigned == {0, 1, 2, 3} and not second.share.settled
+    assert first.share.assigned == {0, 1, 2, 3} and len(second.share.awaited) == 2
     second.stand_by({0: "warming", 1: "warm", 2: "warming", 3: "warm"})
     await until_async(lambda: first.share.assigned == {0, 2})
     assert second.share.assigned == set()
@@ -288,10 +288,10 @@ async def test_a_partition_moves_only_once_its_standby_is_warm_and_its_holder_ha
         first.release(partition)
     await until_async(lambda: second.share.assigned == {one, other})
     assert (first.share.assigned, first.term, second.term, first.error) == (kept, 0, 0, None)
-    assert first.share.standbys == {1, 3} and not second.share.settled
+    assert first.share.standbys == {1, 3} and second.share.exposed == {0, 1, 2, 3}
     first.stand_by({1: "warm", 3: "failing"})
     second.stand_by({0: "warm", 2: "warm"})
-    await until_async(lambda: second.share.settled)
+    await until_async(lambda: not second.share.exposed)
 
 
 async def test_a_member_that_leaves_gives_up_all_its_partitions(bench):
