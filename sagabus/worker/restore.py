@@ -1,4 +1,4 @@
-"""Bringing a partition's state store up to its state topic. The caller has fenced every other writer."""
+"""Bringing a partition's state store up to its state topic."""
 
 from collections.abc import Callable
 from contextlib import aclosing
@@ -24,7 +24,7 @@ async def restore(
 ) -> Checkpoint | None:
     """Return the last checkpoint, or None if the table begins afresh. Raises `StoreFailed` if the store is stale.
 
-    The next write of `claimant` then commits only if it directly follows what was restored.
+    The caller has fenced every other writer. The next write of `claimant` commits only if it follows what was restored.
     """
     fresh, replay = store.is_new(), Replay(state, store)
     # Asked only after fencing: until the old owner's transaction is settled, the high watermark can still move.

@@ -36,6 +36,7 @@ class Worker:
         self._failures: dict[int, tuple[int, str]] = {}
         """How often in a row each partition was interrupted, and the last cause."""
         self._lost_stores: set[int] = set()
+        """Partitions whose store has failed under a session, until another session has lasted."""
         self._logged: tuple[frozenset[int], ...] = ()
         self._changed = asyncio.Event()
         self._phase: Literal["checking topics", "starting", "warming up", "settled"] = "checking topics"
@@ -250,6 +251,7 @@ class Worker:
     def _gauges(self) -> Iterator[tuple[Series, float]]:
         yield ("ready", self.name), not self.troubles()
         yield ("partitions_owned", self.name), 0
+        yield ("standby_lag", self.name), 0
         for session in self._sessions.values():
             yield from session.gauges()
         for partition, standby in self._standbys.items():

@@ -64,9 +64,10 @@ async def test_sigterm_lets_a_slow_handler_finish_and_it_is_not_run_again(stage,
 async def test_a_handover_waits_for_a_slow_handler_even_past_the_session_timeout(stage, command):
     await stage.start(counter)
     calls = await at_the_gate(stage, command)
-    newcomer = await stage.start(counter, disk="other")
+    newcomer = stage.launch(counter, disk="other")
+    await until_async(lambda: "waits for the owner to hand" in "".join(newcomer.app.troubles()), PATIENCE)
     await asyncio.sleep(SESSION_TIMEOUT + 1)
-    assert newcomer.metric("sagabus_partitions_owned") == 0
+    assert (newcomer.metric("sagabus_partitions_owned"), newcomer.app.ready) == (0, False)
     stage.journal.open("go")
     await newcomer.owning(1)
     await assert_ran_once(stage, calls)
