@@ -9,6 +9,7 @@ backlog:  Starts that wait in Kafka for a tracker, then ten times as many. Secon
 import argparse
 import asyncio
 import contextlib
+import gc
 import json
 import shutil
 import signal
@@ -166,6 +167,7 @@ def main() -> None:
     for name, value in sizes.items():
         parser.add_argument(f"--{name}", type=positive, default=value, help=f"default {value}")
     args = parser.parse_args()
+    gc.set_threshold(400_000, 10, 10)  # or this process's own pauses would count as waits
     with rig(fsync=False, partitions=PARTITIONS) as stage:
         for name in args.parts:
             stage.settings = stage.settings.model_copy(update={"namespace": name})

@@ -1,7 +1,8 @@
-"""The state stores that a service has open. One stays open as its partition goes from standby to served, and back."""
+"""The state stores that a service has open. One is closed only after an error or at the end, since that takes long."""
 
 import contextlib
 
+from sagabus.errors import SagabusError
 from sagabus.log.topics import Topics
 from sagabus.worker.state_store import StateStore
 from sagabus.worker.store import StoreFailed, Stores
@@ -29,6 +30,14 @@ class OpenStores:
                 self._open[partition] = store
                 stack.pop_all()
         return self._open[partition]
+
+    def set_aside(self, partition: int) -> None:
+        """Its partition has left this process, so it gives its memory back."""
+        try:
+            if store := self._open.get(partition):
+                store.begin_saving()
+        except SagabusError as error:
+            self.close(partition, error)
 
     def close(self, partition: int, error: BaseException | None = None) -> None:
         """After any error, since the store may have counted rows that did not commit."""

@@ -1,6 +1,8 @@
 """Applying a state topic's records to a state store, a whole commit at a time."""
 
+from collections import deque
 from collections.abc import Sequence
+from itertools import batched
 from typing import Final
 
 from sagabus.log.base import Record, TopicPartition
@@ -12,6 +14,7 @@ from sagabus.worker.store import StoreFailed
 # Compaction removes all checkpoints but the last few. So past what a commit holds, rows wait for theirs no longer.
 _MOST_OPEN_ROWS: Final = 12_000
 _MOST_OPEN_BYTES: Final = 16 * 1024 * 1024
+_STEP_ROWS: Final = 1000
 _MOST_SEEN_BYTES: Final = 8 * 1024 * 1024
 
 
@@ -24,6 +27,9 @@ class Replay:
         self._open: Rows = {}
         """Read since the last checkpoint."""
         self._open_bytes = self._offset = 0
+        self._steps: deque[tuple[Rows, int]] = deque()
+        """Rows to apply, and the store's offset after them. That moves only with the last rows of a commit."""
+        self._queued_to = store.offset
         self._is_at_a_checkpoint = True
         self._seen: _Seen | None = None
         self._seen_until = 0
@@ -37,6 +43,7 @@ class Replay:
         self._seen, self._seen_until = _Seen(end - start), end
 
     def add(self, records: Sequence[Record]) -> None:
+        """The commits that these records complete are then applied by `step`."""
         whole: Rows = {}
         rows, size, topic = self._open, self._open_bytes, self.state[0]
         checkpoint, offset = None, 0
@@ -54,16 +61,32 @@ class Replay:
             self.last = Checkpoint.decode(checkpoint)
             if self._lineage not in ("", self.last.lineage):
                 raise self.stale("is of another topic or cluster")
-            self._write(whole, offset)
+            self._queue(whole, offset)
             self._is_at_a_checkpoint = True
         if len(rows) > _MOST_OPEN_ROWS or size > _MOST_OPEN_BYTES:
             self.finish()
 
     def finish(self) -> None:
-        """Apply the rows that no checkpoint follows."""
+        """Give up waiting for the checkpoint of the last rows."""
         if self._open:
-            self._write(self._open, self._offset)
+            self._queue(self._open, self._offset)
             self._open, self._open_bytes, self._is_at_a_checkpoint = {}, 0, False
+
+    def has_steps(self) -> bool:
+        return bool(self._steps)
+
+    def step(self) -> None:
+        """A commit can be large, and other work should not have to wait for all of it."""
+        store, (rows, offset) = self.store, self._steps.popleft()
+        if offset >= self._seen_until:
+            self._seen = None
+        if self._seen:
+            store.note_absent(self._seen.add(rows))
+        store.write(rows, store.stage(rows), offset, self.last.lineage if self.last else self._first_lineage)
+
+    def apply(self) -> None:
+        while self._steps:
+            self.step()
 
     def counts(self) -> tuple[int, int]:
         """The rows in the store, and in the table as of the last checkpoint."""
@@ -77,13 +100,12 @@ class Replay:
     def stale(self, why: str) -> StoreFailed:
         return StoreFailed(f"The state store of partition {self.state[1]} of {self.state[0]} {why}.")
 
-    def _write(self, rows: Rows, offset: int) -> None:
-        store = self.store
-        if offset >= self._seen_until:
-            self._seen = None
-        if self._seen:
-            store.note_absent(self._seen.add(rows))
-        store.write(rows, store.stage(rows), offset, self.last.lineage if self.last else self._first_lineage)
+    def _queue(self, rows: Rows, offset: int) -> None:
+        if len(rows) > _STEP_ROWS:
+            *parts, rows = [dict(part) for part in batched(rows.items(), _STEP_ROWS, strict=False)]
+            self._steps.extend([(part, self._queued_to) for part in parts])
+        self._steps.append((rows, offset))
+        self._queued_to = offset
 
 
 class _Seen:

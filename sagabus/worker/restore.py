@@ -35,8 +35,10 @@ async def restore(
     async with aclosing(read(log, {state: start}, {state: end})) as fetches:
         async for _, records in fetches:
             replay.add(records)
+            replay.apply()
             progress(end - records[-1].offset)
     replay.finish()
+    replay.apply()
     progress(0)
     last, (stored, expected) = replay.last, replay.counts()
     if last is None and not fresh:

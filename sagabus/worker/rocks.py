@@ -74,9 +74,17 @@ class RocksStore:
         except Exception as error:
             raise self._failed(error) from None
 
-    def sync(self) -> None:
+    def begin_saving(self) -> None:
         try:
-            self._db.flush()
+            self._db.flush(wait=False)
+        except Exception as error:
+            raise self._failed(error) from None
+
+    def is_saved(self) -> bool:
+        try:
+            if self._db.property_int_value("rocksdb.background-errors"):
+                self._db.flush()  # for the error itself
+            return not self._db.property_int_value("rocksdb.num-immutable-mem-table")
         except Exception as error:
             raise self._failed(error) from None
 

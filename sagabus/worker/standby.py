@@ -25,6 +25,7 @@ logger = logging.getLogger("sagabus")
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 5.0
 # Seconds between fetches. With one for each commit, standbys would cost nearly as much as the work that they follow.
 _PACE = 0.25
+_SAVED_POLL = 0.02
 _FETCHER = "standbys"
 # It is warm once it has read, within this many seconds, all that had been committed.
 _CAUGHT_UP = 1.0
@@ -84,7 +85,9 @@ class Standby:
                 if replay.has_drifted():
                     raise replay.stale(DRIFTED)
                 # Writes wait in memory, so a full disk would otherwise show only once the partition had moved here.
-                await site.writers.spare_time.run(replay.store.sync)
+                await site.writers.spare_time.run(replay.store.begin_saving)
+                while not replay.store.is_saved():
+                    await asyncio.sleep(_SAVED_POLL)
                 self._failures, self._cause = 0, ""
                 self._become("warm")
                 await self._take(reader, replay)
@@ -110,13 +113,20 @@ class Standby:
                 return
 
     async def _take(self, reader: Reader, replay: Replay) -> None:
-        def apply() -> None:
+        def read() -> None:
             self._arrived.clear()
             for _, records in reader.take():
                 replay.add(records)
 
+        def step() -> None:
+            replay.step()
+            if self._state != "warm" and replay.has_steps():
+                replay.store.flush()  # or the rows of a large commit would all be written in one turn after all
+
         await self._arrived.wait()
-        await self._site.writers.spare_time.run(apply)
+        await self._site.writers.spare_time.run(read)
+        while replay.has_steps():
+            await self._site.writers.spare_time.run(step)
 
     def _become(self, state: StandbyState) -> None:
         self._state = state

@@ -83,7 +83,7 @@ class StateStore:
 
     def in_group(self, group: bytes) -> int:
         """How many rows have a term of that group."""
-        self._flush()
+        self.flush()
         return self._groups.get(group.decode(), 0)
 
     def next_wake(self, now: int) -> int:
@@ -140,18 +140,21 @@ class StateStore:
         self._waiting_bytes += size
         self._waiting_commits += 1
         if self._waiting_bytes >= self._room or self._waiting_commits >= _COMMITS_HELD:
-            self._flush()
+            self.flush()
 
-    def sync(self) -> None:
-        self._flush()
-        self._store.sync()
+    def begin_saving(self) -> None:
+        self.flush()
+        self._store.begin_saving()
+
+    def is_saved(self) -> bool:
+        return self._store.is_saved()
 
     def close(self) -> None:
         """What cannot be written is replayed at the next start."""
         with contextlib.closing(self._store), contextlib.suppress(SagabusError):
-            self._flush()
+            self.flush()
 
-    def _flush(self) -> None:
+    def flush(self) -> None:
         if not self._waiting_commits:
             return
         changes: list[Change] = []
@@ -186,7 +189,7 @@ class StateStore:
             yield key[len(index) :]
 
     def _scan(self, start: bytes, end: bytes) -> Iterator[tuple[bytes, bytes]]:
-        self._flush()
+        self.flush()
         return self._store.scan(start, end)
 
     def _timers(self, before: int) -> Iterator[tuple[int, bytes]]:

@@ -25,8 +25,11 @@ class Store(Protocol):
     def write(self, changes: Iterable[Change]) -> None:
         """All or none. A crash may lose the latest writes, but never an earlier one without the later."""
 
-    def sync(self) -> None:
-        """Put all that was written on disk now."""
+    def begin_saving(self) -> None:
+        """Put all that was written on disk, in the background."""
+
+    def is_saved(self) -> bool:
+        """Whether that is done. Raises if it has failed."""
 
     def close(self) -> None: ...
 
@@ -66,8 +69,11 @@ class MemoryStore:
             elif self._values.pop(key, None) is not None:
                 del self._keys[bisect_left(self._keys, key)]
 
-    def sync(self) -> None:
+    def begin_saving(self) -> None:
         pass
+
+    def is_saved(self) -> bool:
+        return True
 
     def close(self) -> None:
         pass

@@ -181,7 +181,7 @@ class Worker:
         elif stands_by:
             self._standbys[partition] = Standby(self._site, partition, self._changed.set)
         else:
-            self._site.stores.close(partition)
+            self._site.stores.set_aside(partition)
 
     def _standby_states(self) -> dict[int, StandbyState]:
         if self._site.membership.share is NO_SHARE and not self._stopping:
