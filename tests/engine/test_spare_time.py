@@ -11,15 +11,16 @@ class Loop(VirtualLoop):
 
     worked = 0.0
 
-    def time(self):
-        return super().time() + self.worked
+    def work(self, seconds):
+        self.worked += seconds
+        self._now += seconds
 
 
 @pytest.mark.parametrize("step", [0.001, 0.1])
 @pytest.mark.parametrize(("is_working", "share"), [(True, 0.25), (False, 1)])
 def test_standbys_together_take_a_quarter_of_a_working_process_and_all_of_an_idle_one(step, is_working, share):
     def work():
-        loop.worked += step
+        loop.work(step)
         if is_working:
             spare.note_work()
 
@@ -31,6 +32,6 @@ def test_standbys_together_take_a_quarter_of_a_working_process_and_all_of_an_idl
         await asyncio.gather(follow(), follow(), follow())
 
     loop, spare = Loop(), SpareTime()
-    loop.run_until_complete(three())
+    loop.run_for(1000, loop.create_task(three()).done)
     assert loop.worked / loop.time() == pytest.approx(share, rel=0.02)
     loop.close()
