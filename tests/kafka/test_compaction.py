@@ -26,6 +26,19 @@ async def compact_until_gone(stage, topic, unwanted, write):
     await until_async(is_gone, PATIENCE)
 
 
+async def start_kept_and_doomed(stage):
+    await stage.bus.start(Begin(seconds=3600), "kept")
+    doomed = await stage.bus.start(Begin(seconds=3600), "doomed")
+    await doomed.status()
+    return doomed
+
+
+async def delete_without_a_trace(stage, doomed):
+    state = stage.topic("job.state")
+    await doomed.cancel()
+    await compact_until_gone(stage, state, lambda record: b"doomed" in record.key, lambda: stage.bus.counts("job"))
+
+
 @pytest.mark.parametrize("ending", ["marker", "aborted batch"])
 async def test_a_restore_finishes_whatever_a_compacted_topic_ends_in(own_stage, ending):
     stage, state = own_stage, own_stage.topic("counter.state")
@@ -47,15 +60,12 @@ async def test_a_restore_finishes_whatever_a_compacted_topic_ends_in(own_stage, 
 
 
 async def test_a_folder_that_missed_tombstones_does_not_bring_their_rows_back(own_stage, caplog):
-    stage, saga, state = own_stage, sleeper(retention=1), own_stage.topic("job.state")
+    stage, saga = own_stage, sleeper(retention=1)
     app = await stage.start(saga)
-    await stage.bus.start(Begin(seconds=3600), "kept")
-    doomed = await stage.bus.start(Begin(seconds=3600), "doomed")
-    await doomed.status()
+    doomed = await start_kept_and_doomed(stage)
     await app.stop()
     app = await stage.start(saga, disk="other")
-    await doomed.cancel()
-    await compact_until_gone(stage, state, lambda record: b"doomed" in record.key, lambda: stage.bus.counts("job"))
+    await delete_without_a_trace(stage, doomed)
     await app.stop()
     await stage.start(saga)
     assert [run.process_id async for run in stage.bus.runs("job")] == ["kept"]

@@ -9,9 +9,9 @@ import pytest
 
 from sagabus import App
 from sagabus.log.kafka import KafkaLog
-from tests.kafka.services import Begin, Count, counter, sleeper
+from tests.kafka.services import Count, counter, sleeper
 from tests.kafka.stage import COUNTER, KEYS, PATIENCE, Running, keys_on
-from tests.kafka.test_compaction import compact_until_gone
+from tests.kafka.test_compaction import delete_without_a_trace, start_kept_and_doomed
 from tests.support import until_async
 from tests.support.logs import Bench
 from tests.support.quotas import quota
@@ -85,14 +85,11 @@ async def test_a_rolling_deploy_onto_empty_folders_loses_and_repeats_nothing(sta
 
 
 async def test_a_standby_that_compaction_has_overtaken_is_built_again_before_it_serves(own_stage, caplog):
-    stage, saga, state = own_stage, sleeper(retention=1), own_stage.topic("job.state")
+    stage, saga = own_stage, sleeper(retention=1)
     owner = await stage.start(saga)
-    await stage.bus.start(Begin(seconds=3600), "kept")
-    doomed = await stage.bus.start(Begin(seconds=3600), "doomed")
-    await doomed.status()
+    doomed = await start_kept_and_doomed(stage)
     await (await stage.start(saga, disk="other")).stop()
-    await doomed.cancel()
-    await compact_until_gone(stage, state, lambda record: b"doomed" in record.key, lambda: stage.bus.counts("job"))
+    await delete_without_a_trace(stage, doomed)
     other = await stage.start(saga, disk="other")
     assert "The standby of partition" in caplog.text and "has missed rows or deletions" in caplog.text
     await owner.stop()
