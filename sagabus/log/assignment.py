@@ -58,16 +58,6 @@ NO_SHARE = Share()
 _COLD, _WARMING, _WARM = range(3)
 
 
-def standing(
-    held: set[int], share: Share, standbys: Mapping[int, StandbyState], retiring: bool, host: str = ""
-) -> Standing:
-    def those(state: StandbyState) -> frozenset[int]:
-        return frozenset(partition for partition in standbys if standbys[partition] == state)
-
-    serving, releasing = share.assigned & held, frozenset(held - share.assigned)
-    return Standing(serving, releasing, those("warm"), those("warming"), those("failing"), retiring, host)
-
-
 def assign(partitions: int, members: Mapping[str, Standing]) -> dict[str, Share]:
     staying = {name: members[name] for name in sorted(members) if not members[name].retiring}
     if not staying:

@@ -144,6 +144,7 @@ class Worker:
         partitions = range(self._site.topics.partitions)
         for partition in partitions:
             self._follow(partition)
+        self._lost_stores = set(filter(self._is_recovering, self._lost_stores))
         # Before a release, so that the rebalance which it begins knows of the standby that is left here.
         membership.stand_by(self._standby_states())
         for partition in partitions:
@@ -188,7 +189,6 @@ class Worker:
             # So that it is given what it has least to read for.
             return dict.fromkeys(self._site.stores.kept(), "warming")
         states = {partition: standby.state() for partition, standby in self._standbys.items()}
-        self._lost_stores = {each for each in self._lost_stores if self._is_recovering(each)}
         return states | dict.fromkeys(self._lost_stores, "failing")
 
     def _is_recovering(self, partition: int) -> bool:

@@ -3,14 +3,22 @@ from collections import Counter
 
 import pytest
 
-from sagabus.log.assignment import NO_SHARE, Share, Standing, assign, standing
+from sagabus.log.assignment import Share, Standing, assign
 from sagabus.log.kafka import shares
+from sagabus.log.member import Member
 
 
-class Member:
+class Puppet(Member):
     def __init__(self, host):
-        self.host = host
-        self.held, self.standbys, self.share, self.retiring = set(), {}, NO_SHARE, False
+        super().__init__(host)
+        self.host, self.held, self.standbys, self.receive = host, self._held, {}, self._accept
+
+    def tell(self):
+        self.stand_by(self.standbys)
+        return super().tell()
+
+    def _rebalance(self):
+        """The group has one at every step."""
 
 
 class Group:
@@ -21,7 +29,7 @@ class Group:
         self.cold_takeovers = self.moves = 0
 
     def rebalance(self):
-        told = {name: standing(m.held, m.share, m.standbys, m.retiring, m.host) for name, m in self.members.items()}
+        told = {name: member.tell() for name, member in self.members.items()}
         for name, share in assign(self.partitions, told).items():
             member = self.members[name]
             others = {p for other in self.members.values() if other is not member for p in other.held}
@@ -30,7 +38,7 @@ class Group:
             for partition in share.assigned - member.held:
                 self.moves += 1
                 self.cold_takeovers += member.standbys.get(partition) != "warm"
-            member.share, member.held = share, member.held | share.assigned
+            member.receive(share)
             member.standbys = {p: member.standbys.get(p, "warming") for p in share.standbys - member.held}
 
     def step(self):
@@ -42,7 +50,7 @@ class Group:
             return False
         member, partition = self.chance.choice(work)
         if partition in member.held:
-            member.held.remove(partition)
+            member.release(partition)
             member.standbys |= dict.fromkeys({partition} & member.share.standbys, "warming")
         else:
             member.standbys[partition] = "warm"
@@ -55,12 +63,13 @@ class Group:
         pytest.fail("It never settles.")
 
     def join(self, host=""):
-        member = self.members[f"{self.chance.random()}"] = Member(host)
+        member = self.members[f"{self.chance.random()}"] = Puppet(host)
         return member
 
     def stop(self, name):
         member = self.members[name]
-        member.retiring, member.share, member.standbys = True, NO_SHARE, {}
+        member.standbys = {}
+        member.retire()
         while member.held:
             self.step()
         del self.members[name]

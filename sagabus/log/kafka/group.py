@@ -12,12 +12,13 @@ from aiokafka.protocol.commit import OffsetCommitRequest
 from aiokafka.protocol.group import HeartbeatRequest, JoinGroupRequest, LeaveGroupRequest, SyncGroupRequest
 
 from sagabus.errors import Refused, Unavailable
-from sagabus.log.assignment import NO_SHARE, StandbyState, Standing, assign, standing
+from sagabus.log.assignment import assign
 from sagabus.log.base import TopicPartition
 from sagabus.log.kafka import shares
 from sagabus.log.kafka.cluster import GROUP, Cluster
 from sagabus.log.kafka.codes import check
 from sagabus.log.kafka.packed import by_topic
+from sagabus.log.member import Member
 from sagabus.settings import Settings
 
 logger = logging.getLogger("sagabus")
@@ -30,11 +31,9 @@ _HEARTBEAT, _QUICK_HEARTBEAT, _QUICK_FOR = 0.4, 0.05, 1.5
 _REPORT_EVERY = 5
 
 
-class KafkaMembership:
+class KafkaMembership(Member):
     def __init__(self, settings: Settings, group: str, topic: str, partitions: int, notify: Callable[[], None]) -> None:
-        self.share = NO_SHARE
-        self.term = 0
-        self.error: Exception | None = None
+        super().__init__(socket.gethostname())
         self._timeout = settings.session_timeout
         # A coordinator that hangs must be given up in time to reach its successor.
         self._beats = Cluster(settings, max(1, self._timeout / 3))
@@ -43,10 +42,7 @@ class KafkaMembership:
         self._group, self._topic, self._partitions = group, topic, partitions
         self._notify = notify
         self._member, self._generation = "", -1
-        self._held: set[int] = set()
-        self._must_join, self._retiring = True, False
-        self._standbys: Mapping[int, StandbyState] = {}
-        self._told, self._has_news = Standing(), asyncio.Event()
+        self._must_join, self._has_news = True, asyncio.Event()
         self._lease = self._quick_until = 0.0
         self._offsets: dict[TopicPartition, int] = {}
         self._reported = 0.0
@@ -54,19 +50,6 @@ class KafkaMembership:
 
     def alive(self) -> bool:
         return time.monotonic() < self._lease
-
-    def release(self, partition: int) -> None:
-        if partition in self._held and partition not in self.share.assigned:
-            self._held.remove(partition)
-            self._tell()
-
-    def stand_by(self, standbys: Mapping[int, StandbyState]) -> None:
-        self._standbys = standbys
-        if not self._retiring and self._standing().is_news_since(self._told):
-            self._tell()
-
-    def retire(self) -> None:
-        self._retiring, self.share = True, NO_SHARE
 
     def report(self, offsets: Mapping[TopicPartition, int]) -> None:
         self._offsets = {**self._offsets, **offsets}  # not in place, since another thread calls it
@@ -87,10 +70,7 @@ class KafkaMembership:
         self._joins.close()
         self._beats.close()
 
-    def _standing(self) -> Standing:
-        return standing(self._held, self.share, self._standbys, self._retiring, socket.gethostname())
-
-    def _tell(self) -> None:
+    def _rebalance(self) -> None:
         self._must_join = True
         self._has_news.set()
 
@@ -125,8 +105,7 @@ class KafkaMembership:
 
     async def _join(self) -> None:
         self._has_news.clear()
-        self._told = self._standing()
-        holding = shares.pack_standing(self._topic, self._told)
+        holding = shares.pack_standing(self._topic, self.tell())
         ms = int(1000 * self._timeout)
         request = JoinGroupRequest(self._group, ms, ms, self._member, None, "consumer", [(_PROTOCOL, holding)])
         joined = await self._send(self._joins, request)
@@ -142,9 +121,7 @@ class KafkaMembership:
             self._joins, SyncGroupRequest(self._group, self._generation, self._member, None, packed)
         )
         if self._accepted(synced.error_code):
-            given = shares.read_share(synced.member_assignment)
-            self.share = NO_SHARE if self._retiring else given
-            self._held |= given.assigned
+            self._accept(shares.read_share(synced.member_assignment))
             self._must_join, self._quick_until = self._has_news.is_set(), time.monotonic() + _QUICK_FOR
             self._renew(sent)
             self._notify()
@@ -160,10 +137,9 @@ class KafkaMembership:
                 "group.min.session.timeout.ms and group.max.session.timeout.ms."
             )
         if code == _UNKNOWN_MEMBER:
-            self._member, self._lease, self.share = "", 0.0, NO_SHARE
-            self._held.clear()
+            self._member, self._lease = "", 0.0
+            self._lose_all()
             self._offsets.clear()
-            self.term += 1
             self._notify()
         if code in (_UNKNOWN_MEMBER, _OLD_GENERATION, _REBALANCING):
             self._must_join = True

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable, Collection, Mapping, Sequence
 
 from sagabus.errors import Unavailable
-from sagabus.log.assignment import NO_SHARE, Share, StandbyState, Standing, standing
+from sagabus.log.assignment import Share
 from sagabus.log.base import (
     Fenced,
     Outgoing,
@@ -17,6 +17,7 @@ from sagabus.log.base import (
     Unfit,
     misplaced,
 )
+from sagabus.log.member import Member
 from sagabus.log.memory.cluster import MemoryCluster, Partition, Transaction
 
 _KAFKA_MAX_BYTES = 1048588
@@ -199,43 +200,20 @@ class MemoryReader:
         self._partitions = {}
 
 
-class MemoryMembership:
+class MemoryMembership(Member):
     def __init__(self, cluster: MemoryCluster, group: str, partitions: int, notify: Callable[[], None]) -> None:
+        super().__init__()
         self.id = cluster.unique()
         self.partitions = partitions
-        self.share = NO_SHARE
-        self._held: set[int] = set()
-        self._standbys: Mapping[int, StandbyState] = {}
-        self._told, self._retiring = Standing(), False
-        self.term = 0
-        self.error: Exception | None = None
         self._cluster, self._group, self._notify = cluster, group, notify
         self._enter()
 
     def alive(self) -> bool:
         return self in self._cluster.groups[self._group]
 
-    def tell(self) -> Standing:
-        self._told = self._standing()
-        return self._told
-
     def receive(self, share: Share) -> None:
-        self.share = share
-        self._held |= share.assigned
+        self._accept(share)
         self._notify()
-
-    def release(self, partition: int) -> None:
-        if partition in self._held and partition not in self.share.assigned:
-            self._held.remove(partition)
-            self._cluster.rebalance(self._group)
-
-    def stand_by(self, standbys: Mapping[int, StandbyState]) -> None:
-        self._standbys = standbys
-        if self.alive() and self._standing().is_news_since(self._told):
-            self._cluster.rebalance(self._group)
-
-    def retire(self) -> None:
-        self._retiring, self.share = True, NO_SHARE
 
     def report(self, offsets: Mapping[TopicPartition, int]) -> None:
         pass
@@ -243,8 +221,9 @@ class MemoryMembership:
     async def leave(self) -> None:
         self._exit()
 
-    def _standing(self) -> Standing:
-        return standing(self._held, self.share, self._standbys, self._retiring)
+    def _rebalance(self) -> None:
+        if self.alive():
+            self._cluster.rebalance(self._group)
 
     def _enter(self) -> None:
         self._cluster.groups.setdefault(self._group, []).append(self)
@@ -253,7 +232,6 @@ class MemoryMembership:
     def _exit(self) -> None:
         if self.alive():
             self._cluster.groups[self._group].remove(self)
-            self.term += 1
-            self._held.clear()
-            self.receive(NO_SHARE)
+            self._lose_all()
+            self._notify()
             self._cluster.rebalance(self._group)
