@@ -4,7 +4,7 @@ Offsets are committed without waiting for slow handlers, so a job that a commit 
 A queue that would fill the partition's memory is spilled: its later jobs are then in the table alone.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice
@@ -42,8 +42,8 @@ class Backlog:
         """The jobs that are not at the head of their queues, by TransactionId and attempt."""
         self._jobs = self._bytes = self._sequence = 0
 
-    def resume(self) -> Iterator[Job]:
-        """Take up the rows that the last owner left, and give the head of each queue."""
+    def resume(self) -> list[list[Job]]:
+        """Take up the rows that the last owner left, and give the queues."""
         unclean = self._batch.handover != "clean"
         for row, value in self._table.committed.scan(QUEUED.encode()):
             self._sequence = max(self._sequence, int(row[-16:], 16))
@@ -59,7 +59,7 @@ class Backlog:
                 self._table.delete(row)
         for key, spill in self._spills.items() if unclean else ():
             self._table.put(row_key(SUSPECT, key), spill.last.decode())
-        return (queue[0] for queue in list(self._queues.values()))
+        return list(self._queues.values())
 
     def add(self, job: Job) -> None:
         if job.tracked and job.lane in self._queues and (queued := self._same_as(job)):
@@ -74,8 +74,12 @@ class Backlog:
 
     def changed(self, job: Job) -> None:
         """Its row is to be written again, unless it is finished."""
-        if (queue := self._queues.get(job.lane)) and queue[0] is job:
+        if (queue := self._queues.get(job.lane)) and job in queue:
             self._unsaved[job] = None
+
+    def is_head(self, job: Job) -> bool:
+        queue = self._queues.get(job.lane)
+        return queue is not None and queue[0] is job
 
     def finish(self, job: Job) -> None:
         queue = self._queues[job.lane]

@@ -21,15 +21,15 @@ SUSPECT: Final = "u"
 FORGOTTEN: Final = "It was first sent longer ago than answers are kept, so it may have run already."
 
 Verdict = Literal["", "success", "failure", "uncertain", "error", "later"]
-Standing = Literal["free", "on trial", "killed"]
-"""See `quarantine`. "killed": its process died during its trial, which has yet to be answered as an error."""
+Standing = Literal["free", "watched", "on trial", "killed"]
+"""See `screening` and `quarantine`. "killed": its process died in its trial, which has yet to count as an error."""
 
 
 class Job:
     __slots__ = (
         *("attempt", "envelope", "expires", "handler", "id", "key", "lane", "message", "process_id", "reply_to"),
         *("answers_id", "retry_at", "row", "sent", "since", "tracked", "undoes", "undoes_event", "undoes_sent"),
-        *("began", "must_save", "permit", "size", "standing", "trials", "was_suspect"),
+        *("began", "must_save", "permit", "size", "standing", "suspicion", "trials", "was_suspect"),
     )
 
     def __init__(self, envelope: Envelope, handler: Handler, participant: str, reply_to: ReplyTo | None) -> None:
@@ -51,6 +51,8 @@ class Job:
         self.was_suspect = False
         """Its row said so before this owner read it."""
         self.permit: Permit | None = None
+        self.suspicion = 0
+        """While it is screened: 1 after two crashes, and one more for each at which it was watched."""
         self.trials = 0
         self.standing: Standing = "free"
         self.size, self.began = len(envelope.value or b""), 0
@@ -75,19 +77,26 @@ class Job:
 
     def to_row(self) -> list[Any]:
         row = [self.envelope.to_row(), self.envelope.suspect, self.attempt, self.since, self.retry_at]
+        if self.suspicion:
+            return [*row, self.trials, self.standing, self.suspicion]
         return [*row, self.trials, self.standing] if self.trials else row
 
     def restore(self, key: bytes, row: list[Any]) -> None:
         self.row, (self.was_suspect, self.attempt, self.since, self.retry_at) = key, row[1:5]
-        self.trials, self.standing = row[5:] or (0, "free")
+        self.trials, self.standing = row[5:7] or (0, "free")
+        self.suspicion = row[7] if len(row) > 7 else 0
         self.must_save = self.to_row() != row
 
-    def note_crash(self) -> None:
-        """It was at the head of its queue when a process died."""
-        if self.standing != "free":
+    def note_crash(self, is_head: bool) -> None:
+        """Its queue was being served when a process died."""
+        if self.standing == "watched":
+            self.standing, self.suspicion = "free", self.suspicion + 1
+        elif self.standing != "free":
             self.standing = "killed"
-        elif self.was_suspect or self.trials:
-            self.trials += 1
+        elif self.trials:
+            self.trials += is_head
+        elif self.was_suspect:
+            self.suspicion = self.suspicion or 1
 
 
 class Recorded:

@@ -6,6 +6,7 @@ import logging
 from collections import Counter, deque
 from collections.abc import Iterator
 from functools import partial
+from operator import itemgetter
 from typing import Final
 
 from sagabus.errors import Refused, SagabusError, Unavailable
@@ -15,6 +16,7 @@ from sagabus.participant.jobs import ANSWER, Job
 from sagabus.participant.limiter import Caller, Permit
 from sagabus.participant.quarantine import trial_seconds
 from sagabus.participant.runtime import Runtime
+from sagabus.participant.screening import Screening
 from sagabus.plan.contexts import base_context
 from sagabus.tally import Series
 from sagabus.wire.builtin import describe
@@ -46,6 +48,8 @@ class Lanes(Processor):
         self._backlog = Backlog(batch, revive, self._schedule)
         self._ready: deque[Job] = deque()
         self._running: dict[Job, asyncio.Task[None]] = {}
+        self._screening = Screening(batch, self._backlog, self._schedule, self._ready, self._running)
+        self._held = self._screening.held
         self._backing_off: dict[Job, asyncio.TimerHandle] = {}
         self._limited: dict[Job, asyncio.TimerHandle | None] = {}
         """Those that wait for their handler's limit, each with the timer of its expiry."""
@@ -59,14 +63,23 @@ class Lanes(Processor):
         self._error: Exception | None = None
 
     def _resume(self) -> None:
-        for job in self._backlog.resume():
-            if self._batch.handover == "crashed" and job.retry_at <= self._batch.now():
-                job.note_crash()
-            elif job.standing == "on trial":
-                job.standing = "free"
-            if job.trials:
-                self._backlog.changed(job)
-            self._schedule(job)
+        queues, now = self._backlog.resume(), self._batch.now()
+        suspects: list[tuple[int, Job]] = []
+        for queue in queues:
+            # Nothing runs in a queue whose head waits for a retry.
+            is_due = queue[0].retry_at <= now
+            for place, job in enumerate(queue):
+                if is_due and self._batch.handover == "crashed":
+                    job.note_crash(place == 0)
+                elif job.standing != "killed":
+                    job.standing = "free"
+                if job.trials or job.suspicion:
+                    self._backlog.changed(job)
+                if is_due and job.suspicion and not job.trials:
+                    suspects.append((place, job))
+        self._screening.begin([job for _, job in sorted(suspects, key=itemgetter(0))])
+        for queue in queues:
+            self._schedule(queue[0])
 
     def has_room(self) -> bool:
         if has_room := self._backlog.has_room():
@@ -100,6 +113,7 @@ class Lanes(Processor):
 
     def stop(self) -> None:
         self._stopped = True
+        self._screening.stop()
         for timer in (*self._backing_off.values(), self._spill_timer, self._slow_timer):
             if timer:
                 timer.cancel()
@@ -134,7 +148,7 @@ class Lanes(Processor):
     def _schedule(self, job: Job) -> None:
         if self._backing_off:
             self._backing_off.pop(job, None)
-        if self._stopped:
+        if self._stopped or (self._held and job in self._held):
             return
         if job.retry_at and (backoff := job.retry_at - self._batch.now()) > 0:
             self._backing_off[job] = self._loop.call_later(backoff / 1000, self._schedule, job)
@@ -261,7 +275,7 @@ class Lanes(Processor):
         self._trial_ends.add(ending)
         ending.add_done_callback(self._trial_ends.discard)
         if not self._stopped:
-            self._warn(job, "was at work at two crashes, perhaps by chance, so it now runs alone")
+            self._warn(job, "was at work at two crashes or more, perhaps by chance, so it now runs alone")
             job.standing = "on trial"
             self._backlog.changed(job)
             await self._batch.committed()
@@ -280,7 +294,8 @@ class Lanes(Processor):
     def _spill(self) -> None:
         self._spill_timer = None
         # With every handler busy, to read on would only move the backlog from Kafka into the table.
-        if not self._ready and not self._runtime.thread_slots.locked():
+        # Suspects stay in memory, or they would come back from the table unwatched.
+        if not self._ready and not self._held and not self._runtime.thread_slots.locked():
             self._backlog.spill()
             self._batch.notify()
 

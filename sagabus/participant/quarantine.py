@@ -1,7 +1,8 @@
 """Finding the message that kills its process, as a segfault or the OOM killer does.
 
-A job that is at the head of its queue at two crashes is put on trial: its row says so, and while the trial lasts no
-other handler of the process begins. If the process dies then, the next owner takes that for an error of this job.
+A job that was unfinished at two crashes is a suspect. Once `screening` has left only a few, each is put on trial: its
+row says so, and while the trial lasts no other handler of the process begins. If the process dies then, the next owner
+takes that for an error of this job.
 """
 
 import asyncio

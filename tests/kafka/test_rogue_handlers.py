@@ -81,6 +81,25 @@ async def test_a_message_that_kills_its_process_errs_under_its_policy_and_no_oth
     assert letter.key == b"killer"
 
 
+async def test_a_killing_message_is_found_deep_in_a_backlog_without_trying_each_suspect_alone(stage):
+    process = await stage.spawn(ROGUES)
+    await call(stage, Serve(), "warm")
+    await asyncio.to_thread(process.stop)
+    keys = [*keys_on(0, 150), *keys_on(1, 150)]
+    sent = [(key, "kills" if (key, place) == (keys[100], 2) else "") for place in range(4) for key in keys]
+    work = asyncio.gather(*(call(stage, Serve(how=how), key) for key, how in sent), return_exceptions=True)
+
+    async def are_sent():
+        return len(await stage.outside.read(stage.topic("rogue.commands"))) > len(sent)
+
+    await until_async(are_sent, PATIENCE)
+    process.start()
+    assert await supervise(process, work) <= 6
+    failed = {each: answer for each, answer in zip(sent, work.result(), strict=True) if isinstance(answer, Exception)}
+    assert list(failed) == [(keys[100], "kills")] and "ProcessDied" in str(failed[keys[100], "kills"])
+    assert process.output.count("so it now runs alone") < 60
+
+
 async def test_a_step_that_kills_its_process_is_retried_by_its_saga_and_then_compensated(stage):
     process = await stage.spawn(ROGUES)
     work = asyncio.ensure_future((await stage.bus.start(Go(how="kills"), "run")).result(PATIENCE))
