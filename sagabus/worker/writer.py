@@ -66,7 +66,8 @@ class SharedWriter:
         self._writer, self._timed, self._metrics = writer, TimedWriter(writer), metrics
         self._failed = failed
         self._loop = asyncio.get_running_loop()
-        self._sharers: dict[Sharer, None] = {}
+        self._sharers: dict[Sharer, float] = {}
+        """Each with the seconds for which it last worked."""
         self._ready: dict[Sharer, None] = {}
         self._retired = ""
         self._woken: asyncio.Future[None] | None = None
@@ -74,7 +75,7 @@ class SharedWriter:
         self._task = self._loop.create_task(self._run())
 
     def join(self, sharer: Sharer) -> None:
-        self._sharers[sharer] = None
+        self._sharers[sharer] = 0.0
         self.notify(sharer)
 
     def leave(self, sharer: Sharer) -> None:
@@ -132,8 +133,7 @@ class SharedWriter:
             sharer.fail(error)
 
     async def _transact(self, sharers: list[Sharer]) -> None:
-        share = self._work_ms // (len(sharers) or 1)
-        if busy := [sharer for sharer in sharers if sharer.work(share)]:
+        if busy := self._work(sharers):
             await self._settle(busy)
         records: Records = {}
         services: set[str] = set()
@@ -145,6 +145,18 @@ class SharedWriter:
         offsets = await self._write(records, services) if records else {}
         for sharer in sharers:
             sharer.finish(offsets)
+
+    def _work(self, sharers: list[Sharer]) -> list[Sharer]:
+        """Those with a backlog go last, and get the time that the others leave. Returns those with handlers at work."""
+        took, now, busy = self._sharers, self._loop.time(), []
+        until, even = now + self._work_ms / 1000, self._work_ms // (len(sharers) or 1)
+        for done, sharer in enumerate(sorted(sharers, key=lambda each: took.get(each, 0.0))):
+            if sharer.work(max(even, int(1000 * (until - now) / (len(sharers) - done)))):
+                busy.append(sharer)
+            began, now = now, self._loop.time()
+            if sharer in took:
+                took[sharer] = now - began
+        return busy
 
     async def _settle(self, busy: list[Sharer]) -> None:
         """Handlers that need not wait finish now, and so have a part in this transaction."""
