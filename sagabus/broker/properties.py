@@ -27,6 +27,9 @@ def single_node(port: int, controller_port: int) -> dict[str, object]:
         # The default of 50 each delays the first group and the first transaction by seconds.
         "offsets.topic.num.partitions": 2,
         "transaction.state.log.num.partitions": 4,
+        # It would leave every partition without a leader while transactions still commit, and Kafka 4.4 then drops
+        # their markers. A single node has nobody to hand its partitions to anyway.
+        "controlled.shutdown.enable": False,
         "group.initial.rebalance.delay.ms": 0,
         "group.min.session.timeout.ms": 500,
         # A node serves only after a few heartbeats, and the default is 2 s.

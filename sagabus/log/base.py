@@ -30,6 +30,13 @@ class Unfit(Unavailable):
         """The partitions that refused the first batch that this write sent them, and so have nothing of it."""
 
 
+def open_transaction(partition: TopicPartition, offset: int) -> str:
+    return (
+        f"Partition {partition[1]} of {partition[0]} cannot be read past offset {offset}, where a transaction stays "
+        'open. See "Open transaction" in docs/runbook.md.'
+    )
+
+
 def misplaced(partition: TopicPartition, expected: int, actual: int) -> Unavailable:
     return Unavailable(
         f"Partition {partition[1]} of {partition[0]} was read up to offset {expected}, but its leader has it end at "

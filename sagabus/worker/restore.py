@@ -1,10 +1,11 @@
 """Bringing a partition's state store up to its state topic."""
 
+import asyncio
 from collections.abc import Callable
 from contextlib import aclosing
 
-from sagabus.errors import Refused
-from sagabus.log.base import Log, TopicPartition, Writer
+from sagabus.errors import Refused, Unavailable
+from sagabus.log.base import Log, TopicPartition, Writer, open_transaction
 from sagabus.log.reading import read
 from sagabus.worker.checkpoint import Checkpoint
 from sagabus.worker.fencing import last_checkpoint
@@ -12,6 +13,8 @@ from sagabus.worker.replay import Replay
 from sagabus.worker.state_store import StateStore
 
 DRIFTED = "has missed rows or deletions"
+# Seconds. Fencing settles a transaction in a few milliseconds, unless its markers wait for a new leader.
+SETTLING_PATIENCE, _SETTLING_POLL = 15.0, 0.01
 
 
 async def restore(
@@ -29,6 +32,7 @@ async def restore(
     fresh, replay = store.is_new(), Replay(state, store)
     # Asked only after fencing: until the old owner's transaction is settled, the high watermark can still move.
     start, end = await unread(log, replay)
+    await _await_settling(log, state, end)
     if claimant:
         # Only the true leader can take a write, so this holds whichever broker the reads came from.
         claimant.expect(state, end)
@@ -72,3 +76,14 @@ async def unread(log: Log, replay: Replay) -> tuple[int, int]:
     elif store.offset >= end:
         raise replay.stale("is ahead of the state topic")
     return max(start, store.offset), end
+
+
+async def _await_settling(log: Log, state: TopicPartition, end: int) -> None:
+    """A read would wait for ever, and say nothing, behind a transaction that Kafka has lost track of."""
+    now, pause = asyncio.get_running_loop().time, _SETTLING_POLL
+    deadline = now() + SETTLING_PATIENCE
+    while (stable := await log.stable_end(state)) < end:
+        if now() > deadline:
+            raise Unavailable(open_transaction(state, stable))
+        await asyncio.sleep(pause)
+        pause *= 1.2

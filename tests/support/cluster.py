@@ -14,6 +14,7 @@ _NODE_IDS = (1, 2, 3)
 _REPLICATED = {
     "default.replication.factor": 3,
     "min.insync.replicas": 2,
+    "controlled.shutdown.enable": True,
     "offsets.topic.replication.factor": 3,
     "transaction.state.log.replication.factor": 3,
     "transaction.state.log.min.isr": 2,

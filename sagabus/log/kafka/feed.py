@@ -60,6 +60,10 @@ class Feed:
         self.is_behind = self._reached < fetched.stable_end
         for reader in self.readers:
             reader.ends[partition] = fetched.end
+            if fetched.stable_end < fetched.end and not self.is_behind:
+                reader.health.note_open_transaction(partition, fetched.stable_end)
+            else:
+                reader.health.held_up.pop(partition, None)
             # One that had room when this was asked for gets it, even if another partition has filled it since.
             has_room = reader.room > 0 or reader in self._with_room
             if has_room and self.offset <= reader.fetched[partition] < self._reached:
