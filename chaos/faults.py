@@ -19,8 +19,9 @@ from sagabus.log.kafka.cluster import GROUP, TRANSACTION, Cluster
 from sagabus.worker.fencing import transactional_id, writer_named
 from tests.support.quotas import quota
 
-# A message that kills its process costs a session timeout and a restart for each attempt, and two more to be found.
-_QUARANTINE = 600
+# A message that kills its process costs several restarts to be found, and one for each attempt. Each attempt also waits
+# behind the whole backlog. A segfault after this long counts as a worker that gave up.
+_QUARANTINE = 1800
 # A process goes by the first of its services in the alphabet.
 _CLIENTS = ("bank", "parcel")
 

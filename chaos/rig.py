@@ -31,6 +31,8 @@ _BROKER = {
     "leader.imbalance.check.interval.seconds": 20,
     "log.cleaner.backoff.ms": 1000,
     "log.segment.delete.delay.ms": 1000,
+    # Each append makes a broker look at every partition in a follower's fetch, so smaller fetches cost it less.
+    "num.replica.fetchers": 6,
 }
 # A worker's batch ends by the clock. If the brokers' many threads crowd it out, it commits little at a time, and each
 # commit makes them busier.
