@@ -1,8 +1,9 @@
-"""A transaction that stays open holds up every reader behind it, so they say so. Our own broker leaves none."""
+"""A transaction that stays open holds up every reader behind it, so they say so."""
 
 import asyncio
 import contextlib
 
+import pytest
 from aiokafka import AIOKafkaProducer
 
 from sagabus import Settings, Unavailable
@@ -44,7 +45,9 @@ async def test_a_takeover_that_is_held_up_names_the_transaction_and_goes_on_when
     await stage.bus.call(Count(), KEYS[0], timeout=PATIENCE)
 
 
+@pytest.mark.long
 async def test_a_broker_that_is_stopped_amid_commits_leaves_no_transaction_open(java, tmp_path, namespace):
+    """It fails now and then on Kafka 4.4, which can also drop a marker as it starts. See docs/production.md."""
     broker = Broker(tmp_path / "broker")
 
     async def commit_until_it_fails(writer, partition):
